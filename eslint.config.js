@@ -1,0 +1,56 @@
+import js from "@eslint/js";
+import tseslint from "typescript-eslint";
+
+/** Top to bottom. A folder imports from later rows, and from its own row unless that row is `apart`. */
+const LAYERS = [
+  { folders: ["cli"] },
+  { folders: ["library", "load", "doctor"], apart: true },
+  { folders: ["http", "dns", "config"] },
+  { folders: ["agent"] },
+  { folders: ["checks"] },
+  { folders: ["catalog"] },
+  { folders: ["gossip", "rpc"], apart: true },
+  { folders: ["codec", "runtime"] },
+];
+
+const layerRules = LAYERS.flatMap(({ folders, apart }, row) =>
+  folders.flatMap((folder) => {
+    const above = LAYERS.slice(0, row).flatMap((layer) => layer.folders);
+    const forbidden = [...above, ...(apart ? folders.filter((other) => other !== folder) : [])];
+    if (forbidden.length === 0) return [];
+    const pattern = {
+      regex: `^(\\.\\./)+(${forbidden.join("|")})/`,
+      message: "Imports point down the table in docs/architecture.md.",
+    };
+    return {
+      files: [`src/${folder}/**`],
+      rules: { "no-restricted-imports": ["error", { patterns: [pattern] }] },
+    };
+  }),
+);
+
+export default tseslint.config(
+  { ignores: ["dist", ".cache", "test/fixtures"] },
+  js.configs.recommended,
+  tseslint.configs.recommended,
+  {
+    rules: {
+      // Node's globals are many; tsc finds undefined names in the source.
+      "no-undef": "off",
+      eqeqeq: ["error", "always", { null: "ignore" }],
+      "@typescript-eslint/no-unused-vars": ["error", { argsIgnorePattern: "^_", ignoreRestSiblings: true }],
+    },
+  },
+  { files: ["**/*.cjs"], rules: { "@typescript-eslint/no-require-imports": "off" } },
+  {
+    files: ["src/**/*.ts"],
+    languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
+    rules: {
+      // An unhandled rejection would end the application that we live in.
+      "@typescript-eslint/no-floating-promises": "error",
+      "@typescript-eslint/no-misused-promises": "error",
+      "@typescript-eslint/explicit-module-boundary-types": "error",
+    },
+  },
+  layerRules,
+);

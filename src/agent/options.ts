@@ -1,0 +1,70 @@
+import type { CheckDefinition, ServiceDefinition } from "../catalog/definitions.js";
+import type { GossipTimings } from "../gossip/timings.js";
+import type { TlsSettings } from "../rpc/tls/settings.js";
+
+export type TokenKind = "default" | "agent" | "registration" | "recovery";
+
+export interface AclOptions {
+  /** Whether our own HTTP routes are authorised. Tokens go to the servers either way. */
+  enabled?: boolean;
+  tokens?: Partial<Record<TokenKind, string>>;
+  /** How long an authorisation is cached. Default 30 s. */
+  tokenTtlMs?: number;
+  /** What holds while no server answers. Default `extend-cache`. */
+  downPolicy?: "extend-cache" | "deny" | "allow";
+  /** Keep tokens that were set through the API in the data directory. */
+  persistTokens?: boolean;
+}
+
+/** The agent core's settings, which flags, config files and the library all map onto. */
+export interface AgentOptions {
+  /** Default: the host name. */
+  node?: string;
+  nodeId?: string;
+  /** Default `dc1`. */
+  datacenter?: string;
+  /** Default `consul`. */
+  domain?: string;
+  nodeMeta?: Record<string, string>;
+  taggedAddresses?: Record<string, string>;
+  dataDir?: string;
+
+  /** The IP that gossip listens on. Default: every interface. */
+  bind?: string;
+  /** The gossip port, UDP and TCP. Default 8301; 0 picks a free one. */
+  port?: number;
+  /** `ip` or `ip:port` at which other members reach us. */
+  advertise?: string;
+  advertiseWan?: string;
+  /** IPs or DNS names, each with an optional port. */
+  join?: string[];
+  /** The longest wait between join attempts. Default 5 s. */
+  retryIntervalMs?: number;
+  /** Give up after this many failed attempts at the first join. Default 0: never. */
+  retryMax?: number;
+  gossip?: Partial<GossipTimings>;
+  /** When we forget failed members. Default 72 h. */
+  reconnectTimeoutMs?: number;
+  /** When we ask others to forget us after we fail. Default 15 min. */
+  advertiseReconnectTimeoutMs?: number;
+  disableCoordinates?: boolean;
+
+  /** Base64 gossip keys, the primary first. */
+  encrypt?: string[];
+  encryptVerifyIncoming?: boolean;
+  encryptVerifyOutgoing?: boolean;
+  disableKeyringFile?: boolean;
+  tls?: TlsSettings;
+  acl?: AclOptions;
+
+  /** Where script checks may come from: nowhere (the default), all but HTTP, or anywhere. */
+  scriptChecks?: "off" | "local" | "all";
+  /** Let checks that use TLS present our certificate and trust our CA. */
+  agentTlsForChecks?: boolean;
+  /** How long a change of output alone is held back. Default 5 min; 0 sends it at once. */
+  checkUpdateIntervalMs?: number;
+  checkOutputMaxSize?: number;
+  discardCheckOutput?: boolean;
+  services?: ServiceDefinition[];
+  checks?: CheckDefinition[];
+}

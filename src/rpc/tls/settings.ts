@@ -1,0 +1,14 @@
+/** TLS towards the servers. Files are PEM. */
+export interface TlsSettings {
+  caFile?: string;
+  caPath?: string;
+  certFile?: string;
+  keyFile?: string;
+  /** Speak TLS to every server, never plaintext. */
+  verifyOutgoing?: boolean;
+  /** Also require the name `server.<datacenter>.<domain>`. Implies `verifyOutgoing`. */
+  verifyServerHostname?: boolean;
+  minVersion?: "TLSv1.2" | "TLSv1.3";
+  /** Get the client certificate from the servers. Implies `verifyOutgoing`. */
+  autoEncrypt?: { dnsSans?: string[]; ipSans?: string[]; serverPort?: number };
+}
