@@ -1,13 +1,12 @@
 import type { CheckDefinition, ServiceDefinition } from "../catalog/definitions.js";
+import type { TokenSet } from "../catalog/tokens.js";
 import type { GossipTimings } from "../gossip/timings.js";
 import type { TlsSettings } from "../rpc/tls/settings.js";
-
-export type TokenKind = "default" | "agent" | "registration" | "recovery";
 
 export interface AclOptions {
   /** Whether our own HTTP routes are authorised. Tokens go to the servers either way. */
   enabled?: boolean;
-  tokens?: Partial<Record<TokenKind, string>>;
+  tokens?: TokenSet;
   /** How long an authorisation is cached. Default 30 s. */
   tokenTtlMs?: number;
   /** What holds while no server answers. Default `extend-cache`. */

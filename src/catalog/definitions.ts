@@ -1,7 +1,10 @@
 export type CheckStatus = "passing" | "warning" | "critical";
 
-/** Who asked for a registration. Only `api` entries are stored, and a reload replaces the `config` ones. */
-export type Source = "config" | "api" | "library";
+/**
+ * Who asked for a registration. `api` (HTTP) and `library` entries go to the data directory, a reload replaces
+ * the `config` ones, and `process` ones last as long as the agent runs.
+ */
+export type Source = "config" | "api" | "library" | "process";
 
 export interface ServiceDefinition {
   name: string;
@@ -69,3 +72,9 @@ export interface CheckResult {
   status: CheckStatus;
   output: string;
 }
+
+/** A check with its defaults filled in. */
+export type NamedCheck = CheckDefinition & { id: string; name: string };
+
+/** A service with its ID filled in. Its checks are kept apart, because they come and go on their own. */
+export type NamedService = Omit<ServiceDefinition, "checks"> & { id: string };

@@ -1,0 +1,135 @@
+import type { Cancel } from "../runtime/clock.js";
+import type { ErrorCode, TsagentError } from "../runtime/errors.js";
+import { Topic } from "../runtime/topic.js";
+import { waitFor } from "../runtime/wait.js";
+
+export type ItemKind = "node" | "service" | "check";
+
+/** The node is the one item of its kind, and its ID is empty. */
+export interface Item {
+  readonly kind: ItemKind;
+  readonly id: string;
+}
+
+export const NODE_ITEM: Item = { kind: "node", id: "" };
+
+/** What is left of a removed item until the servers have removed it too. */
+export interface Removal {
+  readonly token?: string;
+  readonly serviceId?: string;
+}
+
+/** One version of an item that the servers have not accepted yet. A further change replaces the object. */
+export interface Change extends Item {
+  readonly sequence: number;
+  readonly removal?: Removal;
+  refusal?: TsagentError;
+  refusals: number;
+  retryAt: number;
+}
+
+export interface SyncState {
+  /** `deferred`: only the output differs, and it is held back. `refused`: the servers said no; we keep asking. */
+  state: "synced" | "pending" | "deferred" | "refused";
+  reason?: string;
+  code?: ErrorCode;
+}
+
+type Verdict = (sequence: number, refusal?: TsagentError) => void;
+
+const keyOf = ({ kind, id }: Item): string => `${kind}:${id}`;
+
+/** The difference between local state and the catalog, as far as we know it. An item that is absent is in sync. */
+export class Backlog {
+  readonly grew = new Topic();
+  /** What holds up every change: no membership, no leader and the like. */
+  obstacle: TsagentError | undefined;
+  readonly #changes = new Map<string, Change>();
+  readonly #waiters = new Map<string, Set<Verdict>>();
+  #sequence = 0;
+  #closed: TsagentError | undefined;
+
+  get size(): number {
+    return this.#changes.size;
+  }
+
+  get(item: Item): Change | undefined {
+    return this.#changes.get(keyOf(item));
+  }
+
+  changes(): Change[] {
+    return [...this.#changes.values()];
+  }
+
+  add({ kind, id }: Item, removal?: Removal): void {
+    const change = { kind, id, removal, sequence: ++this.#sequence, refusals: 0, retryAt: 0 };
+    this.#changes.set(keyOf(change), change);
+    this.grew.emit();
+  }
+
+  /** The item stays pending if it changed again while the write was on its way. */
+  accept(change: Change): void {
+    if (this.get(change) === change) this.#changes.delete(keyOf(change));
+    this.#tell(change);
+  }
+
+  refuse(change: Change, refusal: TsagentError, retryAt: number): void {
+    change.refusal = refusal;
+    change.refusals++;
+    change.retryAt = retryAt;
+    if (this.get(change) === change) this.#tell(change, refusal);
+  }
+
+  /** For when the cause of a refusal may be gone, as after a new token. */
+  forgetRefusals(): void {
+    for (const change of this.#changes.values()) {
+      Object.assign(change, { refusal: undefined, refusals: 0, retryAt: 0 });
+    }
+    this.grew.emit();
+  }
+
+  stateOf(item: Item): SyncState {
+    const change = this.get(item);
+    if (!change) return { state: "synced" };
+    const cause = change.refusal ?? this.obstacle;
+    return {
+      state: change.refusal ? "refused" : "pending",
+      reason: cause?.message ?? "waiting for the servers' answer",
+      code: cause?.code,
+    };
+  }
+
+  /** Resolves once the servers accept the item as it is now, or a later version. Rejects if they refuse it. */
+  async accepted(item: Item, signal?: AbortSignal): Promise<void> {
+    const change = this.get(item);
+    if (!change) return;
+    const failure = this.#closed ?? change.refusal;
+    if (failure) throw failure;
+    await waitFor(
+      (resolve, reject) =>
+        this.#listen(keyOf(item), (sequence, refusal) => {
+          if (refusal) reject(refusal);
+          else if (sequence >= change.sequence) resolve();
+        }),
+      signal,
+    );
+  }
+
+  close(reason: TsagentError): void {
+    this.#closed = this.obstacle = reason;
+    for (const change of this.#changes.values()) this.#tell(change, reason);
+  }
+
+  #listen(key: string, verdict: Verdict): Cancel {
+    const waiters = this.#waiters.get(key) ?? new Set();
+    this.#waiters.set(key, waiters.add(verdict));
+    return () => {
+      waiters.delete(verdict);
+      if (waiters.size === 0) this.#waiters.delete(key);
+    };
+  }
+
+  #tell(change: Change, refusal?: TsagentError): void {
+    for (const verdict of this.#waiters.get(keyOf(change)) ?? []) verdict(change.sequence, refusal);
+  }
+}

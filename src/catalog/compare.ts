@@ -1,0 +1,78 @@
+import type { Caller } from "../rpc/caller.js";
+import type { ReplyOf } from "../rpc/methods.js";
+import type * as Go from "../rpc/types.js";
+import { type Item, NODE_ITEM, type Removal } from "./backlog.js";
+import { CONSUL_SERVICE, holds, same, SERF_HEALTH } from "./entries.js";
+import type { LocalState } from "./local-state.js";
+
+/** What the catalog holds under our node's name, as far as our token may read it. */
+export interface RemoteState {
+  node: Go.Node | undefined;
+  services: Map<string, Go.NodeService>;
+  checks: Map<string, Go.HealthCheck>;
+}
+
+export interface Difference extends Item {
+  how: "missing" | "changed" | "extra";
+  removal?: Removal;
+}
+
+export async function readRemoteState(
+  caller: Caller,
+  query: { Node: string; Token: string; AllowStale: boolean },
+): Promise<RemoteState> {
+  const options = { retry: false };
+  const [{ NodeServices }, { HealthChecks }] = await Promise.all([
+    caller.call<ReplyOf<"Catalog.NodeServiceList">>("Catalog.NodeServiceList", query, options),
+    caller.call<ReplyOf<"Health.NodeChecks">>("Health.NodeChecks", query, options),
+  ]);
+  return {
+    node: NodeServices?.Node ?? undefined,
+    services: new Map(NodeServices?.Services?.map((service) => [service.ID, service])),
+    checks: new Map(HealthChecks?.map((check) => [check.CheckID, check])),
+  };
+}
+
+/** Takes over what the catalog has the last word on: overridden tags, and what servers add under `consul-`. */
+export function adoptFromCatalog(local: LocalState, remote: RemoteState): void {
+  for (const [id, { entry }] of local.services) {
+    const theirs = remote.services.get(id);
+    if (!theirs) continue;
+    const adopted = {
+      ...entry,
+      Tags: entry.EnableTagOverride && theirs.EnableTagOverride ? (theirs.Tags ?? []) : entry.Tags,
+      TaggedAddresses: { ...entry.TaggedAddresses, ...reservedKeys(theirs.TaggedAddresses) },
+    };
+    if (!same(adopted, entry)) local.replaceServiceEntry(adopted);
+  }
+  local.putNode({ ...local.node, Meta: { ...reservedKeys(remote.node?.Meta), ...local.node.Meta } });
+}
+
+function reservedKeys<T>(map: Record<string, T> | null | undefined): Record<string, T> {
+  return Object.fromEntries(Object.entries(map ?? {}).filter(([key]) => key.startsWith("consul-")));
+}
+
+/** Where the catalog departs from local state, leaving out what the backlog already holds. */
+export function findDifferences(local: LocalState, remote: RemoteState): Difference[] {
+  const found: Difference[] = [];
+  const compare = (item: Item, ours: object, theirs: object | undefined): void => {
+    if (!theirs || !holds(theirs, ours)) found.push({ ...item, how: theirs ? "changed" : "missing" });
+  };
+
+  compare(NODE_ITEM, local.node, remote.node);
+  for (const [id, { entry }] of local.services)
+    compare({ kind: "service", id }, entry, remote.services.get(id));
+  for (const [id, { entry }] of local.checks) {
+    const { Output, ...withoutOutput } = entry;
+    compare({ kind: "check", id }, local.isOutputDeferred(id) ? withoutOutput : entry, remote.checks.get(id));
+  }
+  for (const id of remote.services.keys()) {
+    if (id === CONSUL_SERVICE || local.services.has(id)) continue;
+    found.push({ kind: "service", id, how: "extra", removal: {} });
+  }
+  for (const [id, check] of remote.checks) {
+    if (id === SERF_HEALTH || local.checks.has(id)) continue;
+    found.push({ kind: "check", id, how: "extra", removal: { serviceId: check.ServiceID } });
+  }
+  return found.filter((difference) => !local.backlog.get(difference));
+}

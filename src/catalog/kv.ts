@@ -1,0 +1,28 @@
+import type { Caller } from "../rpc/caller.js";
+import type { Uint64 } from "../rpc/types.js";
+import { TsagentError } from "../runtime/errors.js";
+
+/** Consul enforces this in its HTTP API only. Over RPC the servers would store more, at Raft's expense. */
+export const MAX_KV_VALUE_BYTES = 512 * 1024;
+
+export interface KvWrite {
+  Op: "set" | "cas" | "lock" | "unlock" | "delete" | "delete-cas" | "delete-tree";
+  DirEnt: { Key: string; Value?: Uint8Array; Flags?: Uint64; ModifyIndex?: Uint64; Session?: string };
+  Datacenter?: string;
+  Token?: string;
+}
+
+const UNCONDITIONAL = ["set", "delete", "delete-tree"];
+
+/** Whether the write took effect. */
+export async function writeKv(caller: Caller, write: KvWrite, signal?: AbortSignal): Promise<boolean> {
+  const { Key, Value } = write.DirEnt;
+  if (Key === "" && write.Op !== "delete-tree")
+    throw new TsagentError("INVALID_ARGUMENT", "Missing key name");
+  if (Value && Value.length > MAX_KV_VALUE_BYTES) {
+    throw new TsagentError("LIMIT_EXCEEDED", `Value exceeds ${MAX_KV_VALUE_BYTES} byte limit`);
+  }
+  const applied = await caller.call<boolean>("KVS.Apply", write, { signal });
+  // The servers answer false to these when they succeed.
+  return applied || UNCONDITIONAL.includes(write.Op);
+}

@@ -1,0 +1,212 @@
+import type { Cancel } from "../runtime/clock.js";
+import type { Context } from "../runtime/context.js";
+import { Topic } from "../runtime/topic.js";
+import { Backlog, type Item, NODE_ITEM, type SyncState } from "./backlog.js";
+import type { CheckResult, NamedCheck, NamedService, Source } from "./definitions.js";
+import {
+  type CheckEntry,
+  checkEntry,
+  type NodeEntry,
+  same,
+  type ServiceEntry,
+  serviceEntry,
+} from "./entries.js";
+
+export interface LocalService {
+  readonly definition: NamedService;
+  readonly source: Source;
+  /** Replaced, never changed in place, like a check's. */
+  entry: ServiceEntry;
+  readonly checkIds: Set<string>;
+}
+
+export interface LocalCheck {
+  readonly definition: NamedCheck;
+  readonly source: Source;
+  entry: CheckEntry;
+  /** When the current run of critical results began. A check that has had no result has none. */
+  criticalSince?: number;
+}
+
+export interface OutputPolicy {
+  checkUpdateIntervalMs: number;
+  discardCheckOutput: boolean;
+}
+
+/** What this node owns. Every change lands in the backlog, from which anti-entropy writes it. */
+export class LocalState {
+  readonly backlog = new Backlog();
+  /** A service or a check came, went or changed, other than in its output. `serviceId` is empty for the node's. */
+  readonly changed = new Topic<Item & { serviceId: string }>();
+  readonly #context: Context;
+  readonly #policy: OutputPolicy;
+  readonly #services = new Map<string, LocalService>();
+  readonly #checks = new Map<string, LocalCheck>();
+  readonly #nodeCheckIds = new Set<string>();
+  readonly #deferredOutputs = new Map<string, Cancel>();
+  #node: NodeEntry;
+
+  constructor(context: Context, node: NodeEntry, policy: OutputPolicy) {
+    this.#context = context;
+    this.#node = node;
+    this.#policy = policy;
+    this.backlog.add(NODE_ITEM);
+  }
+
+  get node(): NodeEntry {
+    return this.#node;
+  }
+
+  get services(): ReadonlyMap<string, LocalService> {
+    return this.#services;
+  }
+
+  get checks(): ReadonlyMap<string, LocalCheck> {
+    return this.#checks;
+  }
+
+  /** The checks of one service, or the node's own for an empty ID. */
+  checksOf(serviceId: string): LocalCheck[] {
+    return [...(this.#checkIdsOf(serviceId) ?? [])].map((id) => this.#checks.get(id)!);
+  }
+
+  putNode(node: NodeEntry): void {
+    if (same(node, this.#node)) return;
+    this.#node = node;
+    this.backlog.add(NODE_ITEM);
+  }
+
+  putService(definition: NamedService, source: Source): void {
+    const { id } = definition;
+    const old = this.#services.get(id);
+    const entry = serviceEntry(definition);
+    this.#services.set(id, {
+      definition,
+      source,
+      entry: old?.entry ?? entry,
+      checkIds: old?.checkIds ?? new Set(),
+    });
+    // Written even when nothing differs: registering again is how users repair a catalog or try a new token.
+    this.replaceServiceEntry(entry);
+    this.backlog.add({ kind: "service", id });
+  }
+
+  /** Also for what the catalog may dictate, such as overridden tags. */
+  replaceServiceEntry(entry: ServiceEntry): void {
+    this.#services.get(entry.ID)!.entry = entry;
+    for (const check of this.checksOf(entry.ID)) {
+      const updated = { ...check.entry, ServiceName: entry.Service, ServiceTags: entry.Tags };
+      if (!same(updated, check.entry)) this.#replaceCheckEntry(check, updated);
+    }
+    this.changed.emit({ kind: "service", id: entry.ID, serviceId: entry.ID });
+  }
+
+  removeService(id: string): void {
+    const service = this.#services.get(id);
+    if (!service) return;
+    this.#services.delete(id);
+    this.backlog.add({ kind: "service", id }, { token: service.definition.token });
+    for (const checkId of service.checkIds) this.removeCheck(checkId);
+    this.changed.emit({ kind: "service", id, serviceId: id });
+  }
+
+  /** Its service must be present. A check that is registered again keeps its last result. */
+  putCheck(definition: NamedCheck, source: Source): void {
+    const { id, serviceId = "" } = definition;
+    const old = this.#checks.get(id);
+    if (old) this.#checkIdsOf(old.entry.ServiceID)?.delete(id);
+    const entry = checkEntry(this.#node.Node, definition, this.#services.get(serviceId)?.entry, {
+      status: old?.entry.Status ?? definition.status ?? "critical",
+      output: old?.entry.Output ?? "",
+    });
+    const check = { definition, source, entry, criticalSince: old?.criticalSince };
+    this.#checks.set(id, check);
+    this.#checkIdsOf(serviceId)!.add(id);
+    this.#replaceCheckEntry(check, entry);
+  }
+
+  removeCheck(id: string): void {
+    const check = this.#checks.get(id);
+    if (!check) return;
+    const serviceId = check.entry.ServiceID;
+    this.#checks.delete(id);
+    this.#checkIdsOf(serviceId)?.delete(id);
+    this.#endDeferral(id);
+    this.backlog.add({ kind: "check", id }, { token: check.definition.token, serviceId });
+    this.changed.emit({ kind: "check", id, serviceId });
+  }
+
+  recordResult(id: string, result: CheckResult): void {
+    const check = this.#checks.get(id);
+    if (!check) return;
+    const { clock, random, log } = this.#context;
+    const { checkUpdateIntervalMs, discardCheckOutput } = this.#policy;
+    const { status } = result;
+    const output = discardCheckOutput ? "" : result.output;
+    check.criticalSince = status === "critical" ? (check.criticalSince ?? clock.now()) : undefined;
+
+    const sameStatus = status === check.entry.Status;
+    if (sameStatus && output === check.entry.Output) return;
+    const entry = { ...check.entry, Status: status, Output: output };
+    if (!sameStatus) log[status === "passing" ? "info" : "warn"]({ check: id }, `check is now ${status}`);
+    if (!sameStatus || checkUpdateIntervalMs <= 0) return this.#replaceCheckEntry(check, entry);
+
+    // Output that holds a time or a counter would otherwise cost a Raft write for each result.
+    check.entry = entry;
+    if (this.#deferredOutputs.has(id)) return;
+    const delayMs = checkUpdateIntervalMs * (0.5 + random());
+    this.#deferredOutputs.set(
+      id,
+      clock.after(delayMs, () => this.#releaseOutput(id)),
+    );
+  }
+
+  isOutputDeferred(checkId: string): boolean {
+    return this.#deferredOutputs.has(checkId);
+  }
+
+  syncState(item: Item): SyncState {
+    const state = this.backlog.stateOf(item);
+    if (state.state !== "synced" || item.kind !== "check" || !this.isOutputDeferred(item.id)) return state;
+    return {
+      state: "deferred",
+      reason: "only the output changed, and it is sent within check_update_interval",
+    };
+  }
+
+  /**
+   * Resolves once the servers hold the item as it is now, a service together with its checks, or no longer hold
+   * one that was removed. Held-back output is sent first. Rejects if they refuse it or the agent stops.
+   */
+  async synced(item: Item, signal?: AbortSignal): Promise<void> {
+    const checkIds = item.kind === "service" ? (this.#services.get(item.id)?.checkIds ?? []) : [];
+    const items = [item, ...[...checkIds].map((id): Item => ({ kind: "check", id }))];
+    for (const { kind, id } of items) if (kind === "check") this.#releaseOutput(id);
+    await Promise.all(items.map((each) => this.backlog.accepted(each, signal)));
+  }
+
+  close(): void {
+    for (const id of this.#deferredOutputs.keys()) this.#releaseOutput(id);
+  }
+
+  #checkIdsOf(serviceId: string): Set<string> | undefined {
+    return serviceId === "" ? this.#nodeCheckIds : this.#services.get(serviceId)?.checkIds;
+  }
+
+  #replaceCheckEntry(check: LocalCheck, entry: CheckEntry): void {
+    const item = { kind: "check", id: entry.CheckID, serviceId: entry.ServiceID } as const;
+    check.entry = entry;
+    this.#endDeferral(item.id);
+    this.backlog.add(item);
+    this.changed.emit(item);
+  }
+
+  #releaseOutput(id: string): void {
+    if (this.#endDeferral(id)) this.backlog.add({ kind: "check", id });
+  }
+
+  #endDeferral(id: string): boolean {
+    this.#deferredOutputs.get(id)?.();
+    return this.#deferredOutputs.delete(id);
+  }
+}
