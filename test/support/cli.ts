@@ -16,21 +16,19 @@ export interface TsagentOptions extends ProcessOptions {
   join: string[];
   ip?: string;
   name?: string;
-  /** Where the HTTP API listens. Default: `ip`. */
-  httpIp?: string;
   /** More flags for `tsagent join`. */
   args?: string[];
 }
 
 /** Starts `tsagent join` on an address of its own, and waits for nothing. */
 export function spawnTsagent(options: TsagentOptions) {
-  const { join, ip = newIp(), name = nameAt("ts", ip), httpIp = ip, args = [] } = options;
-  const flags = ["--node", name, "--bind", ip, "--client", httpIp, ...args];
+  const { join, host, ip = host?.ip ?? newIp(), name = nameAt("ts", ip), args = [] } = options;
+  const flags = ["--node", name, "--bind", ip, "--client", ip, ...args];
   return {
     name,
     ip,
     address: formatEndpoint({ host: ip, port: 8301 }),
-    http: new Api(`http://${formatEndpoint({ host: httpIp, port: 8500 })}`),
+    http: new Api(`http://${formatEndpoint({ host: ip, port: 8500 })}`, undefined, host?.network.relayPath),
     process: spawnCli(["join", ...join, ...flags], options),
   };
 }

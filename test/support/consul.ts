@@ -6,6 +6,7 @@ import { findConsul } from "../../scripts/lib/peers.js";
 import { formatEndpoint } from "../../src/runtime/address.js";
 import { nameAt, newIp } from "./addresses.js";
 import { Api } from "./http.js";
+import type { Host } from "./network.js";
 import { type ProcessOptions, runProcess, spawnProcess, type TestProcess } from "./process.js";
 import { tempDir } from "./temp.js";
 
@@ -32,9 +33,8 @@ export interface ConsulOptions {
   token?: string;
   /** With `false`, wait only for the HTTP port, and not for a leader and a catalog entry. */
   ready?: boolean;
-  /** A network namespace to run in, and the address there at which the test reaches the HTTP port. */
-  namespace?: string;
-  httpIp?: string;
+  /** The test network's host to run on, in place of loopback. */
+  host?: Host;
 }
 
 const MEMBER_STATUSES = ["none", "alive", "leaving", "left", "failed"];
@@ -52,22 +52,23 @@ export class Consul {
   readonly #configFiles: string[];
 
   constructor(role: Record<string, unknown>, options: ConsulOptions) {
-    const { config = {}, ip = newIp(), httpIp = ip } = options;
+    const { config = {}, host, ip = host?.ip ?? newIp() } = options;
     const { ports, acl } = config as { ports?; acl? };
     this.#options = options;
     this.ip = ip;
     this.name = options.name ?? (config.node_name as string) ?? nameAt(role.server ? "server" : "client", ip);
     this.address = formatEndpoint({ host: ip, port: ports?.serf_lan ?? 8301 });
     this.http = new Api(
-      `http://${formatEndpoint({ host: httpIp, port: ports?.http ?? 8500 })}`,
+      `http://${formatEndpoint({ host: ip, port: ports?.http ?? 8500 })}`,
       options.token ?? acl?.tokens?.master ?? acl?.tokens?.initial_management,
+      host?.network.relayPath,
     );
     const defaults = {
       node_name: this.name,
       node_id: randomUUID(),
       data_dir: this.dataDir,
       bind_addr: ip,
-      client_addr: httpIp,
+      client_addr: ip,
       retry_join: options.join ?? [],
       retry_interval: "250ms",
       disable_update_check: true,
@@ -90,7 +91,7 @@ export class Consul {
   /** Starts the agent, or starts it again on the same data directory, and waits for its HTTP port. */
   async start() {
     const args = ["agent", ...this.#configFiles.map((path) => `-config-file=${path}`)];
-    this.process = spawnProcess(CONSUL_BIN, args, { namespace: this.#options.namespace });
+    this.process = spawnProcess(CONSUL_BIN, args, { host: this.#options.host });
     await this.process.whileRunning(() => this.http.request("GET", "/v1/agent/members"));
     return this;
   }
@@ -118,7 +119,7 @@ export class Consul {
   /** Runs the real `consul` command against this agent. */
   cli(args: string[], options: ProcessOptions = {}) {
     const env = { CONSUL_HTTP_ADDR: this.http.url, CONSUL_HTTP_TOKEN: this.http.token, ...options.env };
-    return runConsul(args, { ...options, env });
+    return runConsul(args, { host: this.#options.host, ...options, env });
   }
 
   /** This agent's gossip view of a member, as `agent/members` gives it. */
@@ -162,10 +163,10 @@ export function startServer(options: ConsulOptions = {}) {
 
 /** Servers that form one cluster. `options` is shared by all, or is a function of the server's index. */
 export function startCluster(size = 3, options: ConsulOptions | ((index: number) => ConsulOptions) = {}) {
-  const each = Array.from({ length: size }, (_, index) => ({
-    ip: newIp(),
-    ...(typeof options === "function" ? options(index) : options),
-  }));
+  const each = Array.from({ length: size }, (_, index) => {
+    const own = typeof options === "function" ? options(index) : options;
+    return { ip: own.host?.ip ?? newIp(), ...own };
+  });
   // At the tightest Raft timing, a busy machine unseats leaders.
   const role = { server: true, bootstrap_expect: size, performance: { raft_multiplier: 2 } };
   const join = each.map(({ ip }) => formatEndpoint({ host: ip, port: 8301 }));

@@ -22,6 +22,8 @@ export class Api {
   constructor(
     readonly url: string,
     readonly token?: string,
+    /** The Unix socket to connect to, in place of the URL's host. */
+    readonly socketPath?: string,
   ) {}
 
   /** Resolves whatever the status. Each call has its own connection, so none meets an idle one being closed. */
@@ -34,7 +36,8 @@ export class Api {
       ...options.headers,
     };
     return new Promise((resolve, reject) => {
-      const request = httpRequest(this.url, { method, path, headers, signal, agent: false }, (response) => {
+      const settings = { method, path, headers, signal, socketPath: this.socketPath, agent: false };
+      const request = httpRequest(this.url, settings, (response) => {
         response.toArray().then((chunks) => {
           const bytes = Buffer.concat(chunks);
           const text = bytes.toString();

@@ -4,5 +4,7 @@ export * from "./cli.js";
 export * from "./consul.js";
 export * from "./eventually.js";
 export * from "./http.js";
+export * from "./network.js";
 export * from "./process.js";
+export * from "./proxy.js";
 export { tempDir } from "./temp.js";

@@ -1,10 +1,11 @@
 import { Child, type ChildOptions } from "../../scripts/lib/child.js";
 import { defer } from "./cleanup.js";
 import { eventually } from "./eventually.js";
+import type { Host } from "./network.js";
 
 export interface ProcessOptions extends ChildOptions {
-  /** The network namespace to run in. */
-  namespace?: string;
+  /** The test network's host to run on. */
+  host?: Host;
 }
 
 class TestProcess extends Child {
@@ -41,8 +42,8 @@ export type { TestProcess };
 
 /** Starts a process, which is killed when the test ends. */
 export function spawnProcess(command: string, args: string[], options: ProcessOptions = {}) {
-  const child = options.namespace
-    ? new TestProcess("ip", ["netns", "exec", options.namespace, command, ...args], options)
+  const child = options.host
+    ? new TestProcess("ip", options.host.commandFor(command, args), options)
     : new TestProcess(command, args, options);
   defer(() => child.kill());
   return child;
