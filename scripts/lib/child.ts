@@ -85,3 +85,10 @@ export class Child {
     }
   }
 }
+
+/** Runs a command to its end and gives its standard output. A failure throws, with the last of the output. */
+export async function run(command: string, args: string[], options: ChildOptions = {}): Promise<string> {
+  const { code, stdout, output } = await new Child(command, args, { input: "", ...options }).exited;
+  if (code !== 0) throw new Error(`${[command, ...args].join(" ")} failed:\n${output.slice(-2000).trim()}`);
+  return stdout;
+}

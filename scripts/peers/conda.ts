@@ -1,0 +1,23 @@
+import { run } from "../lib/child.js";
+import { findOnPath } from "../lib/programs.js";
+import type { Source } from "./source.js";
+
+export function condaForge(path?: string): Source {
+  return {
+    name: "conda-forge",
+    async install({ program, version }, prefix) {
+      const tool = ["micromamba", "mamba", "conda"].map((name) => findOnPath(name, path)).find(Boolean);
+      if (!tool) throw new Error("none of micromamba, mamba and conda is on the PATH");
+      const channel = ["--override-channels", "--channel", "conda-forge"];
+      await run(tool, [
+        "create",
+        "--yes",
+        "--quiet",
+        "--prefix",
+        prefix,
+        ...channel,
+        `${program}=${version}`,
+      ]);
+    },
+  };
+}
