@@ -1,0 +1,118 @@
+import { isIPv4 } from "node:net";
+import type { Watches } from "../catalog/watches.js";
+import type { Caller } from "../rpc/caller.js";
+import type { ReplyOf } from "../rpc/methods.js";
+import type { Node, PreparedQueryResult, QueryMeta, ServiceHealth, ServiceNode } from "../rpc/types.js";
+import { canonicalIp } from "../runtime/address.js";
+import type { Context } from "../runtime/context.js";
+import type { Settings } from "./settings.js";
+
+/** What DNS needs of the agent. */
+export interface DnsAgent {
+  readonly context: Context;
+  readonly identity: { readonly node: string; readonly datacenter: string; readonly domain: string };
+  readonly servers: Caller;
+  readonly watches: Pick<Watches, "read">;
+}
+
+const STALE_COUNTER_MS = 5_000;
+
+/** The reads behind DNS answers, under one set of settings. Replies may be shared: do not change them. */
+export class CatalogReader {
+  readonly #agent: DnsAgent;
+  readonly #settings: Settings;
+  readonly #unsent = new Map<string, Promise<QueryMeta>>();
+
+  constructor(agent: DnsAgent, settings: Settings) {
+    this.#agent = agent;
+    this.#settings = settings;
+  }
+
+  async instances(datacenter: string, service: string, tag?: string): Promise<ServiceHealth[]> {
+    const tagged = tag ? { ServiceTags: [tag], TagFilter: true } : {};
+    const args = { Datacenter: datacenter, ServiceName: service, ...tagged };
+    return (await this.#cached<ReplyOf<"Health.ServiceNodes">>("Health.ServiceNodes", args)).Nodes ?? [];
+  }
+
+  async node(datacenter: string, node: string): Promise<Node | undefined> {
+    const args = { Datacenter: datacenter, Node: node };
+    return (await this.#cached<ReplyOf<"Catalog.NodeServices">>("Catalog.NodeServices", args)).NodeServices
+      ?.Node;
+  }
+
+  /** Never shared or cached: the servers sort and shuffle each answer for its client. */
+  execute(datacenter: string, query: string, clientIp?: string): Promise<PreparedQueryResult> {
+    const { identity } = this.#agent;
+    return this.#call("PreparedQuery.Execute", {
+      Datacenter: datacenter,
+      QueryIDOrName: query,
+      Agent: { Datacenter: identity.datacenter, Node: identity.node },
+      Source: { Ip: clientIp },
+    });
+  }
+
+  async nodeAt(ip: string): Promise<Node | undefined> {
+    // The filter spares us the whole catalog, but compares text, and IPv6 has many spellings.
+    const args = { Filter: isIPv4(ip) ? `Address == "${ip}"` : "" };
+    const { Nodes } = await this.#shared<ReplyOf<"Catalog.ListNodes">>("Catalog.ListNodes", args);
+    return Nodes?.find(
+      ({ Address }) => Address === ip || (Address.includes(":") && canonicalIp(Address) === ip),
+    );
+  }
+
+  async serviceAt(ip: string): Promise<ServiceNode | undefined> {
+    const reply = await this.#shared<ReplyOf<"Catalog.ServiceNodes">>("Catalog.ServiceNodes", {
+      ServiceAddress: ip,
+    });
+    return reply.ServiceNodes?.find(({ ServiceAddress }) => ServiceAddress === ip);
+  }
+
+  async #cached<Reply extends QueryMeta>(method: string, args: object): Promise<Reply> {
+    const { useCache, cacheMaxAgeMs } = this.#settings;
+    if (useCache) {
+      const { reply, staleSince } = await this.#agent.watches.read<Reply>({
+        method,
+        args: { ...args, AllowStale: true },
+      });
+      const ageMs = staleSince === undefined ? 0 : this.#agent.context.clock.now() - staleSince;
+      if (ageMs <= (cacheMaxAgeMs || Infinity) && !this.#isTooStale(reply)) return reply;
+    }
+    return this.#shared(method, args);
+  }
+
+  /**
+   * Queries that arrive in one turn of the event loop share a call, as a resolver's A and AAAA usually do.
+   * It is sent after the last of them came, so none gets an older answer than its own call would give.
+   */
+  #shared<Reply extends QueryMeta>(method: string, args: object): Promise<Reply> {
+    const key = method + JSON.stringify(args);
+    let reply = this.#unsent.get(key);
+    if (!reply) {
+      reply = new Promise((resolve) =>
+        setImmediate(() => {
+          this.#unsent.delete(key);
+          resolve(this.#call(method, args));
+        }),
+      );
+      this.#unsent.set(key, reply);
+    }
+    return reply as Promise<Reply>;
+  }
+
+  async #call<Reply extends QueryMeta>(method: string, args: object): Promise<Reply> {
+    const { servers, context } = this.#agent;
+    const { allowStale } = this.#settings;
+    const reply = await servers.call<Reply>(method, { ...args, AllowStale: allowStale });
+    if (allowStale && this.#isTooStale(reply)) return servers.call<Reply>(method, args);
+    if (stalenessMs(reply) > STALE_COUNTER_MS) context.counters.add("dns_stale_queries");
+    return reply;
+  }
+
+  #isTooStale(reply: QueryMeta): boolean {
+    return stalenessMs(reply) > (this.#settings.maxStaleMs || Infinity);
+  }
+}
+
+function stalenessMs(reply: QueryMeta): number {
+  return Number(reply.LastContact) / 1e6;
+}

@@ -1,0 +1,53 @@
+import { isIPv4 } from "node:net";
+import { ipFromBytes } from "../runtime/address.js";
+
+/** What a name under our domain asks for. No `datacenter` means our own. */
+export type Lookup =
+  | { kind: "service"; service: string; tag?: string; datacenter?: string }
+  | { kind: "node"; node: string; datacenter?: string }
+  | { kind: "query"; query: string; datacenter?: string }
+  | { kind: "addr"; ip: string };
+
+/** `connect`, `ingress` and `virtual` belong to the service mesh. They end the search, and name nothing. */
+const KINDS = new Set(["service", "node", "query", "addr", "connect", "ingress", "virtual"]);
+
+/** Reads the lower-case labels that stand before the domain. */
+export function parseName(labels: string[], isSrvQuestion: boolean): Lookup | undefined {
+  const at = labels.findLastIndex((label) => KINDS.has(label) || (isSrvQuestion && label.startsWith("_")));
+  if (at < 0) return undefined;
+  // RFC 2782's `_web._tcp` may leave out `.service`.
+  const implied = !KINDS.has(labels[at]!);
+  const kind = implied ? "service" : labels[at];
+  const parts = labels.slice(0, implied ? at + 1 : at);
+  const after = labels.slice(at + 1);
+  if (parts.length === 0) return undefined;
+  if (kind === "addr") return parseHexAddress(parts);
+
+  if (after.length > 1 && !(after.length === 2 && after[1] === "dc")) return undefined;
+  const [datacenter] = after;
+  const underscored = parts.length >= 2 && parts[0]!.startsWith("_") && parts.at(-1)!.startsWith("_");
+  if (kind === "node") return { kind, node: parts.join("."), datacenter };
+  if (kind === "query")
+    return { kind, query: underscored ? parts.slice(0, -1).join(".").slice(1) : parts.join("."), datacenter };
+  if (kind !== "service") return undefined;
+
+  if (underscored && parts.length === 2) {
+    const [service, tag] = parts.map((part) => part.slice(1)) as [string, string];
+    return service === "" ? undefined : { kind, service, tag: tag === "tcp" ? undefined : tag, datacenter };
+  }
+  return { kind, service: parts.at(-1)!, tag: parts.slice(0, -1).join(".") || undefined, datacenter };
+}
+
+function parseHexAddress([hex = "", ...more]: string[]): Lookup | undefined {
+  if (more.length > 0 || !/^(?:[\da-f]{8}|[\da-f]{32})$/.test(hex)) return undefined;
+  return { kind: "addr", ip: ipFromBytes(Buffer.from(hex, "hex")) };
+}
+
+/** The address in a lower-case name under `in-addr.arpa` or `ip6.arpa`. */
+export function parseReverseName(labels: string[]): string | undefined {
+  const digits = labels.slice(0, -2).reverse();
+  const zone = labels.slice(-2).join(".");
+  if (zone === "in-addr.arpa") return isIPv4(digits.join(".")) ? digits.join(".") : undefined;
+  if (zone !== "ip6.arpa" || digits.length !== 32 || !/^[\da-f]{32}$/.test(digits.join(""))) return undefined;
+  return ipFromBytes(Buffer.from(digits.join(""), "hex"));
+}
