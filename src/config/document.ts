@@ -9,7 +9,10 @@ export interface Entry {
 
 /** An object in a config file. Unlike a plain one it keeps repeated keys, and where each key stood. */
 export class Block {
-  constructor(readonly entries: readonly Entry[]) {}
+  constructor(
+    readonly entries: readonly Entry[],
+    readonly place?: Place,
+  ) {}
 }
 
 export function isRecord(value: unknown): value is Record<string, unknown> {

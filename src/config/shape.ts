@@ -2,7 +2,7 @@
 // HCL's blocks standing for either an object or a list. No message quotes a value that could be a secret.
 import { parseDuration } from "../codec/duration.js";
 import { type ErrorCode, messageOf, TsagentError } from "../runtime/errors.js";
-import { type Entry, entriesOf, merge, type Place } from "./document.js";
+import { Block, type Entry, entriesOf, merge, type Place } from "./document.js";
 import { didYouMean } from "./suggest.js";
 
 const MAX_QUOTED_KEY = 64;
@@ -104,7 +104,10 @@ export function list<T>(item: Reader<T>): Reader<T[]> {
   return (value, at) => {
     if (!Array.isArray(value))
       mismatch(at, "a list", value, typeof value === "string" ? "Put it in square brackets" : "");
-    return value.map((element, index) => item(element, { ...at, path: `${at.path}[${index}]` }));
+    return value.map((element, index) => {
+      const place = (element instanceof Block && element.place) || at.place;
+      return item(element, { ...at, path: `${at.path}[${index}]`, place });
+    });
   };
 }
 
