@@ -29,7 +29,7 @@ function readCapped(path: string): Buffer {
   const file = openSync(path, "r");
   try {
     const chunks: Buffer[] = [];
-    for (let total = 0; total <= MAX_FILE_MIB * 2 ** 20; ) {
+    for (let total = 0; total <= MAX_FILE_MIB * 2 ** 20;) {
       const chunk = Buffer.allocUnsafe(CHUNK_BYTES);
       const length = readSync(file, chunk);
       if (length === 0) return Buffer.concat(chunks);
@@ -47,8 +47,12 @@ export function decodeText(name: string, bytes: Buffer): string {
   const littleEndian = (bytes[0] === 0xff && bytes[1] === 0xfe) || (bytes[0] !== 0 && bytes[1] === 0);
   const bigEndian = (bytes[0] === 0xfe && bytes[1] === 0xff) || (bytes[0] === 0 && bytes[1] !== 0);
   const isUtf16 = (littleEndian || bigEndian) && bytes.length % 2 === 0;
-  const decoded = isUtf16 ? (bigEndian ? Buffer.from(bytes).swap16() : bytes).toString("utf16le") : bytes.toString();
-  const text = decoded.replace(/^\ufeff+/, "").replace(/\r+\n?/g, (ends) => (ends.endsWith("\n") ? "\n" : "\n".repeat(ends.length)));
+  const decoded = isUtf16
+    ? (bigEndian ? Buffer.from(bytes).swap16() : bytes).toString("utf16le")
+    : bytes.toString();
+  const text = decoded
+    .replace(/^\ufeff+/, "")
+    .replace(/\r+\n?/g, (ends) => (ends.endsWith("\n") ? "\n" : "\n".repeat(ends.length)));
   if (isUtf16 || isUtf8(bytes)) return text;
   // Which of the one-byte encodings it is cannot be told, and a wrong guess would reach the catalog.
   const line = text.slice(0, text.indexOf("\ufffd")).split("\n").length;
@@ -57,7 +61,10 @@ export function decodeText(name: string, bytes: Buffer): string {
 
 /** `name` is what messages call the file. */
 export function readText(path: string, name = path): string {
-  return decodeText(name, reading(name, () => readCapped(path)));
+  return decodeText(
+    name,
+    reading(name, () => readCapped(path)),
+  );
 }
 
 export async function parseText(name: string, text: string, format: Format): Promise<Block> {

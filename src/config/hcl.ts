@@ -56,8 +56,14 @@ function readEntry(scanner: Scanner, isLabel: boolean): Entry {
     return { key, value: readValue(scanner), place };
   }
   if (scanner.next === ":") scanner.fail('HCL puts "=" between a key and its value, not ":"');
-  if (!/["\p{L}_]/u.test(scanner.next) || (isLabel && scanner.text.slice(keyEnd, scanner.offset).includes("\n")))
-    scanner.fail(isLabel ? 'expected "{" here, or "=" after the key' : 'expected "=" or "{" after the key', keyEnd);
+  if (
+    !/["\p{L}_]/u.test(scanner.next) ||
+    (isLabel && scanner.text.slice(keyEnd, scanner.offset).includes("\n"))
+  )
+    scanner.fail(
+      isLabel ? 'expected "{" here, or "=" after the key' : 'expected "=" or "{" after the key',
+      keyEnd,
+    );
   return { key, value: new Block([scanner.nested(() => readEntry(scanner, true))]), place };
 }
 
@@ -101,7 +107,8 @@ function readString(scanner: Scanner): string {
   while (!scanner.take('"')) {
     if (scanner.next === "" || scanner.next === "\n")
       scanner.fail("this string has no closing quote on its line", start);
-    value += scanner.take(PLAIN_TEXT) ?? (scanner.next === "$" ? readInterpolation(scanner) : readEscape(scanner));
+    value +=
+      scanner.take(PLAIN_TEXT) ?? (scanner.next === "$" ? readInterpolation(scanner) : readEscape(scanner));
   }
   return value;
 }
@@ -136,7 +143,8 @@ function readHeredoc(scanner: Scanner): string {
   const lines: string[] = [];
   for (;;) {
     const line = scanner.take(/[^\n]*\n?/y);
-    if (!line) scanner.fail("this heredoc is never closed. End it with its marker on a line of its own", start);
+    if (!line)
+      scanner.fail("this heredoc is never closed. End it with its marker on a line of its own", start);
     if (line.trim() !== marker) {
       lines.push(line);
       continue;

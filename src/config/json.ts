@@ -10,16 +10,23 @@ const ESCAPE = /\\(?:["\\/bfnrt]|u[\da-fA-F]{4})/y;
 const PLAIN_TEXT = /[ !#-[\]-\uffff]*/y;
 const LOST_QUOTES = "If a shell removed the quotes, wrap the whole JSON text in single quotes";
 
+/** A config file: one object, or nothing at all. */
 export function parseJson(name: string, text: string): Block {
   const scanner = new Scanner(name, text);
   skipSpace(scanner);
   if (scanner.next === "") return new Block([]);
   if (scanner.next !== "{")
     scanner.expected('"{"', "The configuration is one JSON object. HCL belongs in a .hcl file");
-  const root = readObject(scanner);
+  return parseJsonValue(name, text) as Block;
+}
+
+export function parseJsonValue(name: string, text: string): unknown {
+  const scanner = new Scanner(name, text);
   skipSpace(scanner);
-  if (scanner.next !== "") scanner.expected("nothing after the closing brace", "Look for a stray brace above");
-  return root;
+  const value = readValue(scanner);
+  skipSpace(scanner);
+  if (scanner.next !== "") scanner.expected("nothing more here", "Look for a stray closing bracket above");
+  return value;
 }
 
 function skipSpace(scanner: Scanner): void {
@@ -34,7 +41,10 @@ function readValue(scanner: Scanner): unknown {
   if (scanner.next === '"') return readString(scanner);
   const literal = scanner.take(NUMBER) ?? scanner.take(WORD);
   if (literal !== undefined) return JSON.parse(literal);
-  scanner.expected("a value", `Strings need double quotes, and true and false are lower case. ${LOST_QUOTES}`);
+  scanner.expected(
+    "a value",
+    `Strings need double quotes, and true and false are lower case. ${LOST_QUOTES}`,
+  );
 }
 
 function readObject(scanner: Scanner): Block {

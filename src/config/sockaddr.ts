@@ -48,7 +48,10 @@ const RFCS = {
   ),
 };
 
-const not = (test: Test): Test => (entry) => !test(entry);
+const not =
+  (test: Test): Test =>
+  (entry) =>
+    !test(entry);
 const isIpv6: Test = ({ address }) => address.includes(":");
 const isPrivate = RFCS[6890];
 const isForwardable = not(within(NOT_FORWARDED));
@@ -64,8 +67,14 @@ const FLAGS: Record<string, Test> = {
 };
 
 const named = (table: Record<string, Test>, names: string, what: string): Test[] =>
-  names.toLowerCase().split("|").map((name) => choose(table, name, what));
-const anyOf = (tests: Test[]): Test => (entry) => tests.some((test) => test(entry));
+  names
+    .toLowerCase()
+    .split("|")
+    .map((name) => choose(table, name, what));
+const anyOf =
+  (tests: Test[]): Test =>
+  (entry) =>
+    tests.some((test) => test(entry));
 const allFlags = (names: string): Test => not(anyOf(named(FLAGS, names, "flag").map(not)));
 
 const SELECTORS: Record<string, (argument: string) => Test> = {

@@ -1,0 +1,53 @@
+import { merge } from "./document.js";
+import { findConfigFiles, type Format, parseText, readText } from "./files.js";
+import { type Config, configKeys } from "./keys.js";
+import { modernised } from "./security.js";
+import { type Settings, toSettings } from "./settings.js";
+
+/** A file or directory; text from the command line or the environment; or keys that a flag stands for. */
+export type Source =
+  | { path: string; format?: Format }
+  | { name: string; text: string; format: Format }
+  | { name: string; keys: object };
+
+export interface Loaded extends Settings {
+  /** The keys that were accepted and have no effect. */
+  ignoredKeys: string[];
+  /** The files in config directories that were not read. */
+  skippedFiles: string[];
+  /** The config files and directories that were. */
+  paths: string[];
+}
+
+/** Merges `sources`, of which later ones win. Any fault rejects the whole. */
+export async function loadConfig(sources: Source[], { asConsul = false } = {}): Promise<Loaded> {
+  const ignored = new Set<string>();
+  const skippedFiles: string[] = [];
+  const paths = new Set<string>();
+  let config: Config = {};
+  const add = (document: object, name: string): void => {
+    const keys = configKeys(document, { dialect: "file", path: "", place: () => name, ignored });
+    const { service = [], services = [], check = [], checks = [], ...rest } = modernised(keys);
+    config = merge(config, { ...rest, services: [...services, ...service], checks: [...checks, ...check] });
+  };
+
+  for (const source of sources) {
+    if ("keys" in source) add(source.keys, source.name);
+    else if ("text" in source) add(await parseText(source.name, source.text, source.format), source.name);
+    else {
+      const { files, skipped } = findConfigFiles(source.path, source.format);
+      skippedFiles.push(...skipped);
+      paths.add(source.path);
+      for (const { path, format } of files) {
+        add(await parseText(path, readText(path), format), path);
+        paths.add(path);
+      }
+    }
+  }
+  return {
+    ...(await toSettings(config, asConsul)),
+    ignoredKeys: [...ignored],
+    skippedFiles,
+    paths: [...paths],
+  };
+}
