@@ -1,0 +1,202 @@
+import { type Cancel, repeat } from "../runtime/clock.js";
+import type { Context } from "../runtime/context.js";
+import { TsagentError } from "../runtime/errors.js";
+import { randomInt } from "../runtime/random.js";
+import { Topic } from "../runtime/topic.js";
+import { abortError, waitFor } from "../runtime/wait.js";
+import { BlockingWait } from "./blocking.js";
+import type { Caller, CallOptions, Server } from "./caller.js";
+import { Failure } from "./failure.js";
+import { openLink } from "./link.js";
+import { encodeRequest } from "./messages.js";
+import { traitsOf } from "./methods.js";
+import { Retries } from "./retries.js";
+import { type Dial, type PooledServer, ServerPool } from "./server-pool.js";
+import type { TlsCredentials } from "./tls/credentials.js";
+
+/** Counted apart, so that watchers cannot crowd out the catalog's writes. */
+export const MAX_BLOCKING_QUERIES = 4_096;
+export const MAX_OTHER_CALLS = 4_096;
+
+/** Consul's `rpc_client_timeout`. A dead connection is noticed much sooner, by its watchdog. */
+export const CALL_TIMEOUT_MS = 60_000;
+/** Beyond a blocking query's wait: a server may first hold it for an election. */
+const BLOCKING_GRACE_MS = 15_000;
+export const REBALANCE_MS = 120_000;
+
+export interface RpcOptions {
+  tls?: TlsCredentials;
+  /** The IP that connections come from. */
+  localAddress?: string;
+  /** Replaces the network. */
+  dial?: Dial;
+}
+
+export interface ServerState extends Server {
+  /** Why the last call to it failed, unless it has answered since. */
+  readonly lastError: TsagentError | undefined;
+}
+
+export interface RpcStats {
+  calls: number;
+  blockingQueries: number;
+  connections: number;
+  streams: number;
+  /** Calls that we have given up and that a server still works on. They hold no memory here. */
+  abandoned: number;
+}
+
+/** Calls the servers that gossip has found: one at a time, moving on when it fails, and retrying what is safe. */
+export class RpcClient implements Caller {
+  readonly serversChanged = new Topic();
+  readonly #context: Context;
+  readonly #tls: TlsCredentials | undefined;
+  readonly #pool: ServerPool;
+  readonly #closing = new Topic();
+  readonly #inFlight = { calls: 0, blockingQueries: 0 };
+  #stopRebalancing: Cancel | undefined;
+  #closed = false;
+
+  constructor(context: Context, { tls, localAddress, dial }: RpcOptions = {}) {
+    this.#context = context;
+    this.#tls = tls;
+    dial ??= (server, events) => openLink(server, { tls: tls?.securerFor(server), localAddress }, events);
+    this.#pool = new ServerPool(context, dial);
+    if (!tls) return;
+    const retireAll = (): void => this.#pool.connections.forEach((connection) => connection.retire());
+    this.#closing.on(tls.changed.on(retireAll));
+  }
+
+  setServers(servers: readonly Server[]): void {
+    if (this.#closed) return;
+    this.#pool.update(servers);
+    const { clock, random } = this.#context;
+    const delayMs = (): number => REBALANCE_MS * (1 + random() / 2);
+    if (servers.length > 1) this.#stopRebalancing ??= repeat(clock, delayMs, () => void this.#rebalance());
+    this.serversChanged.emit();
+  }
+
+  /** In order of use. */
+  servers(): ServerState[] {
+    return this.#pool.order.map(({ server, lastError }) => ({ ...server, lastError }));
+  }
+
+  stats(): RpcStats {
+    const stats = { ...this.#inFlight, connections: this.#pool.connections.size, streams: 0, abandoned: 0 };
+    for (const connection of this.#pool.connections) {
+      stats.streams += connection.streams;
+      stats.abandoned += connection.abandoned;
+    }
+    return stats;
+  }
+
+  async call<Reply = unknown>(method: string, args: object, options: CallOptions = {}): Promise<Reply> {
+    const { clock, counters } = this.#context;
+    const startedAt = clock.now();
+    const wait = BlockingWait.of(clock, args);
+    const kind = this.#admit(wait !== undefined);
+    let retries: Retries | undefined;
+    try {
+      if (this.#tls?.awaitsCertificate) {
+        this.#firstServer(options.signal);
+        await this.#tls.certificateIssued(options.signal);
+      }
+      for (;;) {
+        const pooled = this.#firstServer(options.signal);
+        try {
+          const reply = await this.#attempt(pooled, method, args, options, wait);
+          this.#pool.answered(pooled);
+          if (!wait?.goesOnAfter(reply)) return reply as Reply;
+          retries = undefined;
+        } catch (failure) {
+          if (!(failure instanceof Failure)) throw failure;
+          if (failure.fate !== "final") this.#pool.failed(pooled, failure.error);
+          const idempotent = options.idempotent ?? traitsOf(method).idempotent;
+          retries ??= new Retries(this.#context, idempotent, wait ? clock.now() : startedAt);
+          const delayMs = retries.delayMs(failure, pooled, this.#pool.order[0]);
+          if (delayMs === undefined || options.retry === false) throw failure.error;
+          counters.add("rpc_retries");
+          if (delayMs > 0) await this.#pause(delayMs, options.signal);
+        }
+      }
+    } catch (error) {
+      counters.add(options.signal?.aborted ? "rpc_calls_abandoned" : "rpc_calls_failed");
+      throw error;
+    } finally {
+      this.#inFlight[kind]--;
+    }
+  }
+
+  /** Calls in flight fail with CLOSED. */
+  close(): void {
+    this.#closed = true;
+    this.#stopRebalancing?.();
+    this.#closing.emit();
+    for (const connection of this.#pool.connections) connection.close();
+  }
+
+  #admit(blocking: boolean): "calls" | "blockingQueries" {
+    const kind = blocking ? "blockingQueries" : "calls";
+    const limit = blocking ? MAX_BLOCKING_QUERIES : MAX_OTHER_CALLS;
+    if (this.#inFlight[kind] >= limit) {
+      this.#context.counters.add("rpc_calls_refused");
+      const what = blocking ? "blocking queries" : "calls";
+      throw new TsagentError("LIMIT_EXCEEDED", `${limit} ${what} are already waiting for the servers`);
+    }
+    this.#context.counters.add("rpc_calls");
+    this.#inFlight[kind]++;
+    return kind;
+  }
+
+  #firstServer(signal: AbortSignal | undefined): PooledServer {
+    if (signal?.aborted) throw abortError(signal);
+    if (this.#closed) throw new TsagentError("CLOSED", "the agent has stopped");
+    const first = this.#pool.order[0];
+    // Consul's words, which its clients look for.
+    if (!first) throw new TsagentError("NO_SERVERS", "No known Consul servers");
+    return first;
+  }
+
+  #attempt(
+    pooled: PooledServer,
+    method: string,
+    args: object,
+    options: CallOptions,
+    wait?: BlockingWait,
+  ): Promise<unknown> {
+    const traits = traitsOf(method);
+    const bytes = encodeRequest(method, wait ? wait.nextArgs(pooled.connection?.abandoned ?? 0) : args);
+    return this.#pool.connectionTo(pooled).call({
+      method,
+      bytes,
+      byteFields: options.byteFields ?? traits.byteFields,
+      repeatable: options.retry === false || (options.idempotent ?? traits.idempotent),
+      blocking: wait !== undefined,
+      timeoutMs: options.timeoutMs ?? (wait ? wait.holdMs + BLOCKING_GRACE_MS : CALL_TIMEOUT_MS),
+      signal: options.signal,
+    });
+  }
+
+  /** Ends early when the client closes. */
+  #pause(ms: number, signal: AbortSignal | undefined): Promise<void> {
+    if (this.#closed) return Promise.resolve();
+    return waitFor((resolve) => {
+      const cancels = [this.#context.clock.after(ms, resolve), this.#closing.on(resolve)];
+      return () => cancels.forEach((cancel) => cancel());
+    }, signal);
+  }
+
+  /** Spreads agents evenly again after a server was away. Calls move only to a server that knows a leader. */
+  async #rebalance(): Promise<void> {
+    const pool = this.#pool;
+    const candidate = pool.order[randomInt(this.#context.random, pool.order.length)];
+    if (candidate && candidate !== pool.order[0]) {
+      const leader = await this.#attempt(candidate, "Status.Leader", {}, {}).catch(() => "");
+      if (leader) {
+        pool.answered(candidate);
+        pool.prefer(candidate);
+      }
+    }
+    for (const { connection } of pool.order.slice(1)) connection?.retire();
+  }
+}

@@ -1,0 +1,199 @@
+import type { ConnectionOptions, SecureContext, SecureContextOptions } from "node:tls";
+import type { Context } from "../../runtime/context.js";
+import { messageOf, TsagentError } from "../../runtime/errors.js";
+import { Topic } from "../../runtime/topic.js";
+import { waitFor } from "../../runtime/wait.js";
+import type { Server } from "../caller.js";
+import type { Securer } from "../link.js";
+import { invalidTls, type KeyPair, readTlsFiles, type TlsFiles } from "./files.js";
+import { checkServerName, explainRefusal, validityFault } from "./refusals.js";
+import type { TlsSettings } from "./settings.js";
+
+/** The files are read again when a handshake needs them, but no more often than this. */
+export const REREAD_MS = 1_000;
+
+export interface TlsIdentity {
+  readonly datacenter: string;
+  readonly domain: string;
+  readonly node: string;
+}
+
+/** Whom we trust and who we are, from files that may be replaced at any time and from auto_encrypt. */
+export class TlsCredentials {
+  /** Connections that were made before should give way to new ones. */
+  readonly changed = new Topic();
+  readonly identity: TlsIdentity;
+  readonly #context: Context;
+  readonly #issuing = new Topic();
+  #settings: TlsSettings;
+  #files: TlsFiles;
+  #readAt: number;
+  #readProblem: string | undefined;
+  #issued: KeyPair | undefined;
+  #issueProblem: TsagentError | undefined;
+  #serversWantHostname = false;
+  #secureContext: SecureContext | undefined;
+
+  /** Throws INVALID_CONFIG. */
+  constructor(context: Context, settings: TlsSettings, identity: TlsIdentity) {
+    this.#context = context;
+    this.identity = identity;
+    this.#settings = settings;
+    this.#files = readChecked(settings);
+    this.#readAt = context.clock.now();
+    this.#warnIfInvalid();
+  }
+
+  get settings(): TlsSettings {
+    return this.#settings;
+  }
+
+  /** The PEM certificate that we present. */
+  get certificate(): string | undefined {
+    return this.#pair?.cert;
+  }
+
+  get awaitsCertificate(): boolean {
+    return this.#settings.autoEncrypt !== undefined && !this.#issued;
+  }
+
+  /** Throws INVALID_CONFIG, and then nothing has changed. */
+  reload(settings: TlsSettings): void {
+    if (!settings.autoEncrypt !== !this.#settings.autoEncrypt) {
+      throw invalidTls("turning auto_encrypt on or off needs a restart");
+    }
+    const files = readChecked(settings);
+    const same = JSON.stringify([settings, files]) === JSON.stringify([this.#settings, this.#files]);
+    this.#readProblem = undefined;
+    if (same) return;
+    this.#settings = settings;
+    this.#files = files;
+    this.#context.log.info({}, "reloaded the TLS certificates");
+    this.#warnIfInvalid();
+    this.#announce();
+  }
+
+  /** Undefined means plaintext: only if nothing requires TLS, and either side has no CA. */
+  securerFor(server: Server): Securer | undefined {
+    this.#reread();
+    const offered = server.useTls && this.#files.authorities.length > 0;
+    return offered || requiresTls(this.#settings) ? this.#securer(false) : undefined;
+  }
+
+  /** For asking for a certificate. The server is verified as always. */
+  anonymousSecurer(): Securer {
+    this.#reread();
+    return this.#securer(true);
+  }
+
+  /** For checks that present our certificate and trust our CA. */
+  forChecks(): ConnectionOptions {
+    this.#reread();
+    return { secureContext: this.#currentContext() };
+  }
+
+  /** From auto_encrypt. Servers that verify each other's names ask us to do the same. */
+  useIssued(pair: KeyPair, verifyServerHostname: boolean): void {
+    this.#issued = pair;
+    this.#serversWantHostname ||= verifyServerHostname;
+    this.#announce();
+    this.#issuing.emit();
+  }
+
+  issueFailed(cause: TsagentError): void {
+    const message = `auto_encrypt has no certificate yet: ${cause.message}`;
+    this.#issueProblem = new TsagentError("TLS_FAILED", message, { cause });
+    this.#issuing.emit();
+  }
+
+  /** Waits for auto_encrypt's first attempt. After a failed one it throws the reason at once. */
+  async certificateIssued(signal?: AbortSignal): Promise<void> {
+    if (!this.#issued && !this.#issueProblem) await waitFor((resolve) => this.#issuing.on(resolve), signal);
+    if (!this.#issued) throw this.#issueProblem!;
+  }
+
+  get #pair(): KeyPair | undefined {
+    return this.#issued ?? this.#files.pair;
+  }
+
+  #announce(): void {
+    this.#secureContext = undefined;
+    this.changed.emit();
+  }
+
+  /** A pair that is only half replaced fails here, and the old one serves until the other half arrives. */
+  #reread(): void {
+    const { clock, log } = this.#context;
+    if (clock.now() - this.#readAt < REREAD_MS) return;
+    this.#readAt = clock.now();
+    try {
+      this.reload(this.#settings);
+    } catch (error) {
+      const problem = messageOf(error);
+      if (problem !== this.#readProblem) log.warn({ error: problem }, "keeping the TLS certificates in use");
+      this.#readProblem = problem;
+    }
+  }
+
+  #warnIfInvalid(): void {
+    const { clock, log } = this.#context;
+    const fault = this.#files.pair && validityFault(this.#files.pair.cert, clock.wallNow());
+    if (fault) log.warn({ file: this.#settings.certFile }, `our TLS certificate ${fault}`);
+  }
+
+  #currentContext(): SecureContext {
+    return (this.#secureContext ??= createContext(this.#settings, this.#files.authorities, this.#pair));
+  }
+
+  #securer(anonymous: boolean): Securer {
+    const { datacenter, domain } = this.identity;
+    const serverName = `server.${datacenter}.${domain.replace(/\.$/, "")}`;
+    const verifyName = this.#settings.verifyServerHostname || this.#serversWantHostname;
+    const ownCert = anonymous ? undefined : this.certificate;
+    const options: ConnectionOptions = {
+      secureContext: anonymous
+        ? createContext(this.#settings, this.#files.authorities)
+        : this.#currentContext(),
+      servername: serverName,
+      // Stated, so that NODE_TLS_REJECT_UNAUTHORIZED in the host application cannot turn it off.
+      rejectUnauthorized: true,
+      checkServerIdentity: (_host, certificate) =>
+        verifyName ? checkServerName(serverName, certificate) : undefined,
+    };
+    return {
+      anonymous,
+      wrap: (socket) => process.getBuiltinModule("node:tls").connect({ ...options, socket }),
+      explain: (error) => explainRefusal(error, ownCert, this.#context.clock.wallNow()),
+    };
+  }
+}
+
+function requiresTls({ verifyOutgoing, verifyServerHostname, autoEncrypt }: TlsSettings): boolean {
+  return Boolean(verifyOutgoing || verifyServerHostname || autoEncrypt);
+}
+
+function readChecked(settings: TlsSettings): TlsFiles {
+  const files = readTlsFiles(settings);
+  if (requiresTls(settings) && files.authorities.length === 0) {
+    const cause = settings.autoEncrypt ? "auto_encrypt" : "verify_outgoing or verify_server_hostname";
+    throw invalidTls(`${cause} needs ca_file or ca_path: servers are verified against that CA alone`);
+  }
+  try {
+    if (files.pair) createContext(settings, [], files.pair);
+  } catch (error) {
+    throw invalidTls(`cannot use cert_file ${settings.certFile}: ${messageOf(error)}`);
+  }
+  return files;
+}
+
+/** Without a CA this trusts the system's, which only a check can come to use. */
+function createContext({ minVersion }: TlsSettings, authorities: string[], pair?: KeyPair): SecureContext {
+  const options: SecureContextOptions & { allowPartialTrustChain: boolean } = {
+    ...pair,
+    ca: authorities.length > 0 ? authorities : undefined,
+    minVersion: minVersion ?? "TLSv1.2",
+    // As in Go, a configured intermediate is trusted without its root.
+    allowPartialTrustChain: true,
+  };
+  return process.getBuiltinModule("node:tls").createSecureContext(options);
+}

@@ -1,0 +1,83 @@
+import type { PeerCertificate } from "node:tls";
+import { errnoOf, messageOf, TsagentError } from "../../runtime/errors.js";
+import { parseCertificate } from "./files.js";
+
+const UNTRUSTED =
+  /^(UNABLE_TO_(GET_ISSUER|VERIFY_LEAF)|.*SELF_SIGNED_CERT|CERT_SIGNATURE_FAILURE|CERT_UNTRUSTED)/;
+const REJECTED_OURS = /ALERT_(BAD_CERTIFICATE|CERTIFICATE_|UNKNOWN_CA|UNSUPPORTED_CERTIFICATE|DECRYPT_ERROR)/;
+const HUNG_UP = ["ECONNRESET", "EPIPE", undefined];
+
+function refusal(why: string, cause?: unknown): TsagentError {
+  return new TsagentError("TLS_FAILED", why, { cause });
+}
+
+/** Every agent's certificate comes from the same CA, so only this name tells a server from a client. */
+export function checkServerName(expected: string, certificate: PeerCertificate): TsagentError | undefined {
+  if (!process.getBuiltinModule("node:tls").checkServerIdentity(expected, certificate)) return undefined;
+  const names = [...(certificate.subjectaltname ?? "").matchAll(/DNS:([\w.*-]+)/g)].map((match) => match[1]!);
+  const server = names.find((name) => name.startsWith("server."));
+  const client = names.find((name) => name.startsWith("client."));
+  if (server) {
+    return refusal(`the server belongs to another datacenter or domain: it is ${server}, not ${expected}`);
+  }
+  if (client) {
+    return refusal(`the server presented a client's certificate: it is for ${client}, not ${expected}`);
+  }
+  return refusal(
+    `the server's certificate is not for ${expected}, but for ${names.join(", ") || "no DNS name"}`,
+  );
+}
+
+/** Why a TLS connection ended before the server's first byte. `ownCert` is the PEM that we presented. */
+export function explainRefusal(error: unknown, ownCert: string | undefined, wallNow: number): TsagentError {
+  if (error instanceof TsagentError) return error;
+  const code = errnoOf(error);
+  const because = (why: string): TsagentError => refusal(why, error);
+  if (code === "CERT_HAS_EXPIRED") {
+    return because(
+      "the server's certificate, or its CA, has expired: renew it, or check this machine's clock",
+    );
+  }
+  if (code === "CERT_NOT_YET_VALID") {
+    return because("the server's certificate is not valid yet: check this machine's clock");
+  }
+  if (code === "INVALID_PURPOSE") {
+    return because("the server presented a client's certificate: it is not valid for server authentication");
+  }
+  if (UNTRUSTED.test(code ?? "")) {
+    return because("the server's certificate is not signed by the configured CA: check ca_file and ca_path");
+  }
+  if (REJECTED_OURS.test(code ?? "")) return because(whyOursFailed(ownCert, wallNow));
+  if (/PROTOCOL_VERSION|UNSUPPORTED_PROTOCOL/.test(code ?? "")) {
+    return because("the server offers no TLS version that we accept: check tls_min_version on both sides");
+  }
+  if (/ALERT_(INTERNAL_ERROR|UNRECOGNIZED_NAME)/.test(code ?? "")) {
+    return because(
+      "the server did not start TLS: it may have no certificate, and we never fall back to plaintext",
+    );
+  }
+  if (HUNG_UP.includes(code)) {
+    // A server that refuses our certificate resets the connection, which can overtake its alert.
+    return because(
+      "the server closed the connection during the TLS handshake: it may have no certificate of its own, " +
+        "refuse ours, or have reached its limits.rpc_max_conns_per_client for this address",
+    );
+  }
+  return because(`the TLS handshake failed: ${(error as { reason?: string }).reason ?? messageOf(error)}`);
+}
+
+function whyOursFailed(ownCert: string | undefined, wallNow: number): string {
+  if (!ownCert)
+    return "the server requires a client certificate: set cert_file and key_file, or auto_encrypt";
+  const fault =
+    validityFault(ownCert, wallNow) ?? "is not signed by a CA that the server trusts, or is not for clients";
+  return `the server refused our certificate, which ${fault}`;
+}
+
+/** "expired on ..." or "is not valid until ...", if either holds. */
+export function validityFault(pem: string, wallNow: number): string | undefined {
+  const { validFrom, validTo } = parseCertificate(pem);
+  if (wallNow > Date.parse(validTo)) return `expired on ${new Date(validTo).toISOString()}`;
+  if (wallNow < Date.parse(validFrom)) return `is not valid until ${new Date(validFrom).toISOString()}`;
+  return undefined;
+}
