@@ -126,6 +126,7 @@ export class AntiEntropy {
       );
       const dueAt = Math.max(this.#retryAt, firstDueAt);
       if (dueAt > now) {
+        if (now >= this.#retryAt) this.#recover();
         // A retry may have changes waiting for it that were not listed above.
         this.#cancelWake = clock.after((now < this.#retryAt ? this.#retryAt : dueAt) - now, () =>
           this.#wake(),
@@ -135,7 +136,6 @@ export class AntiEntropy {
       try {
         if (this.#compareAt <= now) await this.#compare();
         else await this.#push(candidates.filter((change) => change.retryAt <= now));
-        if (this.#options.local.backlog.size === 0) this.#recover();
       } catch (error) {
         this.#fail(error);
       }

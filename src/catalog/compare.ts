@@ -48,6 +48,8 @@ export function adoptFromCatalog(local: LocalState, remote: RemoteState): void {
   local.putNode({ ...local.node, Meta: { ...reservedKeys(remote.node?.Meta), ...local.node.Meta } });
 }
 
+const lowerCase = (id: string): string => id.toLowerCase();
+
 function reservedKeys<T>(map: Record<string, T> | null | undefined): Record<string, T> {
   return Object.fromEntries(Object.entries(map ?? {}).filter(([key]) => key.startsWith("consul-")));
 }
@@ -66,12 +68,15 @@ export function findDifferences(local: LocalState, remote: RemoteState): Differe
     const { Output, ...withoutOutput } = entry;
     compare({ kind: "check", id }, local.isOutputDeferred(id) ? withoutOutput : entry, remote.checks.get(id));
   }
+  // The catalog ignores case in IDs, so removing an old "Web" would remove our "web".
+  const serviceIds = new Set([CONSUL_SERVICE, ...local.services.keys()].map(lowerCase));
+  const checkIds = new Set([SERF_HEALTH, ...local.checks.keys()].map(lowerCase));
   for (const id of remote.services.keys()) {
-    if (id === CONSUL_SERVICE || local.services.has(id)) continue;
+    if (serviceIds.has(lowerCase(id))) continue;
     found.push({ kind: "service", id, how: "extra", removal: {} });
   }
   for (const [id, check] of remote.checks) {
-    if (id === SERF_HEALTH || local.checks.has(id)) continue;
+    if (checkIds.has(lowerCase(id))) continue;
     found.push({ kind: "check", id, how: "extra", removal: { serviceId: check.ServiceID } });
   }
   return found.filter((difference) => !local.backlog.get(difference));

@@ -15,12 +15,16 @@ export interface KvWrite {
 const UNCONDITIONAL = ["set", "delete", "delete-tree"];
 
 /** Whether the write took effect. */
-export async function writeKv(caller: Caller, write: KvWrite, signal?: AbortSignal): Promise<boolean> {
+export async function writeKv(
+  caller: Caller,
+  write: KvWrite,
+  { signal, maxValueBytes = MAX_KV_VALUE_BYTES }: { signal?: AbortSignal; maxValueBytes?: number } = {},
+): Promise<boolean> {
   const { Key, Value } = write.DirEnt;
   if (Key === "" && write.Op !== "delete-tree")
     throw new TsagentError("INVALID_ARGUMENT", "Missing key name");
-  if (Value && Value.length > MAX_KV_VALUE_BYTES) {
-    throw new TsagentError("LIMIT_EXCEEDED", `Value exceeds ${MAX_KV_VALUE_BYTES} byte limit`);
+  if (Value && Value.length > maxValueBytes) {
+    throw new TsagentError("LIMIT_EXCEEDED", `Value exceeds ${maxValueBytes} byte limit`);
   }
   const applied = await caller.call<boolean>("KVS.Apply", write, { signal });
   // The servers answer false to these when they succeed.

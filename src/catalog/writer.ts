@@ -51,10 +51,16 @@ export class CatalogWriter {
       if (mayWrite()) await this.#apply(batch);
     }
     // Last, so that a check is removed only after the one that replaces it is there.
-    await this.remove(
-      due.filter((change) => change.removal && this.local.backlog.get(change) === change),
-      mayWrite,
-    );
+    const { backlog } = this.local;
+    const removals = due.filter((change) => change.removal && backlog.get(change) === change);
+    if (removals.length === 0) return;
+    await this.remove(removals, mayWrite);
+
+    // The servers remove a service's checks with it.
+    const gone = removals.filter((change) => change.kind === "service" && !backlog.get(change));
+    const goneIds = new Set(gone.map(({ id }) => id).filter((id) => !this.local.services.has(id)));
+    for (const change of backlog.changes())
+      if (goneIds.has(change.removal?.serviceId ?? "")) this.#accept(change);
   }
 
   async remove(removals: Change[], mayWrite: () => boolean): Promise<void> {

@@ -1,0 +1,61 @@
+import { TsagentError } from "../../runtime/errors.js";
+
+export const FORMAT_VERSION = 1;
+export const HEADER = `tsagent ${FORMAT_VERSION}\n`;
+
+/** Sets a key, or deletes it if the value is null. */
+export type Edit = readonly [key: string, value: unknown];
+
+const CHECKSUM_LENGTH = 8;
+
+function checksumOf(json: string): string {
+  return process.getBuiltinModule("node:zlib").crc32(json).toString(16).padStart(CHECKSUM_LENGTH, "0");
+}
+
+/** One line holds edits that take effect together or not at all. */
+export function formatLine(edits: readonly Edit[]): string {
+  const json = JSON.stringify(edits);
+  return `${checksumOf(json)} ${json}\n`;
+}
+
+/** Replays every intact line. `damaged` says that something else was there, or that the header was not. */
+export function parseJournal(text: string): { entries: Map<string, unknown>; damaged: boolean } {
+  // Zeros are what a file system leaves in blocks that were never written.
+  const lines = text.split(/[\r\n\0]+/);
+  const version = /^\uFEFF?tsagent (\d+)$/.exec(lines[0]!)?.[1];
+  if (Number(version) > FORMAT_VERSION) {
+    throw new TsagentError(
+      "STORAGE_FAILED",
+      `it has format ${version}, and this release reads up to ${FORMAT_VERSION}: upgrade tsagent`,
+    );
+  }
+  const entries = new Map<string, unknown>();
+  let damaged = version === undefined || text.includes("\0");
+  for (const line of lines.slice(version === undefined ? 0 : 1)) {
+    if (line === "") continue;
+    const edits = parseLine(line);
+    if (edits) applyEdits(entries, edits);
+    else damaged = true;
+  }
+  return { entries, damaged };
+}
+
+export function applyEdits(entries: Map<string, unknown>, edits: readonly Edit[]): void {
+  for (const [key, value] of edits) {
+    if (value === null) entries.delete(key);
+    else entries.set(key, value);
+  }
+}
+
+function parseLine(line: string): Edit[] | undefined {
+  const json = line.slice(CHECKSUM_LENGTH + 1);
+  if (line.slice(0, CHECKSUM_LENGTH) !== checksumOf(json)) return undefined;
+  try {
+    const edits: unknown = JSON.parse(json);
+    const isEdit = (edit: unknown): boolean =>
+      Array.isArray(edit) && edit.length === 2 && typeof edit[0] === "string";
+    return Array.isArray(edits) && edits.every(isEdit) ? edits : undefined;
+  } catch {
+    return undefined;
+  }
+}
