@@ -64,6 +64,8 @@ export interface AgentOptions {
   checkUpdateIntervalMs?: number;
   checkOutputMaxSize?: number;
   discardCheckOutput?: boolean;
+  /** The least time between two comparisons with the catalog. Default 60 s. */
+  syncIntervalMs?: number;
   services?: ServiceDefinition[];
   checks?: CheckDefinition[];
 }

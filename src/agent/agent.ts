@@ -1,0 +1,260 @@
+import { AntiEntropy } from "../catalog/anti-entropy.js";
+import { LocalState } from "../catalog/local-state.js";
+import type { DataDir } from "../catalog/store/data-dir.js";
+import { Tokens } from "../catalog/tokens.js";
+import { Watches } from "../catalog/watches.js";
+import { CheckRunner } from "../checks/runner.js";
+import type { Caller } from "../rpc/caller.js";
+import { formatEndpoint } from "../runtime/address.js";
+import type { Cancel } from "../runtime/clock.js";
+import { type Context, createContext } from "../runtime/context.js";
+import { messageOf, TsagentError } from "../runtime/errors.js";
+import { sleep } from "../runtime/wait.js";
+import { Authorizer } from "./authorizer.js";
+import { configuredSteps } from "./configured.js";
+import { publishCoordinates } from "./coordinates.js";
+import { Membership } from "./membership/membership.js";
+import type { AgentOptions } from "./options.js";
+import { Registry } from "./registry.js";
+import { Remembered } from "./remembered.js";
+import { ServerAccess } from "./server-access.js";
+import { nodeEntry, resolveSettings, type Settings } from "./settings.js";
+import { type AgentStatus, notReadyReason, statusOf } from "./status.js";
+import { UserEvents } from "./user-events.js";
+
+/** The spread of the comparison that follows a new server or a new leader, whose catalog may be empty. */
+const NEW_SERVER_SPREAD_MS = 3_000;
+
+/** The outside world. Only `log` is usually given; the rest is for simulations. */
+export interface Surroundings extends Partial<Context> {
+  network?: Parameters<typeof Membership.open>[2];
+  caller?: Caller;
+}
+
+export interface Identity {
+  readonly node: string;
+  readonly nodeId: string;
+  readonly datacenter: string;
+  readonly domain: string;
+  /** The advertised IP and gossip port. */
+  readonly host: string;
+  readonly port: number;
+}
+
+interface Parts {
+  context: Context;
+  settings: Settings;
+  dir: DataDir | undefined;
+  remembered: Remembered;
+  tokens: Tokens;
+  servers: ServerAccess;
+  membership: Membership;
+}
+
+/** One Consul client node. The CLI, the HTTP API, DNS and the library all work through this. */
+export class Agent {
+  readonly context: Context;
+  /** As they were at the start. */
+  readonly settings: Settings;
+  readonly identity: Identity;
+  readonly membership: Membership;
+  readonly servers: ServerAccess;
+  readonly tokens: Tokens;
+  /** Read it freely; change it through `registry`. */
+  readonly local: LocalState;
+  readonly registry: Registry;
+  readonly watches: Watches;
+  readonly events: UserEvents;
+  readonly authorizer: Authorizer;
+  /** Resolves once everything is released, with the reason if the agent stopped by itself. */
+  readonly stopped: Promise<TsagentError | undefined>;
+  readonly #dir: DataDir | undefined;
+  readonly #runner: CheckRunner;
+  readonly #sync: AntiEntropy;
+  readonly #draining = new AbortController();
+  #stopCoordinates: Cancel | undefined;
+  #announceStop!: (reason: TsagentError | undefined) => void;
+  #leaving: Promise<void> | undefined;
+  #closing: Promise<void> | undefined;
+
+  /** Resolves once the sockets are bound and the state is restored. Joining goes on in the background. */
+  static async start(options: AgentOptions, surroundings: Surroundings = {}): Promise<Agent> {
+    const context = createContext(surroundings);
+    const settings = resolveSettings(options);
+    const configured = configuredSteps(settings);
+    const dir = settings.dataDir
+      ? await (await import("../catalog/store/data-dir.js")).openDataDir(settings.dataDir, context.log)
+      : undefined;
+    const remembered = new Remembered(settings, dir, context.log);
+    const tokens = new Tokens(settings.acl?.tokens, remembered.tokens(), remembered.tokenSaver());
+    let membership: Membership | undefined;
+    let servers: ServerAccess | undefined;
+    try {
+      const gossipOptions = {
+        ...settings,
+        nodeId: remembered.nodeId(),
+        keys: remembered.keys(),
+        rememberedServers: remembered.servers(),
+        saveKeys: (keys: string[]) => remembered.saveKeys(keys),
+      };
+      membership = await Membership.open(context, gossipOptions, surroundings.network);
+      servers = await ServerAccess.open(context, settings, tokens, surroundings.caller);
+    } catch (error) {
+      await membership?.close();
+      await dir?.close();
+      throw error;
+    }
+    const agent = new Agent({ context, settings, dir, remembered, tokens, servers, membership });
+    agent.registry.start(configured);
+    membership.start();
+    return agent;
+  }
+
+  private constructor({ context, settings, dir, remembered, tokens, servers, membership }: Parts) {
+    const { node, datacenter, domain } = settings;
+    const { host, port } = membership.address;
+    this.context = context;
+    this.settings = settings;
+    this.identity = { node, nodeId: remembered.nodeId(), datacenter, domain, host, port };
+    this.membership = membership;
+    this.servers = servers;
+    this.tokens = tokens;
+    this.#dir = dir;
+    this.stopped = new Promise((resolve) => (this.#announceStop = resolve));
+
+    const local = new LocalState(context, nodeEntry(settings, this.identity.nodeId, host), settings);
+    this.local = local;
+    this.watches = new Watches(context, servers);
+    this.events = new UserEvents(context, servers, local);
+    this.authorizer = new Authorizer(context, servers, tokens, settings);
+    this.#runner = new CheckRunner(context, {
+      local,
+      tokens,
+      watches: this.watches,
+      ttlJournal: dir?.ttl,
+      outputMaxSize: settings.checkOutputMaxSize,
+      agentTls: settings.agentTlsForChecks && servers.tls ? () => servers.tls!.forChecks() : undefined,
+    });
+    this.registry = new Registry(context, {
+      local,
+      runner: this.#runner,
+      journal: dir?.registrations,
+      settings,
+    });
+    this.#sync = new AntiEntropy(context, {
+      caller: servers,
+      local,
+      tokens,
+      intervalMs: settings.syncIntervalMs,
+      poolSize: () => membership.size,
+      promptLeader: () => membership.announce(),
+    });
+    if (!settings.disableCoordinates)
+      this.#stopCoordinates = publishCoordinates(context, membership, servers, tokens);
+    this.#follow(remembered);
+  }
+
+  status(): AgentStatus {
+    return statusOf(this.membership, this.servers.rpc, this.local);
+  }
+
+  /** Undefined while the agent is ready. Cheaper than `status`. */
+  notReadyReason(): string | undefined {
+    return notReadyReason(this.membership, this.local);
+  }
+
+  /** Takes new services, checks, node meta, tokens and TLS files. If any of them is bad, nothing changes. */
+  async reload(options: AgentOptions): Promise<void> {
+    if (this.#leaving ?? this.#closing) throw new TsagentError("CLOSED", "the agent is leaving");
+    const settings = resolveSettings(options);
+    const replaceConfigured = this.registry.prepareReload(settings);
+    this.servers.reload(settings);
+    const { nodeId, host } = this.identity;
+    this.local.putNode(nodeEntry({ ...this.settings, nodeMeta: settings.nodeMeta }, nodeId, host));
+    this.tokens.reconfigure(settings.acl?.tokens);
+    await replaceConfigured();
+  }
+
+  /**
+   * Takes our services out of the catalog, waits `drainMs` for callers to notice, leaves the pool and closes.
+   * It never fails, and however often it is called it runs once.
+   */
+  leave({ drainMs = 0 }: { drainMs?: number } = {}): Promise<void> {
+    return (this.#leaving ??= this.#closing ?? this.#leave(drainMs));
+  }
+
+  /** Stops without leaving, so that the pool sees a failure and the catalog keeps our services, critical. */
+  close(reason?: TsagentError): Promise<void> {
+    return (this.#closing ??= this.#close(reason));
+  }
+
+  async #leave(drainMs: number): Promise<void> {
+    const { clock, log } = this.context;
+    try {
+      this.registry.close();
+      this.#stopCoordinates?.();
+      await this.#sync.withdraw();
+      if (drainMs > 0) await sleep(clock, drainMs, this.#draining.signal);
+      await this.membership.leave();
+    } catch (error) {
+      if (!this.#closing) log.error({ reason: messageOf(error) }, "leaving the pool failed");
+    }
+    await this.close();
+  }
+
+  async #close(reason: TsagentError | undefined): Promise<void> {
+    this.#draining.abort();
+    this.#stopCoordinates?.();
+    this.#sync.stop();
+    this.registry.close();
+    this.#runner.close();
+    this.local.close();
+    this.local.backlog.close(reason ?? new TsagentError("CLOSED", "the agent has stopped"));
+    this.watches.close();
+    this.servers.close();
+    await Promise.allSettled([this.membership.close(), this.#dir?.close()]);
+    this.#announceStop(reason);
+  }
+
+  /** Connects what gossip learns to the parts that act on it. */
+  #follow(remembered: Remembered): void {
+    const { membership, servers, watches, local } = this;
+    const onState = (): void => {
+      const { phase, problem } = membership.state;
+      if (phase !== "member")
+        return this.#sync.pause(problem ?? new TsagentError("JOIN_FAILED", "not in the pool yet"));
+      remembered.saveMembership(this.identity.nodeId, membership.keys());
+      onServers();
+      this.#sync.resume();
+    };
+    let knownServers = new Set<string>();
+    const onServers = (): void => {
+      const alive = membership.servers();
+      const addresses = alive.map(({ host, gossipPort }) => formatEndpoint({ host, port: gossipPort }));
+      servers.rpc.setServers(alive);
+      if (membership.state.phase === "member") remembered.saveServers(addresses);
+      if (addresses.some((address) => !knownServers.has(address))) onNewChance();
+      knownServers = new Set(addresses);
+    };
+    const onNewChance = (): void => {
+      this.#sync.compareWithin(NEW_SERVER_SPREAD_MS);
+      watches.retryNow();
+    };
+
+    onState();
+    membership.stateChanged.on(onState);
+    membership.serversChanged.on(onServers);
+    servers.tls?.changed.on(onNewChance);
+    membership.refuted.on(() => this.#sync.compareWithin(0));
+    membership.gaveUp.on((reason) => void this.close(reason));
+    membership.userEvents.on((event) => {
+      if (event.name === "consul:new-leader") onNewChance();
+      else this.events.receive(event);
+    });
+    this.tokens.changed.on(() => {
+      local.backlog.forgetRefusals();
+      this.#sync.compareWithin(0);
+      watches.retryNow();
+    });
+  }
+}

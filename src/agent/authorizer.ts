@@ -1,0 +1,153 @@
+import type { Tokens } from "../catalog/tokens.js";
+import { isRefusal } from "../catalog/writer.js";
+import type { Caller } from "../rpc/caller.js";
+import type { ReplyOf } from "../rpc/methods.js";
+import type { AclQuestion } from "../rpc/types.js";
+import type { Context } from "../runtime/context.js";
+import { hasCode, messageOf, TsagentError } from "../runtime/errors.js";
+import { settlesWithin } from "../runtime/wait.js";
+import type { AclOptions } from "./options.js";
+
+export type { AclQuestion };
+
+export const MAX_CACHED_TOKENS = 1024;
+export const MAX_CACHED_ANSWERS = 32_768;
+/** A longer token or name is asked about each time, so that callers cannot fill the cache with bulk. */
+const MAX_CACHED_LENGTH = 512;
+const DEFAULT_TTL_MS = 30_000;
+/** How long a caller with an expired answer waits for a fresh one, and how long a failure spares the next caller. */
+const PATIENCE_MS = 1_000;
+
+interface Answer {
+  allow: boolean;
+  freshUntil: number;
+}
+
+const keyOf = ({ Resource, Access, Segment }: AclQuestion): string => `${Resource} ${Access} ${Segment}`;
+
+/** Decides who may use our own routes by asking the servers, which spares us evaluating Consul's rule language. */
+export class Authorizer {
+  readonly enabled: boolean;
+  readonly #context: Context;
+  readonly #caller: Caller;
+  readonly #tokens: Tokens;
+  readonly #node: string;
+  readonly #acl: AclOptions;
+  /** By token, from the least recently used. Only a token that the servers know gets in. */
+  readonly #cache = new Map<string, Map<string, Answer>>();
+  #answerCount = 0;
+  #outageUntil = 0;
+
+  constructor(
+    context: Context,
+    caller: Caller,
+    tokens: Tokens,
+    settings: { node: string; acl?: AclOptions },
+  ) {
+    this.#context = context;
+    this.#caller = caller;
+    this.#tokens = tokens;
+    this.#node = settings.node;
+    this.#acl = settings.acl ?? {};
+    this.enabled = this.#acl.enabled === true;
+  }
+
+  /** One answer for each question. No token means the default one. Rejects with TOKEN_NOT_FOUND for an unknown one. */
+  async allows(given: string | undefined, questions: readonly AclQuestion[]): Promise<boolean[]> {
+    if (!this.enabled) return questions.map(() => true);
+    const token = given || this.#tokens.get("default");
+    if (this.#isRecovery(token)) return questions.map((question) => this.#recoveryAllows(question));
+
+    const { clock } = this.#context;
+    const { downPolicy = "extend-cache" } = this.#acl;
+    const cached = questions.map((question) => this.#cache.get(token)?.get(keyOf(question)));
+    const now = clock.now();
+    if (cached.every((answer) => answer && now < answer.freshUntil))
+      return cached.map((answer) => answer!.allow);
+
+    const duringOutage = (): boolean[] =>
+      cached.map((answer) =>
+        answer && (downPolicy === "extend-cache" || now < answer.freshUntil)
+          ? answer.allow
+          : downPolicy === "allow",
+      );
+    // A heartbeat must not wait out an election when we already know its caller.
+    const canDoWithout = downPolicy === "extend-cache" && cached.every(Boolean);
+    if (canDoWithout && now < this.#outageUntil) return duringOutage();
+    try {
+      const asking = this.#ask(token, questions);
+      if (!canDoWithout || (await settlesWithin(clock, PATIENCE_MS, asking))) return await asking;
+    } catch (error) {
+      if (
+        isRefusal(error) ||
+        (hasCode(error, "SERVER_ERROR") && error.message.includes("ACL support disabled"))
+      )
+        throw error;
+      this.#context.log.debug({ reason: messageOf(error) }, "the servers cannot authorise a request");
+    }
+    this.#outageUntil = clock.now() + PATIENCE_MS;
+    return duringOutage();
+  }
+
+  /** Rejects with PERMISSION_DENIED unless the token is allowed every one. */
+  async demand(token: string | undefined, questions: readonly AclQuestion[]): Promise<void> {
+    if ((await this.allows(token, questions)).every(Boolean)) return;
+    throw new TsagentError("PERMISSION_DENIED", "Permission denied");
+  }
+
+  async #ask(token: string, questions: readonly AclQuestion[]): Promise<boolean[]> {
+    const { clock, counters } = this.#context;
+    counters.add("acl_lookups");
+    const args = { Token: token, AllowStale: true, Requests: questions };
+    const replies = await this.#caller
+      .call<ReplyOf<"ACL.Authorize">>("ACL.Authorize", args)
+      .catch((error: unknown) => {
+        if (isRefusal(error)) this.#forget(token);
+        throw error;
+      });
+    const allowed = questions.map((_, at) => replies?.[at]?.Allow === true);
+    const freshUntil = clock.now() + (this.#acl.tokenTtlMs ?? DEFAULT_TTL_MS);
+    if (token.length <= MAX_CACHED_LENGTH) this.#remember(token, questions, allowed, freshUntil);
+    return allowed;
+  }
+
+  #remember(token: string, questions: readonly AclQuestion[], allowed: boolean[], freshUntil: number): void {
+    const answers = this.#cache.get(token) ?? new Map<string, Answer>();
+    this.#forget(token);
+    questions.forEach((question, at) => {
+      const key = keyOf(question);
+      answers.delete(key);
+      if (key.length <= MAX_CACHED_LENGTH) answers.set(key, { allow: allowed[at]!, freshUntil });
+    });
+    // One token gets half at most, so that it cannot push out all the others.
+    for (const key of answers.keys()) {
+      if (answers.size <= MAX_CACHED_ANSWERS / 2) break;
+      answers.delete(key);
+    }
+    this.#cache.set(token, answers);
+    this.#answerCount += answers.size;
+    for (const oldest of this.#cache.keys()) {
+      if (this.#cache.size <= MAX_CACHED_TOKENS && this.#answerCount <= MAX_CACHED_ANSWERS) break;
+      this.#forget(oldest);
+    }
+  }
+
+  #forget(token: string): void {
+    this.#answerCount -= this.#cache.get(token)?.size ?? 0;
+    this.#cache.delete(token);
+  }
+
+  #isRecovery(token: string): boolean {
+    const recovery = this.#tokens.get("recovery");
+    if (recovery === "") return false;
+    const [given, wanted] = [Buffer.from(token), Buffer.from(recovery)];
+    return (
+      given.length === wanted.length && process.getBuiltinModule("node:crypto").timingSafeEqual(given, wanted)
+    );
+  }
+
+  /** Checked here, because its purpose is to manage this agent while no server answers. */
+  #recoveryAllows({ Resource, Segment, Access }: AclQuestion): boolean {
+    return Resource === "agent" ? Segment === this.#node : Resource === "node" && Access === "read";
+  }
+}

@@ -1,0 +1,80 @@
+import type { Tokens } from "../catalog/tokens.js";
+import type { Caller, CallOptions } from "../rpc/caller.js";
+import { RpcClient } from "../rpc/client.js";
+import type { AutoEncrypt } from "../rpc/tls/auto-encrypt.js";
+import type { TlsCredentials } from "../rpc/tls/credentials.js";
+import { isUnspecified } from "../runtime/address.js";
+import type { Context } from "../runtime/context.js";
+import { TsagentError } from "../runtime/errors.js";
+import type { Settings } from "./settings.js";
+
+/** The way to the servers: RPC with its TLS, and the datacenter and token that a call gets unless it names its own. */
+export class ServerAccess implements Caller {
+  private constructor(
+    readonly rpc: RpcClient,
+    readonly tls: TlsCredentials | undefined,
+    private readonly autoEncrypt: AutoEncrypt | undefined,
+    private readonly caller: Caller,
+    private readonly datacenter: string,
+    private readonly tokens: Tokens,
+  ) {}
+
+  /** `replacement` takes the calls in place of the network. */
+  static async open(
+    context: Context,
+    settings: Settings,
+    tokens: Tokens,
+    replacement?: Caller,
+  ): Promise<ServerAccess> {
+    const { bind, datacenter, domain, node } = settings;
+    // As in Consul: firewalls and the servers' connection limit then see the address that we are known by.
+    const localAddress = bind && !isUnspecified(bind) ? bind : undefined;
+    const tls = usesTls(settings)
+      ? new (await import("../rpc/tls/credentials.js")).TlsCredentials(context, settings.tls!, {
+          datacenter,
+          domain,
+          node,
+        })
+      : undefined;
+    const rpc = new RpcClient(context, { tls, localAddress });
+    let autoEncrypt: AutoEncrypt | undefined;
+    if (tls?.settings.autoEncrypt) {
+      const { AutoEncrypt } = await import("../rpc/tls/auto-encrypt.js");
+      autoEncrypt = new AutoEncrypt(context, {
+        credentials: tls,
+        rpc,
+        token: () => tokens.forAgent(),
+        localAddress,
+      });
+      tokens.changed.on(() => autoEncrypt!.retryNow());
+    }
+    return new ServerAccess(rpc, tls, autoEncrypt, replacement ?? rpc, datacenter, tokens);
+  }
+
+  call<Reply = unknown>(method: string, args: object, options?: CallOptions): Promise<Reply> {
+    const { Datacenter, Token } = args as { Datacenter?: string; Token?: string };
+    const filled = {
+      ...args,
+      Datacenter: Datacenter || this.datacenter,
+      Token: Token ?? this.tokens.get("default"),
+    };
+    return this.caller.call(method, filled, options);
+  }
+
+  /** Throws INVALID_CONFIG, and then nothing has changed. */
+  reload(settings: Settings): void {
+    if (usesTls(settings) !== (this.tls !== undefined)) {
+      throw new TsagentError("INVALID_CONFIG", "turning TLS on or off needs a restart");
+    }
+    this.tls?.reload(settings.tls!);
+  }
+
+  close(): void {
+    this.autoEncrypt?.close();
+    this.rpc.close();
+  }
+}
+
+function usesTls({ tls = {} }: Settings): boolean {
+  return Object.values(tls).some(Boolean);
+}
