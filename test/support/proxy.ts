@@ -11,13 +11,13 @@ class Faults {
   delayMs = 0;
   /** Take the bytes and pass none on. A TCP connection that has lost bytes stays open and silent for good. */
   swallowing = false;
-  /** If set, only traffic from this IP suffers. */
-  victim: string | undefined;
+  /** Unless this is empty, only traffic from these IPs suffers. */
+  readonly victims = new Set<string | undefined>();
   swallowedBytes = 0;
   delayedBytes = 0;
 
   hits(source: string | undefined) {
-    return this.victim === undefined || this.victim === source;
+    return this.victims.size === 0 || this.victims.has(source);
   }
 }
 
