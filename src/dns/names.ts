@@ -27,8 +27,10 @@ export function parseName(labels: string[], isSrvQuestion: boolean): Lookup | un
   const [datacenter] = after;
   const underscored = parts.length >= 2 && parts[0]!.startsWith("_") && parts.at(-1)!.startsWith("_");
   if (kind === "node") return { kind, node: parts.join("."), datacenter };
-  if (kind === "query")
-    return { kind, query: underscored ? parts.slice(0, -1).join(".").slice(1) : parts.join("."), datacenter };
+  if (kind === "query") {
+    const query = underscored ? parts.slice(0, -1).join(".").slice(1) : parts.join(".");
+    return query === "" ? undefined : { kind, query, datacenter };
+  }
   if (kind !== "service") return undefined;
 
   if (underscored && parts.length === 2) {

@@ -1,4 +1,5 @@
 import { createSocket } from "node:dgram";
+import { setMaxListeners } from "node:events";
 import { connect } from "node:net";
 import { decode, encode, RECURSION_DESIRED } from "dns-packet";
 import { type Endpoint, formatEndpoint } from "../runtime/address.js";
@@ -24,6 +25,7 @@ export class Recursors {
   constructor(context: Context, closed: AbortSignal) {
     this.#context = context;
     this.#closed = closed;
+    setMaxListeners(MAX_EXCHANGES, closed);
   }
 
   /** The first reply that says yes or no, untouched. Nothing if every recursor failed. */
