@@ -32,8 +32,8 @@ export interface Securer {
   readonly anonymous: boolean;
   /** The result emits `secureConnect` once the server is verified. */
   wrap(socket: Socket): Socket;
-  /** Why a link failed before the server's first byte, if TLS is the reason. */
-  explain(error: unknown): TsagentError | undefined;
+  /** Why a link failed before the server's first byte. */
+  explain(error: unknown, afterHandshake: boolean): TsagentError;
 }
 
 export interface LinkOptions {
@@ -46,6 +46,7 @@ export function openLink({ host, port }: Endpoint, options: LinkOptions, events:
   const tcp = connect({ host, port, localAddress, noDelay: true });
   let socket = tcp;
   let connected = false;
+  let opened = false;
   let heard = false;
   let ended = false;
 
@@ -58,9 +59,10 @@ export function openLink({ host, port }: Endpoint, options: LinkOptions, events:
     if (ended) return;
     destroy();
     const greeting = connected && !heard;
-    events.lost((greeting && tls?.explain(error)) || describeLoss(error, greeting));
+    events.lost(greeting && tls ? tls.explain(error, opened) : describeLoss(error, greeting));
   };
   const open = (): void => {
+    opened = true;
     socket.on("data", (chunk: Buffer) => {
       heard = true;
       if (!ended) events.data(chunk);

@@ -163,7 +163,12 @@ export class TlsCredentials {
     return {
       anonymous,
       wrap: (socket) => process.getBuiltinModule("node:tls").connect({ ...options, socket }),
-      explain: (error) => explainRefusal(error, ownCert, this.#context.clock.wallNow()),
+      explain: (error, afterHandshake) =>
+        explainRefusal(error, {
+          ownCert,
+          sentOurs: afterHandshake && !anonymous,
+          wallNow: this.#context.clock.wallNow(),
+        }),
     };
   }
 }

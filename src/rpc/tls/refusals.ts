@@ -28,8 +28,16 @@ export function checkServerName(expected: string, certificate: PeerCertificate):
   );
 }
 
-/** Why a TLS connection ended before the server's first byte. `ownCert` is the PEM that we presented. */
-export function explainRefusal(error: unknown, ownCert: string | undefined, wallNow: number): TsagentError {
+interface Handshake {
+  /** The PEM that we present. */
+  ownCert: string | undefined;
+  /** Our side had finished, so the server had only our certificate left to judge. */
+  sentOurs: boolean;
+  wallNow: number;
+}
+
+/** Why a TLS connection ended before the server's first byte. */
+export function explainRefusal(error: unknown, { ownCert, sentOurs, wallNow }: Handshake): TsagentError {
   if (error instanceof TsagentError) return error;
   const code = errnoOf(error);
   const because = (why: string): TsagentError => refusal(why, error);
@@ -47,7 +55,10 @@ export function explainRefusal(error: unknown, ownCert: string | undefined, wall
   if (UNTRUSTED.test(code ?? "")) {
     return because("the server's certificate is not signed by the configured CA: check ca_file and ca_path");
   }
-  if (REJECTED_OURS.test(code ?? "")) return because(whyOursFailed(ownCert, wallNow));
+  // A server that refuses our certificate resets the connection, which can overtake its alert.
+  if (REJECTED_OURS.test(code ?? "") || (sentOurs && HUNG_UP.includes(code))) {
+    return because(whyOursFailed(ownCert, wallNow));
+  }
   if (/PROTOCOL_VERSION|UNSUPPORTED_PROTOCOL/.test(code ?? "")) {
     return because("the server offers no TLS version that we accept: check tls_min_version on both sides");
   }
@@ -57,10 +68,9 @@ export function explainRefusal(error: unknown, ownCert: string | undefined, wall
     );
   }
   if (HUNG_UP.includes(code)) {
-    // A server that refuses our certificate resets the connection, which can overtake its alert.
     return because(
       "the server closed the connection during the TLS handshake: it may have no certificate of its own, " +
-        "refuse ours, or have reached its limits.rpc_max_conns_per_client for this address",
+        "or have reached its limits.rpc_max_conns_per_client for this address",
     );
   }
   return because(`the TLS handshake failed: ${(error as { reason?: string }).reason ?? messageOf(error)}`);
