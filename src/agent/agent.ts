@@ -74,6 +74,7 @@ export class Agent {
   readonly #draining = new AbortController();
   #stopCoordinates: Cancel | undefined;
   #announceStop!: (reason: TsagentError | undefined) => void;
+  #withdrawing: Promise<void> | undefined;
   #leaving: Promise<void> | undefined;
   #closing: Promise<void> | undefined;
 
@@ -165,7 +166,7 @@ export class Agent {
 
   /** Takes new services, checks, node meta, tokens and TLS files. If any of them is bad, nothing changes. */
   async reload(options: AgentOptions): Promise<void> {
-    if (this.#leaving ?? this.#closing) throw new TsagentError("CLOSED", "the agent is leaving");
+    if (this.#withdrawing ?? this.#closing) throw new TsagentError("CLOSED", "the agent is leaving");
     const settings = resolveSettings(options);
     const replaceConfigured = this.registry.prepareReload(settings);
     this.servers.reload(settings);
@@ -173,6 +174,13 @@ export class Agent {
     this.local.putNode(nodeEntry({ ...this.settings, nodeMeta: settings.nodeMeta }, nodeId, host));
     this.tokens.reconfigure(settings.acl?.tokens);
     await replaceConfigured();
+  }
+
+  /** The first step of leaving, and as final: takes our services out of the catalog and refuses new ones. */
+  withdraw(): Promise<void> {
+    this.registry.close();
+    this.#stopCoordinates?.();
+    return (this.#withdrawing ??= this.#sync.withdraw());
   }
 
   /**
@@ -191,9 +199,7 @@ export class Agent {
   async #leave(drainMs: number): Promise<void> {
     const { clock, log } = this.context;
     try {
-      this.registry.close();
-      this.#stopCoordinates?.();
-      await this.#sync.withdraw();
+      await this.withdraw();
       if (drainMs > 0) await sleep(clock, drainMs, this.#draining.signal);
       await this.membership.leave();
     } catch (error) {

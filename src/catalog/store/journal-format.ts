@@ -18,8 +18,38 @@ export function formatLine(edits: readonly Edit[]): string {
   return `${checksumOf(json)} ${json}\n`;
 }
 
+/** What is left once a file's lines are replayed. */
+export class Contents {
+  readonly entries = new Map<string, unknown>();
+  /** The line that last set each key. */
+  readonly #lines = new Map<string, readonly Edit[]>();
+
+  constructor(lines: (readonly Edit[])[] = []) {
+    for (const line of lines) this.apply(line);
+  }
+
+  apply(line: readonly Edit[]): void {
+    for (const [key, value] of line) {
+      if (value === null) {
+        this.entries.delete(key);
+        this.#lines.delete(key);
+      } else {
+        this.entries.set(key, value);
+        this.#lines.set(key, line);
+      }
+    }
+  }
+
+  /** What was set together stays on one line, so that damage cannot take a service's check and spare the service. */
+  liveLines(): Edit[][] {
+    return [...new Set(this.#lines.values())].map((line) =>
+      line.filter(([key]) => this.#lines.get(key) === line),
+    );
+  }
+}
+
 /** Replays every intact line. `damaged` says that something else was there, or that the header was not. */
-export function parseJournal(text: string): { entries: Map<string, unknown>; damaged: boolean } {
+export function parseJournal(text: string): { contents: Contents; damaged: boolean } {
   // Zeros are what a file system leaves in blocks that were never written.
   const lines = text.split(/[\r\n\0]+/);
   const version = /^\uFEFF?tsagent (\d+)$/.exec(lines[0]!)?.[1];
@@ -29,22 +59,15 @@ export function parseJournal(text: string): { entries: Map<string, unknown>; dam
       `it has format ${version}, and this release reads up to ${FORMAT_VERSION}: upgrade tsagent`,
     );
   }
-  const entries = new Map<string, unknown>();
+  const contents = new Contents();
   let damaged = version === undefined || text.includes("\0");
   for (const line of lines.slice(version === undefined ? 0 : 1)) {
     if (line === "") continue;
     const edits = parseLine(line);
-    if (edits) applyEdits(entries, edits);
+    if (edits) contents.apply(edits);
     else damaged = true;
   }
-  return { entries, damaged };
-}
-
-export function applyEdits(entries: Map<string, unknown>, edits: readonly Edit[]): void {
-  for (const [key, value] of edits) {
-    if (value === null) entries.delete(key);
-    else entries.set(key, value);
-  }
+  return { contents, damaged };
 }
 
 function parseLine(line: string): Edit[] | undefined {

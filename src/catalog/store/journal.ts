@@ -3,7 +3,7 @@ import { copyFile, type FileHandle, open, readFile, rename, rm } from "node:fs/p
 import { dirname } from "node:path";
 import { errnoOf, messageOf, TsagentError } from "../../runtime/errors.js";
 import type { Logger } from "../../runtime/logger.js";
-import { applyEdits, type Edit, formatLine, HEADER, parseJournal } from "./journal-format.js";
+import { Contents, type Edit, formatLine, HEADER, parseJournal } from "./journal-format.js";
 
 /** A file is written afresh once it has grown by its own size and this much. */
 const SLACK_BYTES = 256 * 1024;
@@ -25,7 +25,7 @@ interface Commit {
 export class Journal {
   readonly #path: string;
   readonly #mode: WriteMode;
-  #entries: Map<string, unknown>;
+  #contents: Contents;
   /** Absent until this process has written the whole file, and again after a failure. */
   #file: FileHandle | undefined;
   #size = 0;
@@ -34,10 +34,10 @@ export class Journal {
   #draining: Promise<void> | undefined;
   #closed = false;
 
-  private constructor(path: string, mode: WriteMode, entries: Map<string, unknown>) {
+  private constructor(path: string, mode: WriteMode, contents: Contents) {
     this.#path = path;
     this.#mode = mode;
-    this.#entries = entries;
+    this.#contents = contents;
   }
 
   static async open(path: string, mode: WriteMode, log: Logger): Promise<Journal> {
@@ -45,17 +45,17 @@ export class Journal {
     try {
       parsed = parseJournal(await readFile(path, "utf8"));
     } catch (error) {
-      if (errnoOf(error) === "ENOENT") return new Journal(path, mode, new Map());
+      if (errnoOf(error) === "ENOENT") return new Journal(path, mode, new Contents());
       throw new TsagentError("STORAGE_FAILED", `cannot read ${path}: ${messageOf(error)}`, { cause: error });
     }
-    const journal = new Journal(path, mode, parsed.entries);
+    const journal = new Journal(path, mode, parsed.contents);
     if (parsed.damaged) await journal.#setAside(log);
     return journal;
   }
 
   /** What has been committed. */
   get entries(): ReadonlyMap<string, unknown> {
-    return this.#entries;
+    return this.#contents.entries;
   }
 
   /** False while `entries` lags behind a commit. */
@@ -80,7 +80,7 @@ export class Journal {
 
   async #setAside(log: Logger): Promise<void> {
     const copy = `${this.#path}.damaged`;
-    const fields = { file: this.#path, kept: this.#entries.size };
+    const fields = { file: this.#path, kept: this.entries.size };
     try {
       await copyFile(this.#path, copy);
       await this.#rewrite([]);
@@ -128,13 +128,12 @@ export class Journal {
       throw error;
     }
     this.#size += bytes.length;
-    for (const { edits } of commits) applyEdits(this.#entries, edits);
+    for (const { edits } of commits) this.#contents.apply(edits);
   }
 
   async #rewrite(commits: Commit[]): Promise<void> {
-    const entries = new Map(this.#entries);
-    for (const { edits } of commits) applyEdits(entries, edits);
-    const bytes = Buffer.from(HEADER + [...entries].map((entry) => formatLine([entry])).join(""));
+    const contents = new Contents([...this.#contents.liveLines(), ...commits.map(({ edits }) => edits)]);
+    const bytes = Buffer.from(HEADER + contents.liveLines().map(formatLine).join(""));
     const draft = `${this.#path}.new`;
     await this.#closeFile();
     try {
@@ -148,7 +147,7 @@ export class Journal {
       throw error;
     }
     await syncDirectory(dirname(this.#path));
-    this.#entries = entries;
+    this.#contents = contents;
     this.#size = bytes.length;
     this.#rewriteAtSize = 2 * bytes.length + SLACK_BYTES;
   }
