@@ -56,13 +56,13 @@ export function explainRefusal(error: unknown, { ownCert, sentOurs, wallNow }: H
     return because("the server's certificate is not signed by the configured CA: check ca_file and ca_path");
   }
   // A server that refuses our certificate resets the connection, which can overtake its alert.
-  if (REJECTED_OURS.test(code ?? "") || (sentOurs && HUNG_UP.includes(code))) {
+  if (sentOurs || REJECTED_OURS.test(code ?? "")) {
     return because(whyOursFailed(ownCert, wallNow));
   }
   if (/PROTOCOL_VERSION|UNSUPPORTED_PROTOCOL/.test(code ?? "")) {
     return because("the server offers no TLS version that we accept: check tls_min_version on both sides");
   }
-  if (/ALERT_(INTERNAL_ERROR|UNRECOGNIZED_NAME)/.test(code ?? "")) {
+  if (/ALERT_INTERNAL_ERROR|UNRECOGNIZED_NAME/.test(code ?? "")) {
     return because(
       "the server did not start TLS: it may have no certificate, and we never fall back to plaintext",
     );
