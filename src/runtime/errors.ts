@@ -43,6 +43,7 @@ export class TsagentError extends Error {
 
   /** Holds across copies of this class, of which each bundle has its own. */
   static override [Symbol.hasInstance](value: unknown): boolean {
+    if (this !== TsagentError) return super[Symbol.hasInstance](value);
     return typeof value === "object" && value !== null && BRAND in value;
   }
 }
