@@ -9,6 +9,7 @@ import { formatEndpoint } from "../runtime/address.js";
 import type { Cancel } from "../runtime/clock.js";
 import { type Context, createContext } from "../runtime/context.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
+import type { Topic } from "../runtime/topic.js";
 import { sleep } from "../runtime/wait.js";
 import { Authorizer } from "./authorizer.js";
 import { configuredSteps } from "./configured.js";
@@ -66,6 +67,8 @@ export class Agent {
   readonly watches: Watches;
   readonly events: UserEvents;
   readonly authorizer: Authorizer;
+  /** The whole keyring, primary first, after each step of a rotation. */
+  readonly keysChanged: Topic<string[]>;
   /** Resolves once everything is released, with the reason if the agent stopped by itself. */
   readonly stopped: Promise<TsagentError | undefined>;
   readonly #dir: DataDir | undefined;
@@ -120,6 +123,7 @@ export class Agent {
     this.membership = membership;
     this.servers = servers;
     this.tokens = tokens;
+    this.keysChanged = remembered.keysSaved;
     this.#dir = dir;
     this.stopped = new Promise((resolve) => (this.#announceStop = resolve));
 
@@ -185,9 +189,11 @@ export class Agent {
 
   /**
    * Takes our services out of the catalog, waits `drainMs` for callers to notice, leaves the pool and closes.
-   * It never fails, and however often it is called it runs once.
+   * It never fails, and however often it is called it runs once. `signal` only cuts the wait short.
    */
-  leave({ drainMs = 0 }: { drainMs?: number } = {}): Promise<void> {
+  leave({ drainMs = 0, signal }: { drainMs?: number; signal?: AbortSignal } = {}): Promise<void> {
+    if (signal?.aborted) this.#draining.abort();
+    signal?.addEventListener("abort", () => this.#draining.abort(), { signal: this.#draining.signal });
     return (this.#leaving ??= this.#closing ?? this.#leave(drainMs));
   }
 
@@ -200,8 +206,8 @@ export class Agent {
     const { clock, log } = this.context;
     try {
       await this.withdraw();
-      if (drainMs > 0) await sleep(clock, drainMs, this.#draining.signal);
-      await this.membership.leave();
+      if (drainMs > 0) await sleep(clock, drainMs, this.#draining.signal).catch(() => {});
+      if (!this.#closing) await this.membership.leave();
     } catch (error) {
       if (!this.#closing) log.error({ reason: messageOf(error) }, "leaving the pool failed");
     }

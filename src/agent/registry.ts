@@ -108,8 +108,8 @@ export class Registry {
   }
 
   /** A TTL check's heartbeat. NOT_FOUND for an unknown check, INVALID_ARGUMENT for one of another kind. */
-  updateCheck(id: string, result: CheckResult): Promise<void> {
-    return this.#options.runner.update(id, result);
+  updateCheck(id: string, result: CheckResult, leftMs?: number): Promise<void> {
+    return this.#options.runner.update(id, result, leftMs);
   }
 
   /** Of one service, or of the whole node if `serviceId` is empty. Enabling it twice keeps the first reason. */

@@ -4,6 +4,7 @@ import { same } from "../catalog/entries.js";
 import type { TokenSet } from "../catalog/tokens.js";
 import { messageOf } from "../runtime/errors.js";
 import type { Logger } from "../runtime/logger.js";
+import { Topic } from "../runtime/topic.js";
 import type { Settings } from "./settings.js";
 
 interface StoredKeyring {
@@ -25,6 +26,8 @@ export function deriveNodeId(datacenter: string, node: string): string {
 
 /** The agent's identity and secrets: what is configured, weighed against what a data directory holds, if any. */
 export class Remembered {
+  /** Also without a data directory. */
+  readonly keysSaved = new Topic<string[]>();
   readonly #settings: Settings;
   readonly #dir: DataDir | undefined;
   readonly #log: Logger;
@@ -73,6 +76,7 @@ export class Remembered {
     const journal = this.#keyringDir()?.keyring;
     if (journal && keys.length > 0)
       await save(journal, "keyring", { keys, configured: this.#configuredDigest() });
+    this.keysSaved.emit(keys);
   }
 
   /** Called once the pool has admitted us, so that nothing that it refuses is ever stored. */

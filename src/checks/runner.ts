@@ -75,8 +75,8 @@ export class CheckRunner {
     }
   }
 
-  /** A heartbeat. It resolves once the result would survive our crash. */
-  async update(id: string, { status, output }: CheckResult): Promise<void> {
+  /** A heartbeat. It resolves once the result would survive our crash. `leftMs` is for one that is replayed. */
+  async update(id: string, { status, output }: CheckResult, leftMs?: number): Promise<void> {
     const running = this.#running.get(id);
     if (!running?.ttl) {
       throw new TsagentError(
@@ -93,11 +93,12 @@ export class CheckRunner {
     // Well formed, or the catalog's copy would differ from ours for good.
     const result = { status, output: capOutput(output, maxBytes).replace(/\p{Cs}/gu, "\uFFFD") };
     this.#context.counters.add("check_heartbeats");
-    running.ttl.update(result);
+    leftMs = Math.min(leftMs ?? Infinity, running.ttl.ttlMs);
+    running.ttl.update(result, leftMs);
     if (!this.#options.ttlJournal) return;
     await this.#store(id, {
       ...result,
-      expires: Math.round(this.#context.clock.wallNow() + running.ttl.ttlMs),
+      expires: Math.round(this.#context.clock.wallNow() + leftMs),
     });
   }
 

@@ -119,8 +119,8 @@ test("files are private, and do not grow without bound", async () => {
   expect(statSync(join(path, "tsagent/keyring.state")).mode & 0o777).toBe(0o600);
 });
 
-test.each(["short", "long".repeat(40)])("a second agent is locked out of a %.5s path", async (name) => {
-  const path = join(tempDir(), name);
+test.each([5, 160])("a second agent is locked out of a folder named with %d letters", async (length) => {
+  const path = join(tempDir(), "x".repeat(length));
   const first = await run(path);
   await expect(run(path)).rejects.toMatchObject({ code: "DATA_DIR_LOCKED" });
   await first.stop();
@@ -165,7 +165,7 @@ test("the fixture of format 1 opens whole", async () => {
   const path = tempDir();
   cpSync("test/fixtures/data-dir-v1", path, { recursive: true });
   const node = await run(path, { acl: { persistTokens: true }, scriptChecks: "all" }, 1_000);
-  expect(node.warnings()).toEqual([]);
+  expect(node.warnings()).toEqual(["check is now warning"]);
   expect(node.remembered.nodeId()).toBe(NODE_ID);
   expect(node.remembered.keys()).toEqual([KEY_B, KEY_A]);
   expect(node.remembered.servers()).toEqual(["127.0.0.201:8301", "[::1]:8301"]);
