@@ -1,3 +1,4 @@
+import type { UserEvent } from "../agent/user-events.js";
 import { formatDuration } from "../codec/duration.js";
 import type * as Go from "../rpc/types.js";
 
@@ -93,7 +94,26 @@ export function tokenJson(token: Go.AclToken): object {
   };
 }
 
-export function base64(bytes: Buffer | null | undefined): string | null {
+export function eventJson(event: UserEvent): object {
+  return {
+    ID: event.id,
+    Name: event.name,
+    Payload: event.payload.length > 0 ? base64(event.payload) : null,
+    NodeFilter: event.nodeFilter,
+    ServiceFilter: event.serviceFilter,
+    TagFilter: event.tagFilter,
+    Version: event.version,
+    LTime: event.ltime,
+  };
+}
+
+/** The two halves of the newest event's UUID, folded. Clients work it out too, to find where they left off. */
+export function eventIndex(events: readonly UserEvent[]): bigint {
+  const uuid = BigInt(`0x0${events.at(-1)?.id.replace(/[^\da-f]/gi, "") ?? ""}`);
+  return BigInt.asUintN(64, (uuid >> 64n) ^ uuid) || 1n;
+}
+
+function base64(bytes: Buffer | null | undefined): string | null {
   return bytes?.toString("base64") ?? null;
 }
 

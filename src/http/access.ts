@@ -1,0 +1,73 @@
+import type { AclQuestion } from "../rpc/types.js";
+import { type Headers, HttpError } from "./reply.js";
+import type { ApiRequest } from "./request.js";
+import type { Api } from "./route.js";
+
+/** The permissions that Consul's client asks for on its own routes. */
+
+type Level = "read" | "write";
+
+export function permission(Resource: string, Access: Level, Segment = ""): AclQuestion {
+  return { Resource, Segment, Access };
+}
+
+const onThisNode =
+  (resource: string, level: Level) =>
+  ({ agent }: Api): AclQuestion[] => [permission(resource, level, agent.identity.node)];
+
+export const agentRead = onThisNode("agent", "read");
+export const agentWrite = onThisNode("agent", "write");
+export const nodeWrite = onThisNode("node", "write");
+
+/** A check is governed by its service, or else by its node. */
+export function onCheck(check: { Node: string; ServiceName: string }, level: Level): AclQuestion {
+  return check.ServiceName
+    ? permission("service", level, check.ServiceName)
+    : permission("node", level, check.Node);
+}
+
+/** Nothing for an ID that is free. */
+export function writeIfService({ agent }: Api, id: string): AclQuestion[] {
+  const service = agent.local.services.get(id);
+  return service ? [permission("service", "write", service.entry.Service)] : [];
+}
+
+export function writeIfCheck({ agent }: Api, id: string): AclQuestion[] {
+  const check = agent.local.checks.get(id);
+  return check ? [onCheck(check.entry, "write")] : [];
+}
+
+/** With no entry there is no name to ask about, so the request is refused, in Consul's words. */
+function writeExisting(kind: string, find: typeof writeIfCheck) {
+  return (api: Api, { argument }: ApiRequest): AclQuestion[] => {
+    const needs = find(api, argument);
+    if (needs.length === 0) throw new HttpError(500, `Unknown ${kind} ${JSON.stringify(argument)}`);
+    return needs;
+  };
+}
+
+export const serviceWrite = writeExisting("service", writeIfService);
+export const checkWrite = writeExisting("check", writeIfCheck);
+
+/** The items that the caller may read. An unknown token is refused even when there are none. */
+export async function readable<Item>(
+  api: Api,
+  request: ApiRequest,
+  items: Item[],
+  needFor: (item: Item) => AclQuestion,
+): Promise<{ items: Item[]; headers?: Headers }> {
+  const { authorizer } = api.agent;
+  if (!authorizer.enabled) return { items };
+  const allowed = await authorizer.allows(
+    request.token,
+    items.length > 0 ? items.map(needFor) : agentRead(api),
+  );
+  const kept = items.filter((_, at) => allowed[at]);
+  // A caller without a token is not told that there is more.
+  const tell = kept.length < items.length && request.token !== undefined;
+  return { items: kept, headers: tell ? { "X-Consul-Results-Filtered-By-ACLs": "true" } : undefined };
+}
+
+export function demandAclsEnabled({ agent }: Api): void {
+  if (!agent.authorizer.enabled) throw new HttpError(401, "ACL support disabled");
+}

@@ -1,0 +1,70 @@
+import type { ServerResponse } from "node:http";
+import { type ErrorCode, messageOf, TsagentError } from "../runtime/errors.js";
+import { stringifyJson } from "./json.js";
+
+export type Headers = Record<string, string>;
+
+/** An answer. With neither `json` nor `text` it has no body. */
+export interface Reply {
+  readonly status?: number;
+  readonly headers?: Headers;
+  readonly json?: unknown;
+  readonly text?: string | Buffer;
+  /** Takes over once the head is sent, for an answer with no end. */
+  readonly stream?: (response: ServerResponse) => void;
+}
+
+export const EMPTY: Reply = {};
+
+/** A refusal whose status is Consul's for that route. */
+export class HttpError extends Error {
+  constructor(
+    readonly status: number,
+    message: string,
+    readonly headers?: Headers,
+  ) {
+    super(message);
+  }
+}
+
+/** The rest are 500, the one status on which Consul's clients retry. */
+const STATUS_BY_CODE: Partial<Record<ErrorCode, number>> = {
+  INVALID_ARGUMENT: 400,
+  UNSUPPORTED: 400,
+  PERMISSION_DENIED: 403,
+  TOKEN_NOT_FOUND: 403,
+  NOT_FOUND: 404,
+  LIMIT_EXCEEDED: 429,
+  RATE_LIMITED: 429,
+};
+
+export function errorReply(error: unknown): Reply {
+  if (error instanceof HttpError)
+    return { status: error.status, headers: error.headers, text: error.message };
+  const status = error instanceof TsagentError ? STATUS_BY_CODE[error.code] : undefined;
+  return { status: status ?? 500, text: messageOf(error) };
+}
+
+export const PLAIN_TEXT = "text/plain; charset=utf-8";
+
+export function send(
+  response: ServerResponse,
+  reply: Reply,
+  common: Headers | undefined,
+  pretty: boolean,
+): void {
+  const headers: Headers = { ...common, ...reply.headers };
+  if (reply.stream) {
+    response.writeHead(200, headers).flushHeaders();
+    return reply.stream(response);
+  }
+  let body = reply.text;
+  if (reply.json !== undefined) {
+    body = pretty ? `${stringifyJson(reply.json, true)}\n` : stringifyJson(reply.json);
+    headers["Content-Type"] = "application/json";
+  } else if (body !== undefined) {
+    headers["Content-Type"] ??= PLAIN_TEXT;
+  }
+  headers["Content-Length"] = body === undefined ? "0" : String(Buffer.byteLength(body));
+  response.writeHead(reply.status ?? 200, headers).end(body);
+}

@@ -1,0 +1,89 @@
+import { hasCode, messageOf } from "../../runtime/errors.js";
+import { CONSUL_VERSION } from "../../runtime/version.js";
+import { waitFor } from "../../runtime/wait.js";
+import { agentRead, agentWrite, permission, readable } from "../access.js";
+import { applyFilter, type FieldType } from "../filter/compile.js";
+import { EMPTY, HttpError, type Reply } from "../reply.js";
+import type { ApiRequest } from "../request.js";
+import type { Api, Route } from "../route.js";
+import { memberJson, selfJson } from "../self.js";
+
+const MEMBER_FIELDS: FieldType = {
+  Name: "text",
+  Addr: "text",
+  Port: "integer",
+  Tags: { "*": "text" },
+  Status: "integer",
+};
+
+async function members(api: Api, request: ApiRequest): Promise<Reply> {
+  const segment = request.text("segment") ?? "_all";
+  if (segment !== "_all") throw new HttpError(400, "Network segments are a Consul Enterprise feature");
+  // A client is in no WAN pool.
+  const all = request.text("wan") ? [] : api.agent.membership.members();
+  const { items, headers } = await readable(api, request, all, ({ name }) =>
+    permission("node", "read", name),
+  );
+  return { headers, json: applyFilter(request.text("filter"), MEMBER_FIELDS, items.map(memberJson)) };
+}
+
+/** Consul answers 500 whatever went wrong with these. */
+async function outcomeOf(work: () => unknown): Promise<Reply> {
+  try {
+    await work();
+    return EMPTY;
+  } catch (error) {
+    throw new HttpError(hasCode(error, "INVALID_ARGUMENT") ? 400 : 500, messageOf(error));
+  }
+}
+
+function inLanPool(act: (api: Api, request: ApiRequest) => unknown): Route["handle"] {
+  return (api, request) => {
+    if (request.text("wan")) throw new HttpError(500, "Must be a server to join WAN cluster");
+    return outcomeOf(() => act(api, request));
+  };
+}
+
+function reload({ hooks }: Api): Promise<Reply> {
+  if (!hooks.reload) throw new HttpError(501, "This agent has no configuration files to reload");
+  return outcomeOf(() => hooks.reload!());
+}
+
+/** Leaving may close this server before it ends, and the caller is to have an answer first. */
+function leave({ agent, hooks, closing }: Api): Promise<Reply> {
+  return waitFor((resolve, reject) => {
+    const answer = (): void => resolve(EMPTY);
+    const unsubscribe = closing.on(answer);
+    (hooks.leave?.() ?? agent.leave()).then(answer, reject);
+    return unsubscribe;
+  });
+}
+
+export const agentRoutes: Route[] = [
+  { method: "GET", path: "/v1/agent/self", access: agentRead, handle: (api) => ({ json: selfJson(api) }) },
+  {
+    method: "GET",
+    path: "/v1/agent/version",
+    access: "public",
+    handle: () => ({ json: { SHA: "", BuildDate: "", HumanVersion: CONSUL_VERSION, FIPS: "" } }),
+  },
+  { method: "GET", path: "/v1/agent/members", access: "filtered", handle: members },
+  {
+    method: "PUT",
+    path: "/v1/agent/join/*",
+    missing: "Missing address",
+    access: agentWrite,
+    handle: inLanPool(({ agent }, { argument }) => agent.membership.join(argument)),
+  },
+  {
+    method: "PUT",
+    path: "/v1/agent/force-leave/*",
+    missing: "Missing node name",
+    access: () => [permission("operator", "write")],
+    handle: inLanPool(({ agent }, request) =>
+      agent.membership.forceLeave(request.argument, request.has("prune")),
+    ),
+  },
+  { method: "PUT", path: "/v1/agent/reload", access: agentWrite, handle: reload },
+  { method: "PUT", path: "/v1/agent/leave", access: agentWrite, handle: leave },
+];

@@ -1,0 +1,117 @@
+import type { CheckDefinition, CheckResult, CheckStatus } from "../../catalog/definitions.js";
+import type { CheckEntry } from "../../catalog/entries.js";
+import { nameCheck } from "../../catalog/validate.js";
+import { checkDefinition } from "../../config/definitions.js";
+import { text } from "../../config/shape.js";
+import { hasCode } from "../../runtime/errors.js";
+import { checkWrite, nodeWrite, onCheck, readable, writeIfCheck, writeIfService } from "../access.js";
+import { lenientStruct } from "../bodies.js";
+import { applyFilter, type FieldType } from "../filter/compile.js";
+import { EMPTY, HttpError, type Reply } from "../reply.js";
+import type { ApiRequest } from "../request.js";
+import { type Api, type Route, usualBody, withInput } from "../route.js";
+
+const CHECK_FIELDS: FieldType = {
+  Node: "text",
+  CheckID: "text",
+  Name: "text",
+  Status: "text",
+  Notes: "text",
+  Output: "text",
+  ServiceID: "text",
+  ServiceName: "text",
+  ServiceTags: "texts",
+  Type: "text",
+};
+
+export function localCheckJson(entry: CheckEntry): object {
+  return { ...entry, Definition: {}, CreateIndex: 0, ModifyIndex: 0 };
+}
+
+/** The answer to a request that changes local state. */
+export async function changed({ ownWrites }: Api, change: Promise<unknown>): Promise<Reply> {
+  await change;
+  ownWrites.note();
+  return EMPTY;
+}
+
+async function list(api: Api, request: ApiRequest): Promise<Reply> {
+  const entries = [...api.agent.local.checks.values()].map(({ entry }) => entry);
+  // Permissions first, so that a filter cannot be used to learn about what the caller may not read.
+  const { items, headers } = await readable(api, request, entries, (entry) => onCheck(entry, "read"));
+  const selected = applyFilter(request.text("filter"), CHECK_FIELDS, items);
+  return {
+    headers,
+    json: Object.fromEntries(selected.map((entry) => [entry.CheckID, localCheckJson(entry)])),
+  };
+}
+
+async function heartbeat({ agent, ownWrites }: Api, id: string, result: CheckResult): Promise<Reply> {
+  try {
+    await agent.registry.updateCheck(id, result);
+  } catch (error) {
+    // Clients register again, or retry, on this status and these words.
+    if (!hasCode(error, "NOT_FOUND", "INVALID_ARGUMENT")) throw error;
+    throw new HttpError(500, `CheckID ${JSON.stringify(id)} does not have associated TTL`);
+  }
+  ownWrites.note();
+  return EMPTY;
+}
+
+function mark(verb: string, status: CheckStatus): Route {
+  return {
+    method: "PUT",
+    path: `/v1/agent/check/${verb}/*`,
+    access: checkWrite,
+    handle: (api, request) =>
+      heartbeat(api, request.argument, { status, output: request.text("note") ?? "" }),
+  };
+}
+
+const updateBody = lenientStruct({ Status: text, Output: text });
+
+function updateOf(request: ApiRequest): CheckResult {
+  const { Status: status = "", Output: output = "" } = request.body(updateBody);
+  if (status === "passing" || status === "warning" || status === "critical") return { status, output };
+  throw new HttpError(400, `Invalid check status: '${status}'`);
+}
+
+function definitionOf(request: ApiRequest): CheckDefinition & { id: string } {
+  const definition = request.body(checkDefinition);
+  if (!definition.name) throw new HttpError(400, "Missing check name");
+  // The token that was authorised is the one that writes it to the catalog.
+  return nameCheck({ ...definition, token: request.token });
+}
+
+export const checkRoutes: Route[] = [
+  { method: "GET", path: "/v1/agent/checks", access: "filtered", handle: list },
+  mark("pass", "passing"),
+  mark("warn", "warning"),
+  mark("fail", "critical"),
+  withInput({
+    method: "PUT",
+    path: "/v1/agent/check/update/*",
+    maxBodyBytes: usualBody,
+    input: updateOf,
+    access: checkWrite,
+    handle: (api, request, result) => heartbeat(api, request.argument, result),
+  }),
+  withInput({
+    method: "PUT",
+    path: "/v1/agent/check/register",
+    maxBodyBytes: usualBody,
+    input: definitionOf,
+    access(api, _request, { id, serviceId = "" }) {
+      const owner = writeIfService(api, serviceId);
+      return [...(owner.length > 0 ? owner : nodeWrite(api)), ...writeIfCheck(api, id)];
+    },
+    handle: (api, _request, check) => changed(api, api.agent.registry.registerCheck(check, "api")),
+  }),
+  {
+    method: "PUT",
+    path: "/v1/agent/check/deregister/*",
+    missing: "Missing check ID",
+    access: checkWrite,
+    handle: (api, { argument }) => changed(api, api.agent.registry.deregisterCheck(argument)),
+  },
+];

@@ -1,0 +1,28 @@
+import { isPassing } from "../../catalog/health.js";
+import type { HealthCheck } from "../../rpc/types.js";
+import { readRoute } from "../forward.js";
+import type { Route } from "../route.js";
+import { checkJson, serviceHealthJson } from "../shapes.js";
+import { byNode, byService, nodeChoice } from "./catalog.js";
+
+const json = ({ HealthChecks }: { HealthChecks: HealthCheck[] | null }): object[] =>
+  HealthChecks?.map((check) => checkJson(check)) ?? [];
+
+export const healthRoutes: Route[] = [
+  readRoute("/v1/health/node/*", "Health.NodeChecks", { ...byNode, json }),
+  readRoute("/v1/health/checks/*", "Health.ServiceChecks", { ...byService, json }),
+  readRoute("/v1/health/state/*", "Health.ChecksInState", {
+    discovery: true,
+    missing: "Missing check state",
+    args: (request, api) => ({ State: request.argument, ...nodeChoice(request, api) }),
+    json,
+  }),
+  readRoute("/v1/health/service/*", "Health.ServiceNodes", {
+    ...byService,
+    cache: "follow",
+    json({ Nodes }, request) {
+      const instances = request.flag("passing") ? Nodes?.filter(isPassing) : Nodes;
+      return instances?.map((instance) => serviceHealthJson(instance)) ?? [];
+    },
+  }),
+];

@@ -1,0 +1,55 @@
+import { text } from "../../config/shape.js";
+import type { KeyringResponse } from "../../rpc/types.js";
+import { lenientStruct } from "../bodies.js";
+import { forward, readRoute } from "../forward.js";
+import { EMPTY, HttpError } from "../reply.js";
+import { type Route, usualBody } from "../route.js";
+import { unlessEmpty } from "../shapes.js";
+
+const MAX_RELAY_FACTOR = 5;
+const keyBody = lenientStruct({ Key: text });
+
+function failuresOf({ WAN, Datacenter, Error, Messages }: KeyringResponse): string[] {
+  if (!Error) return [];
+  const byNode = Object.entries(Messages ?? {}).map(([node, message]) => `${node}: ${message}`);
+  return [`${WAN ? "WAN" : `${Datacenter} (LAN)`} error: ${Error}`, ...byNode];
+}
+
+/** A server asks every member, ourselves included. */
+function keyring(method: Route["method"], Operation: string): Route {
+  const lists = method === "GET";
+  return {
+    method,
+    path: "/v1/operator/keyring",
+    access: "servers",
+    maxBodyBytes: lists ? undefined : usualBody,
+    async handle(api, request) {
+      const Key = lists ? undefined : request.body(keyBody).Key;
+      const RelayFactor = request.text("relay-factor") ? request.uint64("relay-factor")! : 0;
+      if (RelayFactor > MAX_RELAY_FACTOR) {
+        throw new HttpError(400, `Invalid relay-factor: it must be from 0 to ${MAX_RELAY_FACTOR}`);
+      }
+      const LocalOnly = request.flag("local-only");
+      if (LocalOnly && !lists)
+        throw new HttpError(400, "Invalid use of local-only: it is only for listing keys");
+      const args = { Operation, Key, RelayFactor, LocalOnly };
+      const responses = (await forward(api, request, "Internal.KeyringOperation", args)).Responses ?? [];
+      const failures = responses.flatMap(failuresOf);
+      if (failures.length > 0) throw new HttpError(500, failures.join("\n"));
+      if (!lists) return EMPTY;
+      return {
+        json: responses.map((pool) => ({ ...pool, Messages: unlessEmpty(pool.Messages), Error: undefined })),
+      };
+    },
+  };
+}
+
+export const operatorRoutes: Route[] = [
+  readRoute("/v1/status/leader", "Status.Leader", { json: (address) => address }),
+  readRoute("/v1/status/peers", "Status.Peers", { json: (addresses) => addresses }),
+  readRoute("/v1/operator/raft/configuration", "Operator.RaftGetConfiguration", { json: (raft) => raft }),
+  keyring("GET", "list"),
+  keyring("POST", "install"),
+  keyring("PUT", "use"),
+  keyring("DELETE", "remove"),
+];

@@ -1,0 +1,139 @@
+import { type Server, validateHeaderName, validateHeaderValue } from "node:http";
+import { BlockList, isIP, type Socket } from "node:net";
+import type { Server as TlsServer } from "node:tls";
+import type { Agent } from "../agent/agent.js";
+import { isLoopback } from "../runtime/address.js";
+import { messageOf, TsagentError } from "../runtime/errors.js";
+import { Topic } from "../runtime/topic.js";
+import { sleep } from "../runtime/wait.js";
+import { ReadCache } from "./cache.js";
+import { Dispatcher } from "./dispatch.js";
+import { Feeds } from "./feeds.js";
+import { Connections, createListener, listen, loadHttps } from "./listen.js";
+import type { HttpHooks, HttpListener, HttpOptions, HttpServer } from "./options.js";
+import { OwnWrites } from "./own-writes.js";
+import type { Api } from "./route.js";
+
+const DEFAULT_LISTENERS: HttpListener[] = [{ host: "127.0.0.1", port: 8500 }];
+/** How long `close` lets the requests in progress finish, and how often it looks. */
+const CLOSE_GRACE_MS = 100;
+const CLOSE_POLL_MS = 2;
+
+/** Serves Consul's HTTP API for `agent`. If a listener cannot be opened, none stays open. */
+export async function startHttp(
+  agent: Agent,
+  options: HttpOptions = {},
+  hooks: HttpHooks = {},
+): Promise<HttpServer> {
+  const { clock, counters, log } = agent.context;
+  const { listeners = DEFAULT_LISTENERS } = options;
+  const api: Api = {
+    agent,
+    hooks,
+    ...checked(options),
+    cache: new ReadCache(agent),
+    ownWrites: new OwnWrites(agent),
+    feeds: new Feeds(agent.context),
+    closing: new Topic(),
+    addresses: [],
+  };
+  const dispatcher = new Dispatcher(api);
+  const connections = new Connections();
+  const servers = new Map<Server, HttpListener>();
+  const https = listeners.some(({ secure }) => secure) ? await loadHttps(options.tls) : undefined;
+
+  async function close(): Promise<void> {
+    const closed = [...servers.keys()].map((server) => new Promise((resolve) => server.close(resolve)));
+    api.closing.emit();
+    api.feeds.endAll();
+    const deadline = clock.now() + CLOSE_GRACE_MS;
+    while (dispatcher.inProgress > 0 && clock.now() < deadline) await sleep(clock, CLOSE_POLL_MS);
+    connections.destroyAll();
+    await Promise.all(closed);
+  }
+
+  async function reload(next: HttpOptions): Promise<void> {
+    const accepted = checked(next);
+    const renewed = https && (await loadHttps(next.tls));
+    if (renewed?.verifyIncoming !== https?.verifyIncoming) {
+      throw new TsagentError("INVALID_CONFIG", "changing verify_incoming for HTTPS needs a restart");
+    }
+    for (const [server, { secure }] of servers) {
+      if (secure) (server as unknown as TlsServer).setSecureContext(renewed!.context);
+    }
+    Object.assign(api, accepted);
+  }
+
+  try {
+    for (const listener of listeners) {
+      const server = createListener(listener.secure ? https : undefined, (message, response) => {
+        void dispatcher.serve(message, response);
+      });
+      servers.set(server, listener);
+      server.on("drop", () => counters.add("http_connections_refused"));
+      server.on("connection", (socket: Socket) => {
+        if (connections.admit(socket, api.options.maxConnectionsPerClient)) return;
+        counters.add("http_connections_refused");
+        socket.destroy();
+      });
+      const address = await listen(server, listener);
+      server.on("error", (error) =>
+        log.warn({ address, reason: error.message }, "cannot accept an HTTP connection"),
+      );
+      api.addresses.push(address);
+      const isGuarded = agent.authorizer.enabled || (listener.secure && https?.verifyIncoming);
+      if (!isGuarded && isExposed(server)) warnOfExposure(agent, address);
+    }
+  } catch (error) {
+    await close();
+    throw error;
+  }
+  return { addresses: api.addresses, reload, close };
+}
+
+function isExposed(server: Server): boolean {
+  const bound = server.address()!;
+  return typeof bound !== "string" && !isLoopback(bound.address);
+}
+
+function warnOfExposure({ context, settings }: Agent, address: string): void {
+  const reach =
+    settings.scriptChecks === "all" ? "run commands on this machine" : "change this node, the catalog and KV";
+  context.log.warn(
+    { address },
+    `the HTTP API is open to the network without ACLs: whoever reaches it can ${reach}`,
+  );
+}
+
+/** Throws INVALID_CONFIG now for what would otherwise fail on every request. */
+function checked(options: HttpOptions): Pick<Api, "options" | "mayWrite"> {
+  try {
+    for (const [name, value] of Object.entries(options.responseHeaders ?? {})) {
+      validateHeaderName(name);
+      validateHeaderValue(name, value);
+    }
+  } catch (error) {
+    throw new TsagentError("INVALID_CONFIG", `http_config.response_headers: ${messageOf(error)}`);
+  }
+  return {
+    options,
+    mayWrite: options.allowWriteFrom?.length ? isWithin(options.allowWriteFrom) : () => true,
+  };
+}
+
+function isWithin(cidrs: string[]): (socket: Socket) => boolean {
+  const familyOf = (ip: string): "ipv4" | "ipv6" => (isIP(ip) === 6 ? "ipv6" : "ipv4");
+  const networks = new BlockList();
+  for (const cidr of cidrs) {
+    const [, ip = "", bits] = /^(.*)\/(\d+)$/.exec(cidr) ?? [];
+    try {
+      networks.addSubnet(ip, Number(bits), familyOf(ip));
+    } catch {
+      const problem = `${JSON.stringify(cidr)} is not a network such as 10.0.0.0/8`;
+      throw new TsagentError("INVALID_CONFIG", `http_config.allow_write_http_from: ${problem}`);
+    }
+  }
+  // As in Consul, a caller with no IP is in no network.
+  return ({ remoteAddress }) =>
+    remoteAddress !== undefined && networks.check(remoteAddress, familyOf(remoteAddress));
+}
