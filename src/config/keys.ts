@@ -103,13 +103,13 @@ export const configKeys = object({
     https: port,
     dns: port,
     serf_lan: integer(0, 65535),
-    server: port,
     ...each(
       "grpc grpc_tls",
       onlyIfOff(unsupported("the gRPC port is for service mesh (xDS), which is not supported")),
     ),
     ...each(
-      "serf_wan proxy_min_port proxy_max_port sidecar_min_port sidecar_max_port expose_min_port expose_max_port",
+      `server serf_wan proxy_min_port proxy_max_port sidecar_min_port sidecar_max_port expose_min_port
+       expose_max_port`,
       ignored,
     ),
   }),

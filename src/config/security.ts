@@ -148,14 +148,14 @@ function commonTls(keys: Fields<typeof TLS_KEYS>): HttpsSettings {
   };
 }
 
-export function serverTls(config: Security, serverPort: number | undefined): TlsSettings | undefined {
+export function serverTls(config: Security): TlsSettings | undefined {
   const { tls = {}, auto_encrypt: auto } = config;
   const keys = merge(tls.defaults ?? {}, tls.internal_rpc ?? {});
   const settings = defined({
     ...commonTls(keys),
     verifyOutgoing: keys.verify_outgoing || undefined,
     verifyServerHostname: keys.verify_server_hostname || undefined,
-    autoEncrypt: auto?.tls ? defined({ dnsSans: auto.dns_san, ipSans: auto.ip_san, serverPort }) : undefined,
+    autoEncrypt: auto?.tls ? defined({ dnsSans: auto.dns_san, ipSans: auto.ip_san }) : undefined,
   });
   return Object.keys(settings).length > 0 ? settings : undefined;
 }

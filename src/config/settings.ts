@@ -97,7 +97,7 @@ async function agentOptions(config: Config, asConsul: boolean): Promise<AgentOpt
     encryptVerifyIncoming: config.encrypt_verify_incoming,
     encryptVerifyOutgoing: config.encrypt_verify_outgoing,
     disableKeyringFile: config.disable_keyring_file,
-    tls: serverTls(config, ports.server && ports.server > 0 ? ports.server : undefined),
+    tls: serverTls(config),
     acl: aclOptions(config),
     scriptChecks: config.enable_script_checks ? "all" : localScripts,
     agentTlsForChecks: config.enable_agent_tls_for_checks,

@@ -1,0 +1,170 @@
+import { symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { describe, expect, test } from "vitest";
+import { loadConfig } from "../../src/config/load.js";
+import { fileOf, folderOf, KEY, loadHcl, sample } from "./samples.js";
+
+async function loadFile(name, content) {
+  const { paths, ...settings } = await loadConfig([{ path: fileOf(name, content) }]);
+  return settings;
+}
+
+test("JSON and HCL give the same settings", async () => {
+  const settings = await loadFile("a.json", sample("json"));
+  expect(await loadFile("a.hcl", sample("hcl"))).toEqual(settings);
+  expect(settings).toMatchObject({
+    agent: {
+      node: "web-1",
+      datacenter: "east",
+      join: ["consul.internal", "10.0.0.2:9301"],
+      encrypt: [KEY],
+      nodeMeta: { rack: "Zürich 4" },
+      services: [
+        {
+          name: "web",
+          checks: [{ probe: { kind: "http", intervalMs: 10_000 } }, { probe: { ttlMs: 90_000 } }],
+        },
+        { name: "metrics", port: 9100 },
+      ],
+      checks: [{ id: "disk", notes: "Two\nlines\n" }],
+    },
+    http: { listeners: [{ host: "127.0.0.1", port: 9500 }] },
+    dns: undefined,
+    log: { level: "warn" },
+    watches: [{ type: "key", key: "web/motd", handler: { args: ["/usr/bin/reload", "--now"] } }],
+    ignoredKeys: ["ui", "connect"],
+  });
+});
+
+describe.each(["json", "hcl"] as const)("G2: %s as people save it", (format) => {
+  const utf16 = (text) => Buffer.from(text, "utf16le");
+  test.each(
+    Object.entries({
+      "with a BOM": (text) => `\ufeff${text}`,
+      "with CRLF": (text) => text.replaceAll("\n", "\r\n"),
+      "with CR": (text) => text.replaceAll("\n", "\r"),
+      "with no last newline": (text) => text.trimEnd(),
+      "as UTF-16 LE with CRLF": (text) => utf16(`\ufeff${text.replaceAll("\n", "\r\n")}`),
+      "as UTF-16 BE": (text) => utf16(`\ufeff${text}`).swap16(),
+      "as UTF-16 with no BOM": utf16,
+      "with other key case": (text) =>
+        text.replace(/node_name|retry_join|services|interval|tokens/g, (key) => key.toUpperCase()),
+    }),
+  )("%s", async (_name, save) => {
+    const name = `a.${format}`;
+    expect(await loadFile(name, save(sample(format)))).toEqual(await loadFile(name, sample(format)));
+  });
+
+  test("a one-byte encoding is refused and not guessed at", async () => {
+    const loading = loadFile(`a.${format}`, Buffer.from(sample(format), "latin1"));
+    await expect(loading).rejects.toThrow(/:1[36]: this line is not UTF-8/);
+  });
+});
+
+test("a directory merges in name order: later scalars win, lists append and maps overlay", async () => {
+  const folder = folderOf({
+    "b.json": {
+      node_name: "b",
+      retry_join: ["b"],
+      node_meta: { y: "b" },
+      service: { name: "b" },
+      ports: { dns: 53 },
+    },
+    "a.hcl":
+      'node_name = "a" retry_join = ["a"] node_meta { x = "a" y = "a" } service { name = "a" } ports { http = 1 }',
+    "empty.json": "",
+    "notes.txt": "not a config",
+    "..data/c.json": { node_name: "c" },
+  });
+  symlinkSync("..data/c.json", join(folder, "c.json"));
+  expect(await loadConfig([{ path: folder }])).toMatchObject({
+    agent: {
+      node: "c",
+      join: ["a", "b"],
+      nodeMeta: { x: "a", y: "b" },
+      services: [{ name: "a" }, { name: "b" }],
+    },
+    http: { listeners: [{ port: 1 }] },
+    dns: { listen: [{ port: 53 }] },
+    skippedFiles: [join(folder, "notes.txt")],
+  });
+});
+
+test("a repeated key in JSON adds up, where JSON.parse would lose the first", async () => {
+  const { agent } = await loadFile("a.json", '{"service": {"name": "a"}, "service": {"name": "b"}}');
+  expect(agent.services).toEqual([{ name: "a" }, { name: "b" }]);
+});
+
+test("a file that cannot be used is named with the reason", async () => {
+  const path = fileOf("consul.conf", 'node_name = "a"');
+  await expect(loadConfig([{ path }])).rejects.toThrow("consul.conf: name it .json or .hcl");
+  expect((await loadConfig([{ path, format: "hcl" }])).agent.node).toBe("a");
+  await expect(loadConfig([{ path: `${path}.json` }])).rejects.toThrow("there is no such file");
+  await expect(loadFile("big.json", Buffer.alloc(17 * 2 ** 20, " "))).rejects.toThrow("larger than 16 MiB");
+});
+
+test.each([
+  ['\n  retry_jion = ["a"]', 'a.hcl:2:3: retry_jion: unknown key. Did you mean "retry_join"?'],
+  ["acl {\n  tokens { agnet = 1 }\n}", 'a.hcl:2:12: acl.tokens.agnet: unknown key. Did you mean "agent"?'],
+  ['retry_join = "a"', "a.hcl:1:1: retry_join: expected a list, got a string. Put it in square brackets"],
+  ['services = [{ name = "a" },\n { port = 1 }]', "a.hcl:2:2: services[1]: Missing service name"],
+  ["ports { http = 70000 }", "ports.http: must be at most 65535"],
+  ['bind_addr = "localhost"', 'bind_addr: "localhost" is not an IP address'],
+  ['advertise_addr = "0.0.0.0"', "cannot reach us at 0.0.0.0"],
+  ['retry_join = ["http://a"]', "with no scheme"],
+  ['log_level = "loud"', "must be one of trace, debug"],
+  ["ports { https = 8501 }", "needs cert_file and key_file"],
+  ['watches = [{ type = "key", args = ["x"] }]', 'a key watch needs "key"'],
+  ['watches = [{ type = "nodes", key = "a", args = ["x"] }]', 'a nodes watch takes no "key"'],
+  ['watches = [{ type = "nodes" }]', "exactly one of"],
+  ['watches = [{ type = "nodes", handler_type = "http" }]', "needs an http:// or https:// URL"],
+])("G1: %j is refused with its place", async (text, message) => {
+  await expect(loadHcl(text)).rejects.toThrow(message);
+});
+
+test.each([
+  ["server = true", "server mode"],
+  ["bootstrap_expect = 3", "server mode"],
+  ['retry_join_wan = ["a"]', "the WAN pool"],
+  ['retry_join = ["provider=aws tag_key=a"]', "cloud auto-join"],
+  ["ports { grpc = 8502 }", "service mesh"],
+  ['service { name = "a" connect { sidecar_service {} } }', "service mesh"],
+  ['watches = [{ type = "connect_leaf" }]', "service mesh"],
+  ["disable_remote_exec = false", "consul exec"],
+  ['segment = "a"', "Enterprise"],
+  ["auto_config { enabled = true }", "auto_config"],
+  ['serf_lan_allowed_cidrs = ["10.0.0.0/8"]', "limiting gossip"],
+  ['tls { defaults { tls_cipher_suites = "TLS_RSA_WITH_AES_256_CBC_SHA" } }', "cipher suites"],
+  ["limits { rpc_rate = 10 }", "rate of RPC"],
+])("%s stops the start, by name", async (text, feature) => {
+  await expect(loadHcl(text)).rejects.toMatchObject({
+    code: "UNSUPPORTED",
+    message: expect.stringContaining(feature),
+  });
+});
+
+test("those keys pass while they ask for nothing, and harmless ones are listed once", async () => {
+  const text = `server = false bootstrap_expect = 0 retry_join_wan = [] disable_remote_exec = true
+    ports { grpc = -1 } limits { rpc_rate = -1 } telemetry { disable_hostname = true } acl { default_policy = "deny" }`;
+  expect((await loadHcl(text, text)).ignoredKeys).toEqual(["telemetry", "acl.default_policy"]);
+});
+
+test("templates are worked out, unless a later source overrides them", async () => {
+  const loopback = '"{{ GetAllInterfaces | include \\"network\\" \\"127.0.0.1/32\\" | attr \\"address\\" }}"';
+  const missing = 'bind_addr = "{{ GetInterfaceIP \\"no-such-interface\\" }}"';
+  await expect(loadHcl(missing)).rejects.toThrow("a.hcl:1:1: bind_addr: the template matches no address");
+  expect((await loadHcl(missing, `bind_addr = ${loopback}`)).agent.bind).toBe("127.0.0.1");
+});
+
+test("client_addr, addresses and ports decide what listens", async () => {
+  const { http, dns } = await loadHcl(`client_addr = "127.0.0.2 ::1" ports { https = 8501 dns = 53 }
+    addresses { http = "unix:///run/a.sock" dns = "127.0.0.3" } unix_sockets { mode = "0660" }
+    cert_file = "c" key_file = "k"`);
+  expect(http.listeners).toEqual([
+    { path: "/run/a.sock", mode: 0o660 },
+    { host: "127.0.0.2", port: 8501, secure: true },
+    { host: "::1", port: 8501, secure: true },
+  ]);
+  expect(dns.listen).toEqual([{ host: "127.0.0.3", port: 53 }]);
+  expect((await loadHcl("ports { http = -1 }")).http).toBeUndefined();
+});
