@@ -14,7 +14,12 @@ interface Entry {
   serves?: boolean;
 }
 
-const COMMANDS: Record<string, Entry> = {};
+const COMMANDS: Record<string, Entry> = {
+  validate: { summary: "check config files", load: () => import("./validate.js") },
+  members: { summary: "list the members of the pool", load: () => import("./members.js") },
+  status: { summary: "show membership, servers and sync state", load: () => import("./status.js") },
+  leave: { summary: "make a running agent leave and exit", load: () => import("./leave.js") },
+};
 
 function help(): string {
   const commands = Object.entries(COMMANDS).map(([name, { summary }]) => [`  ${name}`, summary]);

@@ -15,3 +15,7 @@ export function table(rows: string[][]): string {
   const lines = cells.map((row) => row.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join("  "));
   return lines.map((line) => line.trimEnd()).join("\n");
 }
+
+export function printJson(value: unknown): Promise<void> {
+  return print(JSON.stringify(value, null, 2).split("\n").map(printable).join("\n"));
+}

@@ -1,0 +1,31 @@
+import { isDeepStrictEqual } from "node:util";
+import { configuredSteps } from "../agent/configured.js";
+import { resolveSettings } from "../agent/settings.js";
+import type { Settings } from "../config/settings.js";
+
+/** Applies the rules of the agent and of DNS without binding or writing anything. */
+export async function checkSettings({ agent, dns }: Settings): Promise<void> {
+  const resolved = resolveSettings(agent);
+  configuredSteps(resolved);
+  if (dns) (await import("../dns/settings.js")).resolveSettings(resolved.domain, dns);
+}
+
+function fixedAtStart({ agent, http, dns, log, pidFile, socketOwner }: Settings): Record<string, unknown> {
+  const { services, checks, nodeMeta, tls, acl, ...rest } = agent;
+  return {
+    ...rest,
+    acl: { ...acl, tokens: undefined },
+    tls: { isOn: tls !== undefined, autoEncrypt: tls?.autoEncrypt },
+    listeners: [http?.listeners, dns?.listen, socketOwner],
+    logOutput: [log.json, log.file],
+    pidFile,
+  };
+}
+
+/** The config's names for what differs and a reload does not apply. */
+export function needingRestart(running: Settings, wanted: Settings): string[] {
+  const [before, after] = [fixedAtStart(running), fixedAtStart(wanted)];
+  return Object.keys({ ...before, ...after })
+    .filter((name) => !isDeepStrictEqual(before[name], after[name]))
+    .map((name) => name.replace(/Ms$/, "").replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`));
+}

@@ -1,0 +1,158 @@
+import { chownSync, rmSync, writeFileSync } from "node:fs";
+import { Agent } from "../agent/agent.js";
+import type { Loaded } from "../config/load.js";
+import type { DnsServer } from "../dns/options.js";
+import type { HttpServer } from "../http/options.js";
+import { formatEndpoint } from "../runtime/address.js";
+import type { Cancel } from "../runtime/clock.js";
+import { messageOf, TsagentError } from "../runtime/errors.js";
+import type { Logger } from "../runtime/logger.js";
+import { checkSettings, needingRestart } from "./check-settings.js";
+import { Log, type LogStream } from "./log.js";
+import type { WatchRunner } from "./watches/runner.js";
+
+export interface HostOptions {
+  logTo: LogStream;
+  /** What `PUT agent/leave` does. Default: the agent leaves, and `ended` settles. */
+  leave?: () => Promise<void>;
+}
+
+/** An agent with what the command line puts around it: a log, HTTP, DNS, watches and reloading. */
+export class Host {
+  readonly agent: Agent;
+  readonly log: Logger;
+  /** Settles when the agent has stopped, or with the reason when it has given up joining. */
+  readonly ended: Promise<Error | undefined>;
+  settings: Loaded;
+  readonly #initial: Loaded;
+  readonly #load: () => Promise<Loaded>;
+  readonly #output: Log;
+  #removePidFile: Cancel | undefined;
+  #http: HttpServer | undefined;
+  #dns: DnsServer | undefined;
+  #watches: WatchRunner | undefined;
+  #unwatchFiles: Cancel | undefined;
+  #lastChange: Promise<unknown> = Promise.resolve();
+  #stopping: Promise<void> | undefined;
+
+  /** `load` is called again for each reload. Installs no signal handlers and never ends the process. */
+  static async start(load: () => Promise<Loaded>, options: HostOptions): Promise<Host> {
+    const settings = await load();
+    await checkSettings(settings);
+    const output = await Log.open(settings.log, options.logTo);
+    logNotices(output.logger, settings);
+    const host = new Host(await Agent.start(settings.agent, { log: output.logger }), output, settings, load);
+    try {
+      await (host.#lastChange = host.#open(options));
+    } catch (error) {
+      await host.stop({ leave: true });
+      throw error;
+    }
+    return host;
+  }
+
+  private constructor(agent: Agent, output: Log, settings: Loaded, load: () => Promise<Loaded>) {
+    this.agent = agent;
+    this.log = output.logger;
+    this.settings = settings;
+    this.#load = load;
+    this.#output = output;
+    this.ended = agent.stopped;
+    this.#initial = settings;
+  }
+
+  /** Rereads the configuration. On a fault it logs and rejects, and the old configuration stays. */
+  reload(): Promise<void> {
+    const done = this.#lastChange.then(() => this.#reload());
+    this.#lastChange = done.catch((error: unknown) => {
+      this.log.error({ reason: messageOf(error) }, "reload failed, so the old configuration stays");
+    });
+    return done;
+  }
+
+  stop({ leave }: { leave: boolean }): Promise<void> {
+    return (this.#stopping ??= this.#stop(leave));
+  }
+
+  async #open({ leave }: HostOptions): Promise<void> {
+    const { http, dns, pidFile, socketOwner } = this.settings;
+    const dnsAddresses = (): string[] => this.#dns?.addresses.map(formatEndpoint) ?? [];
+    if (dns) this.#dns = await (await import("../dns/server.js")).startDns(this.agent, dns);
+    if (http) {
+      this.#http = await (
+        await import("../http/server.js")
+      ).startHttp(this.agent, http, {
+        leave,
+        reload: () => this.reload(),
+        subscribeToLog: (wanted, write) => this.#output.subscribe({ ...wanted, write }),
+        dnsAddresses: () => dnsAddresses().flatMap((address) => [`tcp://${address}`, `udp://${address}`]),
+      });
+    }
+    for (const listener of http?.listeners ?? []) {
+      if (socketOwner && "path" in listener)
+        forKey("unix_sockets", () => chownSync(listener.path, socketOwner.uid, socketOwner.gid));
+    }
+    if (pidFile) {
+      forKey("pid_file", () => writeFileSync(pidFile, String(process.pid)));
+      this.#removePidFile = () => rmSync(pidFile, { force: true });
+    }
+    await this.#startWatching();
+    const addresses = { http: this.#http?.addresses.join(), dns: dnsAddresses().join() || undefined };
+    this.log.info(addresses, "agent running");
+  }
+
+  async #startWatching(): Promise<void> {
+    const { watches, autoReload } = this.settings;
+    if (watches.length > 0)
+      this.#watches ??= new (await import("./watches/runner.js")).WatchRunner(this.agent);
+    const fileChanges = autoReload ? await import("./file-changes.js") : undefined;
+    if (this.#stopping) return;
+    this.#watches?.replace(watches);
+    this.#unwatchFiles?.();
+    this.#unwatchFiles = fileChanges?.onFileChange(this.settings, () => void this.reload().catch(() => {}));
+  }
+
+  async #reload(): Promise<void> {
+    if (this.#stopping) throw new TsagentError("CLOSED", "the agent is stopping");
+    const [before, next] = [this.settings, await this.#load()];
+    await checkSettings(next);
+    if (next.http) await this.#http?.reload(next.http);
+    try {
+      await this.agent.reload(next.agent);
+    } catch (error) {
+      if (before.http) await this.#http?.reload(before.http);
+      throw error;
+    }
+    if (next.dns) this.#dns?.reload(next.dns);
+    this.#output.setLevel(next.log.level);
+    this.settings = next;
+    await this.#startWatching();
+    logNotices(this.log, next);
+    const unapplied = needingRestart(this.#initial, next);
+    if (unapplied.length > 0) this.log.warn({ settings: unapplied.join() }, "these changes need a restart");
+    this.log.info({}, "configuration reloaded");
+  }
+
+  async #stop(leave: boolean): Promise<void> {
+    this.#unwatchFiles?.();
+    this.#watches?.close();
+    await (leave ? this.agent.leave() : this.agent.close());
+    await Promise.all([this.#http?.close(), this.#dns?.close()]);
+    this.#removePidFile?.();
+  }
+}
+
+function forKey(key: string, act: () => void): void {
+  try {
+    act();
+  } catch (error) {
+    throw new TsagentError("INVALID_CONFIG", `${key}: ${messageOf(error)}`);
+  }
+}
+
+function logNotices(log: Logger, { ignoredKeys, skippedFiles }: Loaded): void {
+  if (ignoredKeys.length > 0)
+    log.info({ keys: ignoredKeys.join() }, "ignoring settings that tsagent does not use");
+  if (skippedFiles.length > 0)
+    log.warn({ files: skippedFiles.join() }, "skipping files that are not named .json or .hcl");
+}

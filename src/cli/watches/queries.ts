@@ -1,0 +1,71 @@
+// Each type of watch as a blocking query, and as the JSON that the matching HTTP route would give.
+import type { Query } from "../../catalog/watches.js";
+import { defined } from "../../config/document.js";
+import type { Watch } from "../../config/watches.js";
+import { checkJson, kvEntryJson, nodeJson, serviceHealthJson } from "../../http/shapes.js";
+import type { Method, ReplyOf } from "../../rpc/methods.js";
+import type { QueryMeta } from "../../rpc/types.js";
+
+export interface WatchQuery extends Query {
+  result(reply: QueryMeta): unknown;
+}
+
+export function queryOf(watch: Watch): WatchQuery | undefined {
+  const { type, service, state, tag: tags = [] } = watch;
+  const common = {
+    Datacenter: watch.datacenter || undefined,
+    Token: watch.token || undefined,
+    AllowStale: watch.stale,
+    Filter: watch.filter,
+  };
+  const query = <M extends Method>(
+    method: M,
+    args: object,
+    result: (reply: ReplyOf<M>) => unknown,
+  ): WatchQuery => ({
+    method,
+    args: defined({ ...common, ...args }),
+    result: (reply) => result(reply as ReplyOf<M>),
+  });
+  const checks = ({ HealthChecks }: ReplyOf<"Health.ServiceChecks">): unknown =>
+    (HealthChecks ?? []).map((check) => checkJson(check));
+  const asKey = (path = ""): object => ({ Key: path.replace(/^\//, "") });
+
+  switch (type) {
+    case "key":
+      return query("KVS.Get", asKey(watch.key), ({ Entries }) => Entries?.map(kvEntryJson)[0] ?? null);
+    case "keyprefix":
+      return query("KVS.List", asKey(watch.prefix), ({ Entries }) =>
+        Entries?.length ? Entries.map(kvEntryJson) : null,
+      );
+    case "services":
+      return query("Catalog.ListServices", {}, ({ Services }) =>
+        // Go's maps come in any order, which must not pass for a change.
+        Object.fromEntries(
+          Object.keys(Services ?? {})
+            .sort()
+            .map((name) => [name, Services![name]?.toSorted() ?? []]),
+        ),
+      );
+    case "nodes":
+      return query("Catalog.ListNodes", {}, ({ Nodes }) => (Nodes ?? []).map(nodeJson));
+    case "service":
+      return query(
+        "Health.ServiceNodes",
+        { ServiceName: service, ServiceTags: tags, TagFilter: tags.length > 0 },
+        ({ Nodes }) =>
+          (Nodes ?? [])
+            .filter(
+              ({ Checks }) =>
+                !watch.passingonly || (Checks ?? []).every(({ Status }) => Status === "passing"),
+            )
+            .map((instance) => serviceHealthJson(instance)),
+      );
+    case "checks":
+      return service
+        ? query("Health.ServiceChecks", { ServiceName: service }, checks)
+        : query("Health.ChecksInState", { State: state ?? "any" }, checks);
+    case "event":
+      return undefined; // Events come by gossip.
+  }
+}
