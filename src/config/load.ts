@@ -25,21 +25,21 @@ export async function loadConfig(sources: Source[], { asConsul = false } = {}): 
   const skippedFiles: string[] = [];
   const paths = new Set<string>();
   let config: Config = {};
-  const add = (document: object, name: string): void => {
-    const keys = configKeys(document, { dialect: "file", path: "", place: () => name, ignored });
+  const add = (document: object, flag?: string): void => {
+    const keys = configKeys(document, { dialect: "file", path: "", flag, ignored });
     const { service = [], services = [], check = [], checks = [], ...rest } = modernised(keys);
     config = merge(config, { ...rest, services: [...services, ...service], checks: [...checks, ...check] });
   };
 
   for (const source of sources) {
     if ("keys" in source) add(source.keys, source.name);
-    else if ("text" in source) add(await parseText(source.name, source.text, source.format), source.name);
+    else if ("text" in source) add(await parseText(source.name, source.text, source.format));
     else {
       const { files, skipped } = findConfigFiles(source.path, source.format);
       skippedFiles.push(...skipped);
       paths.add(source.path);
       for (const { path, format } of files) {
-        add(await parseText(path, readText(path), format), path);
+        add(await parseText(path, readText(path), format));
         paths.add(path);
       }
     }

@@ -12,6 +12,8 @@ export interface At {
   readonly dialect: "file" | "api";
   readonly path: string;
   readonly place?: Place;
+  /** Set if a flag or variable stands for the key. Messages then name that, and not the key. */
+  readonly flag?: string;
   /** Collects the paths of the keys that were accepted and have no effect. */
   readonly ignored?: Set<string>;
 }
@@ -21,7 +23,7 @@ type Shape = Record<string, Reader<unknown>>;
 export type Fields<S extends Shape> = { [Key in keyof S]?: ReturnType<S[Key]> };
 
 export function refuse(at: At, problem: string, code?: ErrorCode): never {
-  const message = [at.place?.(), at.path, problem].filter(Boolean).join(": ");
+  const message = [at.place?.(), at.flag ?? at.path, problem].filter(Boolean).join(": ");
   throw new TsagentError(code ?? (at.dialect === "api" ? "INVALID_ARGUMENT" : "INVALID_CONFIG"), message);
 }
 
