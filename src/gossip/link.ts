@@ -1,0 +1,134 @@
+import { type Endpoint, formatEndpoint } from "../runtime/address.js";
+import type { Context } from "../runtime/context.js";
+import { hasCode, messageOf, TsagentError } from "../runtime/errors.js";
+import { sleep } from "../runtime/wait.js";
+import { MAX_PACKET_BYTES, STREAM_TIMEOUT_MS } from "./limits.js";
+import type { Transport } from "./transport.js";
+import { type Envelope, keyMismatch } from "./wire/envelope.js";
+import { type Message, messages } from "./wire/messages.js";
+import {
+  addChecksum,
+  CHECKSUM_HEAD_BYTES,
+  compound,
+  COMPOUND_HEAD_BYTES,
+  unpackPacket,
+} from "./wire/packet.js";
+import {
+  decodeStream,
+  encodePoolState,
+  type Pause,
+  type PoolState,
+  type StreamMessage,
+} from "./wire/stream.js";
+
+export interface LinkHandlers {
+  packet(contents: Message[], from: Endpoint): void;
+  /** Returns the reply, if there is one. If it throws, the peer is told why. */
+  stream(message: StreamMessage): Promise<Buffer | undefined>;
+}
+
+/** A push/pull that tells the peer nothing, so it reads a pool without touching it. */
+const NOTHING: PoolState = { join: false, records: [] };
+const MAX_ERROR_LENGTH = 200;
+
+/** Messages over a transport, with every layer applied. It knows nothing of membership. */
+export class Link {
+  readonly envelope: Envelope;
+  readonly pause: Pause;
+  readonly #context: Context;
+  readonly #transport: Transport;
+
+  constructor(context: Context, transport: Transport, envelope: Envelope) {
+    this.#context = context;
+    this.#transport = transport;
+    this.envelope = envelope;
+    this.pause = () => sleep(context.clock, 0);
+  }
+
+  /** Room in one datagram for the parts of a compound and their lengths. */
+  get packetRoomBytes(): number {
+    return MAX_PACKET_BYTES - this.envelope.packetOverheadBytes - CHECKSUM_HEAD_BYTES - COMPOUND_HEAD_BYTES;
+  }
+
+  listen(handlers: LinkHandlers): void {
+    this.#transport.listen({
+      packet: (bytes, from) => {
+        this.#context.counters.add("gossip_packets_received");
+        this.#context.counters.add("gossip_bytes_received", bytes.length);
+        try {
+          handlers.packet(unpackPacket(this.envelope.openPacket(bytes), this.drop), from);
+        } catch (error) {
+          this.drop(error);
+        }
+      },
+      stream: async (frame) => {
+        let reply: Buffer | undefined;
+        try {
+          reply = await handlers.stream(await this.#read(this.envelope.removeLabel(frame)));
+        } catch (error) {
+          this.drop(error);
+          reply = messages.encode("error", { Error: messageOf(error) });
+        }
+        return reply && this.#counted(this.envelope.sealFrame(reply));
+      },
+    });
+  }
+
+  /** Counts something from a peer that we could not use. */
+  readonly drop = (error: unknown): void => {
+    const { counters, log } = this.#context;
+    if (hasCode(error, "KEY_MISMATCH")) counters.add("gossip_undecryptable");
+    else counters.add(error instanceof TsagentError ? "gossip_malformed" : "gossip_handler_errors");
+    log.debug({ error: messageOf(error) }, "dropped a gossip message");
+  };
+
+  send(to: Endpoint, ...parts: Buffer[]): void {
+    const body = compound(parts);
+    // News about members is worth a checksum, unless encryption already vouches for it.
+    const checked = parts.length > 1 && !this.envelope.keyring ? addChecksum(body) : body;
+    this.#context.counters.add("gossip_packets_sent");
+    this.#transport.send(to, this.#counted(this.envelope.sealPacket(checked)));
+  }
+
+  /** One TCP exchange, failing as `Transport.request` does. `key` stands in for the primary key. */
+  async request(
+    to: Endpoint,
+    message: Buffer,
+    timeoutMs: number,
+    key?: Buffer,
+  ): Promise<StreamMessage | undefined> {
+    const frame = this.#counted(this.envelope.addLabel(this.envelope.sealFrame(message, key)));
+    const replyFrame = await this.#transport.request(to, frame, timeoutMs);
+    const reply = replyFrame && (await this.#read(replyFrame));
+    if (reply?.kind !== "error") return reply;
+    const why = `${formatEndpoint(to)} answered ${JSON.stringify(reply.body.Error.slice(0, MAX_ERROR_LENGTH))}`;
+    throw /crypt|key mismatch/i.test(why) ? keyMismatch(why) : new TsagentError("JOIN_REFUSED", why);
+  }
+
+  async pushPull(
+    to: Endpoint,
+    ours: PoolState,
+    timeoutMs = STREAM_TIMEOUT_MS,
+    key?: Buffer,
+  ): Promise<PoolState> {
+    const reply = await this.request(to, await encodePoolState(ours, this.pause), timeoutMs, key);
+    if (reply?.kind === "pushPull") return reply.state;
+    const why = `${formatEndpoint(to)} did not answer as a member would: is that the gossip port (8301 by default)?`;
+    throw new TsagentError("JOIN_FAILED", why);
+  }
+
+  /** Reads a peer's view of the pool and leaves no trace in it. */
+  peek(to: Endpoint, timeoutMs?: number, key?: Buffer): Promise<PoolState> {
+    return this.pushPull(to, NOTHING, timeoutMs, key);
+  }
+
+  #read(frame: Buffer): Promise<StreamMessage> {
+    this.#context.counters.add("gossip_bytes_received", frame.length);
+    return decodeStream(this.envelope.openFrame(frame), this.pause, this.drop);
+  }
+
+  #counted(bytes: Buffer): Buffer {
+    this.#context.counters.add("gossip_bytes_sent", bytes.length);
+    return bytes;
+  }
+}

@@ -1,0 +1,145 @@
+import type { Context } from "../../runtime/context.js";
+import { Topic } from "../../runtime/topic.js";
+import { MAX_EVENT_BYTES } from "../limits.js";
+import type { Outbox } from "../swim/outbox.js";
+import { isLive } from "../swim/peer-table.js";
+import type { Swim } from "../swim/swim.js";
+import { malformed } from "../wire/message-set.js";
+import { userMessage } from "../wire/messages.js";
+import { type SerfBody, serfMessages } from "../wire/serf-messages.js";
+import { LamportClock } from "./lamport.js";
+import { Queries, type QueriesOptions } from "./queries.js";
+import { RecentLog } from "./recent-log.js";
+import type { Intent, Roster } from "./roster.js";
+
+export interface UserEvent {
+  readonly name: string;
+  readonly payload: Buffer;
+  readonly ltime: bigint;
+}
+
+/** The layer above SWIM: intents to join and leave, user events and queries, each ordered by a Lamport clock. */
+export class Serf {
+  readonly userEvents = new Topic<UserEvent>();
+  /** Someone has announced that we are leaving, and we are not. */
+  readonly forcedOut = new Topic<{ prune: boolean }>();
+  readonly memberClock = new LamportClock();
+  readonly events = new RecentLog<UserEvent>();
+  readonly queries: Queries;
+  readonly #context: Context;
+  readonly #swim: Swim;
+  readonly #roster: Roster;
+  readonly #outbox: Outbox;
+  /** The time of our own latest intent. */
+  #ownTime = 0n;
+
+  constructor(context: Context, options: QueriesOptions) {
+    this.#context = context;
+    this.#swim = options.swim;
+    this.#roster = options.roster;
+    this.#outbox = options.outbox;
+    this.queries = new Queries(context, options);
+    options.swim.changed.on(({ peer }) => {
+      if (isLive(peer)) this.#roster.sawAlive(peer.node);
+      else this.#roster.sawGone(peer.node.name);
+    });
+  }
+
+  handle(payload: Buffer): void {
+    const { kind, body, raw } = serfMessages.decode(payload);
+    switch (kind) {
+      case "join":
+      case "leave": {
+        const intent = { kind, ltime: body.LTime, prune: kind === "leave" && body.Prune };
+        if (this.#applyIntent(body.Node, intent)) this.#outbox.add("intents", userMessage(raw), body.Node);
+        return;
+      }
+      case "userEvent":
+        if (this.#acceptEvent(body.LTime, body.Name, body.Payload))
+          this.#outbox.add("events", userMessage(raw));
+        return;
+      case "query":
+        return this.queries.handle(body, raw);
+      case "relay":
+        return this.queries.relay(body, payload.subarray(raw.length));
+      case "queryResponse":
+        return; // We ask no queries, so this was meant for an earlier holder of our address.
+      default:
+        throw malformed(`a Serf ${kind} message cannot stand alone`);
+    }
+  }
+
+  /** A new intent of our own, which overrides any earlier word on our status. */
+  ownIntent(kind: "join" | "leave"): Buffer {
+    this.#ownTime = this.memberClock.take();
+    return serfMessages.encode(kind, { LTime: this.#ownTime, Node: this.#swim.self.name });
+  }
+
+  /** Announces that another member has left. */
+  leaveIntentFor(name: string, prune: boolean): Buffer {
+    return serfMessages.encode("leave", { LTime: this.memberClock.take(), Node: name, Prune: prune });
+  }
+
+  /** Without `others`, only the clocks and our own status. */
+  state(others: boolean): SerfBody<"state"> {
+    const StatusLTimes = new Map([[this.#swim.self.name, this.#ownTime]]);
+    const LeftMembers: string[] = [];
+    for (const { node, status, ltime } of others ? this.#roster.all() : []) {
+      // Go reads a time here as an intent to join, which would hide a leave that it has yet to hear of.
+      if (status !== "leaving") StatusLTimes.set(node.name, ltime);
+      if (status === "left") LeftMembers.push(node.name);
+    }
+    if (this.#swim.leaving) LeftMembers.push(this.#swim.self.name);
+    const Events = [...(others ? this.events.entries() : [])].map(({ ltime, item }) => ({
+      LTime: ltime,
+      Events: [{ Name: item.name, Payload: item.payload }],
+    }));
+    const clocks = { EventLTime: this.events.clock.time, QueryLTime: this.queries.recent.clock.time };
+    return { LTime: this.memberClock.time, StatusLTimes, LeftMembers, Events, ...clocks };
+  }
+
+  /** `skipHistory` is for a newcomer, which should not act on events from before its time. */
+  mergeClocks(theirs: SerfBody<"state">, skipHistory: boolean): void {
+    this.memberClock.witness(theirs.LTime - 1n);
+    this.events.clock.witness(theirs.EventLTime - 1n);
+    this.queries.recent.clock.witness(theirs.QueryLTime - 1n);
+    if (skipHistory) this.events.ignoreBefore(theirs.EventLTime);
+  }
+
+  mergeLeavers({ LeftMembers, StatusLTimes }: SerfBody<"state">): void {
+    for (const name of LeftMembers) {
+      const known = name === this.#swim.self.name || (this.#roster.get(name)?.status ?? "left") !== "left";
+      // One more, as in Go, because the peer may hold only the time at which that member joined.
+      if (known) this.#applyIntent(name, { kind: "leave", ltime: (StatusLTimes.get(name) ?? 0n) + 1n });
+    }
+  }
+
+  mergeRest(theirs: SerfBody<"state">): void {
+    const left = new Set(theirs.LeftMembers);
+    for (const [name, ltime] of theirs.StatusLTimes) {
+      if (!left.has(name) && this.#roster.get(name)) this.#applyIntent(name, { kind: "join", ltime });
+    }
+    for (const slot of theirs.Events) {
+      for (const { Name, Payload } of slot?.Events ?? []) this.#acceptEvent(slot!.LTime, Name, Payload);
+    }
+  }
+
+  #applyIntent(name: string, intent: Intent): boolean {
+    this.memberClock.witness(intent.ltime);
+    if (intent.ltime >= this.memberClock.time) return false; // Beyond 64 bits, or at their very end.
+    if (name !== this.#swim.self.name) return this.#roster.applyIntent(name, intent);
+    if (intent.kind === "leave" && intent.ltime > this.#ownTime && !this.#swim.leaving) {
+      this.forcedOut.emit({ prune: intent.prune ?? false });
+    }
+    return false;
+  }
+
+  #acceptEvent(ltime: bigint, name: string, payload: Buffer): boolean {
+    if (name.length + payload.length > MAX_EVENT_BYTES) return false;
+    const event = { name, payload: Buffer.from(payload), ltime };
+    if (!this.events.add(ltime, `${name.length}:${name}${payload.toString("latin1")}`, event)) return false;
+    this.#context.counters.add("gossip_user_events");
+    this.userEvents.emit(event);
+    return true;
+  }
+}

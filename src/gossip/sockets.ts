@@ -1,0 +1,245 @@
+import { DgramAsPromised, type SocketAsPromised } from "dgram-as-promised";
+import { once } from "node:events";
+import { type AddressInfo, connect, createServer, isIP, type Server, type Socket } from "node:net";
+import { type Endpoint, formatEndpoint, isUnspecified } from "../runtime/address.js";
+import type { Context } from "../runtime/context.js";
+import { errnoOf, messageOf, TsagentError } from "../runtime/errors.js";
+import { MAX_INBOUND_BYTES, MAX_INBOUND_STREAMS, STREAM_TIMEOUT_MS } from "./limits.js";
+import type { Transport, TransportHandlers } from "./transport.js";
+import { FrameReader } from "./wire/frame-reader.js";
+
+/** Allows one lost SYN. A join tries again soon, so waiting longer for a silent address gains nothing. */
+const CONNECT_TIMEOUT_MS = 2_500;
+const RECEIVE_BUFFER_BYTES = 2 * 1024 * 1024;
+/** A port that is free for TCP may be taken for UDP. */
+const FREE_PORT_TRIES = 20;
+const MAPPED_IPV4 = "::ffff:";
+
+const ignore = (): void => {};
+
+/** One port, for both UDP and TCP. */
+export class Sockets implements Transport {
+  readonly port: number;
+  readonly #context: Context;
+  readonly #udp: SocketAsPromised;
+  readonly #server: Server;
+  readonly #host: string;
+  readonly #connections = new Set<Socket>();
+  /** In the order of arrival. */
+  readonly #inbound = new Set<Socket>();
+  #inboundBytes = 0;
+  #handlers: TransportHandlers | undefined;
+  #closing: Promise<void> | undefined;
+
+  /** Without `host`, listens on every interface, IPv6 included where the machine has it. */
+  static async bind(context: Context, host: string | undefined, port: number): Promise<Sockets> {
+    for (let tries = 1; ; tries++) {
+      const server = createServer({ noDelay: true });
+      let udp: SocketAsPromised | undefined;
+      try {
+        await once(server.listen({ host, port, exclusive: true }), "listening");
+        const bound = server.address() as AddressInfo;
+        udp = createUdpSocket(bound.address);
+        await udp.bind({ address: bound.address, port: bound.port, exclusive: true });
+        return new Sockets(context, server, udp);
+      } catch (error) {
+        server.close();
+        udp?.socket.close();
+        const tryAnother = port === 0 && errnoOf(error) === "EADDRINUSE" && tries < FREE_PORT_TRIES;
+        if (!tryAnother) throw bindError(error, host, port);
+      }
+    }
+  }
+
+  private constructor(context: Context, server: Server, udp: SocketAsPromised) {
+    this.#context = context;
+    this.#server = server;
+    this.#udp = udp;
+    ({ address: this.#host, port: this.port } = server.address() as AddressInfo);
+    try {
+      udp.setRecvBufferSize(RECEIVE_BUFFER_BYTES);
+    } catch {
+      // Some systems refuse a size above their limit. The default works, with more loss in a burst.
+    }
+    server.on("connection", (socket) => this.#serve(socket));
+    server.on("error", (error) => this.#count("gossip_socket_errors", error));
+    udp.socket.on("error", (error) => this.#count("gossip_socket_errors", error));
+    // Not the library's iterator, which drops what arrives while its consumer is busy.
+    udp.socket.on("message", (bytes, { address, port }) => {
+      const host = address.startsWith(MAPPED_IPV4) ? address.slice(MAPPED_IPV4.length) : address;
+      this.#handlers?.packet(bytes, { host, port });
+    });
+  }
+
+  listen(handlers: TransportHandlers): void {
+    this.#handlers = handlers;
+  }
+
+  send({ host, port }: Endpoint, packet: Buffer): void {
+    if (this.#closing) return;
+    const address = this.#host.includes(":") && !host.includes(":") ? MAPPED_IPV4 + host : host;
+    this.#udp.send(packet, port, address).catch((error) => this.#count("gossip_send_errors", error));
+  }
+
+  request(to: Endpoint, frame: Buffer, timeoutMs: number): Promise<Buffer | undefined> {
+    return new Promise((resolve, reject) => {
+      if (this.#closing) throw closed();
+      const fromBound = !isUnspecified(this.#host) && isIP(this.#host) === isIP(to.host);
+      const localAddress = fromBound ? this.#host : undefined;
+      const socket = connect({ host: to.host, port: to.port, localAddress, noDelay: true });
+      const fail = (error: Error): void => {
+        reject(error);
+        socket.destroy();
+      };
+      const unreachable = (why: string): void =>
+        fail(new TsagentError("CONNECTION_FAILED", `cannot connect to ${formatEndpoint(to)}: ${why}`));
+
+      const { clock } = this.#context;
+      const deadline = clock.now() + timeoutMs;
+      let connected = false;
+      let cancelTimer = clock.after(Math.min(timeoutMs, CONNECT_TIMEOUT_MS), () => unreachable("no answer"));
+      this.#connections.add(socket);
+      socket.on("connect", () => {
+        connected = true;
+        cancelTimer();
+        cancelTimer = clock.after(deadline - clock.now(), () =>
+          fail(
+            new TsagentError("TIMEOUT", `${formatEndpoint(to)} accepted the connection but did not answer`),
+          ),
+        );
+        socket.write(frame);
+      });
+      socket.on("error", (error) => {
+        const errno = errnoOf(error);
+        if (!connected)
+          unreachable(errno === "ECONNREFUSED" ? "connection refused" : (errno ?? error.message));
+      });
+      socket.on("close", () => {
+        cancelTimer();
+        this.#connections.delete(socket);
+        if (this.#closing) reject(closed());
+        else resolve(undefined);
+      });
+      readFrame(socket, fail, (reply) => {
+        resolve(reply);
+        socket.destroy();
+      });
+    });
+  }
+
+  async sourceFor({ host, port }: Endpoint): Promise<string | undefined> {
+    const { socket } = createUdpSocket(host);
+    try {
+      socket.connect(port, host);
+      await once(socket, "connect");
+      return socket.address().address;
+    } catch {
+      return undefined;
+    } finally {
+      socket.close();
+    }
+  }
+
+  close(): Promise<void> {
+    this.#handlers = undefined;
+    for (const socket of this.#connections) socket.destroy();
+    this.#closing ??= Promise.all([
+      new Promise((resolve) => this.#server.close(resolve)),
+      this.#udp.close(),
+    ]).then(ignore, ignore);
+    return this.#closing;
+  }
+
+  #serve(socket: Socket): void {
+    const refuse = (victim: Socket, why: unknown): void => {
+      this.#count("gossip_streams_refused", why);
+      this.#inbound.delete(victim);
+      victim.destroy();
+    };
+    // The oldest makes way, so that idle connections cannot shut out the pings that keep us alive.
+    const [oldest] = this.#inbound;
+    if (oldest && this.#inbound.size >= MAX_INBOUND_STREAMS) refuse(oldest, "too many connections");
+    this.#inbound.add(socket);
+    this.#connections.add(socket);
+
+    const cancelTimer = this.#context.clock.after(STREAM_TIMEOUT_MS, () => refuse(socket, "too slow"));
+    let heldBytes = 0;
+    let working = false;
+    const release = (): void => {
+      if (working || !socket.destroyed) return;
+      this.#inboundBytes -= heldBytes;
+      heldBytes = 0;
+    };
+    socket.on("error", ignore);
+    socket.on("close", () => {
+      cancelTimer();
+      release();
+      this.#inbound.delete(socket);
+      this.#connections.delete(socket);
+    });
+    socket.on("data", (chunk) => {
+      heldBytes += chunk.length;
+      this.#inboundBytes += chunk.length;
+      if (this.#inboundBytes > MAX_INBOUND_BYTES) refuse(socket, "too many bytes are waiting");
+    });
+    const answer = async (frame: Buffer): Promise<void> => {
+      working = true;
+      const reply = await this.#handlers?.stream(frame);
+      working = false;
+      if (reply) socket.end(reply);
+      else socket.destroy();
+      release();
+    };
+    readFrame(
+      socket,
+      (error) => refuse(socket, error),
+      (frame) => void answer(frame),
+    );
+  }
+
+  #count(counter: string, why: unknown): void {
+    this.#context.counters.add(counter);
+    this.#context.log.debug({ counter, error: messageOf(why) }, "gossip socket fault");
+  }
+}
+
+function readFrame(socket: Socket, onError: (error: Error) => void, onFrame: (frame: Buffer) => void): void {
+  const reader = new FrameReader();
+  const onData = (chunk: Buffer): void => {
+    try {
+      const frame = socket.destroyed ? undefined : reader.push(chunk);
+      if (!frame) return;
+      socket.off("data", onData);
+      onFrame(frame);
+    } catch (error) {
+      onError(error as Error);
+    }
+  };
+  socket.on("data", onData);
+}
+
+function createUdpSocket(host: string): SocketAsPromised {
+  const family = host.includes(":") ? 6 : 4;
+  // We only ever give IPs. Answering in place spares each datagram a trip through node:dns and the tick queue.
+  const lookup = (
+    ip: string,
+    _options: unknown,
+    done: (error: null, ip: string, family: number) => void,
+  ): void => done(null, ip, family);
+  return DgramAsPromised.createSocket({ type: `udp${family}`, lookup });
+}
+
+function closed(): TsagentError {
+  return new TsagentError("CLOSED", "gossip has stopped");
+}
+
+function bindError(cause: unknown, host: string | undefined, port: number): TsagentError {
+  const where = host === undefined ? `port ${port}` : `port ${port} on ${host}`;
+  const errno = errnoOf(cause);
+  if (errno === "EADDRINUSE") {
+    const advice = "choose another with --serf-lan-port (`port` in the library), or 0 for any free one";
+    return new TsagentError("ADDRESS_IN_USE", `gossip ${where} is already in use: ${advice}`, { cause });
+  }
+  const why = errno === "EADDRNOTAVAIL" ? "this machine has no such address; check --bind" : messageOf(cause);
+  return new TsagentError("BIND_FAILED", `cannot listen for gossip at ${where}: ${why}`, { cause });
+}

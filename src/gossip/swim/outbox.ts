@@ -1,0 +1,131 @@
+import type { Counters } from "../../runtime/counters.js";
+import { Topic } from "../../runtime/topic.js";
+import { MAX_QUEUED_BROADCASTS } from "../limits.js";
+import { COMPOUND_PART_BYTES, MAX_COMPOUND_PARTS } from "../wire/packet.js";
+
+interface Broadcast {
+  readonly subject: string | undefined;
+  readonly message: Buffer;
+  sends: number;
+}
+
+/** Filling a packet stops after this many broadcasts that do not fit, so its cost does not grow with the queue. */
+const MAX_MISFITS = 4;
+
+/** Least-sent first, then oldest first. */
+class BroadcastQueue {
+  size = 0;
+  readonly #bySends: Set<Broadcast>[] = [];
+  readonly #bySubject = new Map<string, Broadcast>();
+
+  add(broadcast: Broadcast): void {
+    if (broadcast.subject !== undefined) {
+      this.withdraw(broadcast.subject);
+      this.#bySubject.set(broadcast.subject, broadcast);
+    }
+    (this.#bySends[broadcast.sends] ??= new Set()).add(broadcast);
+    this.size++;
+  }
+
+  withdraw(subject: string): void {
+    const broadcast = this.#bySubject.get(subject);
+    if (broadcast) this.#remove(broadcast);
+  }
+
+  dropMostSent(): void {
+    const [oldest] = this.#bySends.findLast((tier) => tier.size > 0)!;
+    this.#remove(oldest!);
+  }
+
+  /** Appends to `parts` and returns the room that is left. */
+  fill(parts: Buffer[], roomBytes: number, sendLimit: number): number {
+    const chosen: Broadcast[] = [];
+    let misfits = 0;
+    for (const tier of this.#bySends) {
+      for (const broadcast of tier) {
+        if (misfits === MAX_MISFITS || parts.length === MAX_COMPOUND_PARTS) break;
+        const costBytes = broadcast.message.length + COMPOUND_PART_BYTES;
+        if (costBytes > roomBytes) {
+          misfits++;
+          continue;
+        }
+        roomBytes -= costBytes;
+        parts.push(broadcast.message);
+        chosen.push(broadcast);
+      }
+    }
+    for (const broadcast of chosen) {
+      this.#remove(broadcast);
+      if (++broadcast.sends < sendLimit) this.add(broadcast);
+    }
+    return roomBytes;
+  }
+
+  #remove(broadcast: Broadcast): void {
+    this.#bySends[broadcast.sends]!.delete(broadcast);
+    if (broadcast.subject !== undefined) this.#bySubject.delete(broadcast.subject);
+    this.size--;
+  }
+}
+
+/** In the order in which they fill a packet. `own` has a lane so that no backlog can delay a refutation. */
+const LANES = ["own", "members", "intents", "queries", "events"] as const;
+export type Lane = (typeof LANES)[number];
+
+/** What we still have to spread. It leaves in gossip rounds, and in the spare room of pings and acks. */
+export class Outbox {
+  readonly queued = new Topic();
+  readonly #counters: Counters;
+  readonly #roomBytes: number;
+  readonly #sendLimit: () => number;
+  readonly #queues = new Map<Lane, BroadcastQueue>();
+
+  constructor(counters: Counters, roomBytes: number, sendLimit: () => number) {
+    this.#counters = counters;
+    this.#roomBytes = roomBytes;
+    this.#sendLimit = sendLimit;
+    this.clear();
+  }
+
+  get empty(): boolean {
+    return LANES.every((lane) => this.sizeOf(lane) === 0);
+  }
+
+  sizeOf(lane: Lane): number {
+    return this.#queues.get(lane)!.size;
+  }
+
+  /** Replaces whatever that lane holds about `subject`. */
+  add(lane: Lane, message: Buffer, subject?: string): void {
+    if (message.length + COMPOUND_PART_BYTES > this.#roomBytes) {
+      return this.#counters.add("gossip_broadcasts_dropped");
+    }
+    const queue = this.#queues.get(lane)!;
+    // Copied, because a view would keep its whole packet alive.
+    queue.add({ subject, message: Buffer.from(message), sends: 0 });
+    if (queue.size > MAX_QUEUED_BROADCASTS) {
+      queue.dropMostSent();
+      this.#counters.add("gossip_broadcasts_dropped");
+    }
+    this.queued.emit();
+  }
+
+  withdraw(lane: Lane, subject: string): void {
+    this.#queues.get(lane)!.withdraw(subject);
+  }
+
+  /** `first`, followed by as many broadcasts as fit in one packet with it. */
+  fill(...first: Buffer[]): Buffer[] {
+    const parts = first;
+    let roomBytes = this.#roomBytes;
+    for (const part of first) roomBytes -= part.length + COMPOUND_PART_BYTES;
+    for (const queue of this.#queues.values()) {
+      if (queue.size > 0) roomBytes = queue.fill(parts, roomBytes, this.#sendLimit());
+    }
+    return parts;
+  }
+
+  clear(lanes: readonly Lane[] = LANES): void {
+    for (const lane of lanes) this.#queues.set(lane, new BroadcastQueue());
+  }
+}

@@ -1,0 +1,114 @@
+import { type Random, randomInt, shuffle } from "../../runtime/random.js";
+import type { GossipNode } from "../wire/node.js";
+import type { NodeState } from "../wire/stream.js";
+
+/** `lost` is a death that only we believe in. Nobody is told of it, and any word that the peer lives undoes it. */
+export type PeerState = NodeState | "lost";
+
+export interface Peer {
+  node: GossipNode;
+  incarnation: number;
+  state: PeerState;
+  /** False from a probe that it did not answer itself until one that it does. */
+  responsive: boolean;
+  /** The last of Swim's epochs in which we had reason to believe this record. */
+  epoch: number;
+  /** Its place in the rota, or -1. */
+  slot: number;
+}
+
+export function isLive({ state }: { state: PeerState }): boolean {
+  return state === "alive" || state === "suspect";
+}
+
+/** Random draws per peer wanted. It bounds the cost of choosing, whatever the size of the pool. */
+const DRAWS_PER_PICK = 10;
+
+/** The other members. No operation's cost grows with their number. */
+export class PeerTable {
+  readonly #random: Random;
+  readonly #byName = new Map<string, Peer>();
+  /** Whom we talk to: the live, and the dead, who may yet refute. Those before the cursor had their probe this lap. */
+  readonly #rota: Peer[] = [];
+  #cursor = 0;
+  /** When each peer that is not live stopped being so, oldest first. */
+  readonly #goneAt = new Map<Peer, number>();
+
+  constructor(random: Random) {
+    this.#random = random;
+  }
+
+  get size(): number {
+    return this.#byName.size;
+  }
+
+  get liveCount(): number {
+    return this.#byName.size - this.#goneAt.size;
+  }
+
+  get(name: string): Peer | undefined {
+    return this.#byName.get(name);
+  }
+
+  all(): Iterable<Peer> {
+    return this.#byName.values();
+  }
+
+  /** Adds the peer if it is new. */
+  setState(peer: Peer, state: PeerState, now: number): void {
+    peer.state = state;
+    this.#byName.set(peer.node.name, peer);
+    this.#goneAt.delete(peer);
+    if (!isLive(peer)) this.#goneAt.set(peer, now);
+    if (state === "left" || state === "lost") this.#leaveRota(peer);
+    else if (peer.slot < 0) peer.slot = this.#rota.push(peer) - 1;
+  }
+
+  forgetGoneBefore(time: number): void {
+    for (const [peer, goneAt] of this.#goneAt) {
+      if (goneAt >= time) return;
+      this.#leaveRota(peer);
+      this.#goneAt.delete(peer);
+      this.#byName.delete(peer.node.name);
+    }
+  }
+
+  /** Every live peer once a lap, in a fresh random order. */
+  nextToProbe(): Peer | undefined {
+    while (this.liveCount > 0) {
+      if (this.#cursor >= this.#rota.length) this.#cursor = 0;
+      const peer = this.#rota[this.#cursor + randomInt(this.#random, this.#rota.length - this.#cursor)]!;
+      this.#move(peer, this.#cursor++);
+      if (isLive(peer)) return peer;
+    }
+    return undefined;
+  }
+
+  /** Up to `count` different peers from the rota, at random. */
+  pick(count: number, suits: (peer: Peer) => boolean = () => true): Peer[] {
+    const draws = count * DRAWS_PER_PICK;
+    if (this.#rota.length <= draws) return shuffle(this.#random, this.#rota.filter(suits)).slice(0, count);
+    const picked = new Set<Peer>();
+    for (let draw = 0; draw < draws && picked.size < count; draw++) {
+      const peer = this.#rota[randomInt(this.#random, this.#rota.length)]!;
+      if (suits(peer)) picked.add(peer);
+    }
+    return [...picked];
+  }
+
+  #leaveRota(peer: Peer): void {
+    if (peer.slot < 0) return;
+    if (peer.slot < this.#cursor) this.#move(peer, --this.#cursor);
+    this.#move(peer, this.#rota.length - 1);
+    this.#rota.pop();
+    peer.slot = -1;
+  }
+
+  #move(peer: Peer, slot: number): void {
+    const displaced = this.#rota[slot]!;
+    displaced.slot = peer.slot;
+    this.#rota[displaced.slot] = displaced;
+    peer.slot = slot;
+    this.#rota[slot] = peer;
+  }
+}

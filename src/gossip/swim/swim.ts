@@ -1,0 +1,176 @@
+import type { Context } from "../../runtime/context.js";
+import { Topic } from "../../runtime/topic.js";
+import { MAX_MEMBERS } from "../limits.js";
+import { type Body, messages } from "../wire/messages.js";
+import { type GossipNode, nodeToWire, sameAddress } from "../wire/node.js";
+import type { NodeRecord } from "../wire/stream.js";
+import type { Outbox } from "./outbox.js";
+import { isLive, type Peer, type PeerState, PeerTable } from "./peer-table.js";
+
+/** What the layer above knows about members from their tags. */
+export interface MemberPolicy {
+  admits(node: GossipNode): boolean;
+  /** Anchors are the servers. Whoever cannot reach one is the one cut off. */
+  isAnchor(node: GossipNode): boolean;
+}
+
+/** For this long a dead member is still gossiped to, and its name cannot move to another address. */
+export const REMEMBER_GONE_MS = 30_000;
+const MAX_INCARNATION = 0xffffffff;
+
+/** Who is in the pool: SWIM's rules for alive, suspect and dead messages. The timers are the Detector's. */
+export class Swim {
+  readonly peers: PeerTable;
+  /** Those that are live. */
+  readonly anchors = new Set<Peer>();
+  /** A peer's state or record has changed. `was` is undefined for a new one. */
+  readonly changed = new Topic<{ peer: Peer; was: PeerState | undefined }>();
+  readonly suspected = new Topic<{ peer: Peer; accuser: string; message: Buffer }>();
+  readonly refuted = new Topic<"suspect" | "dead" | "outdated">();
+  /** Someone claims our name at another address. */
+  readonly contested = new Topic();
+  readonly doubted = new Topic();
+  self: GossipNode;
+  incarnation = 1;
+  leaving = false;
+  /** We were paused or cut off, and have not compared notes with anyone since. We spread nothing about others. */
+  unsure = false;
+  /** Counts our doubts. A record from an earlier epoch may be stale, so it is not passed on. */
+  epoch = 0;
+  readonly #context: Context;
+  readonly #outbox: Outbox;
+  readonly #policy: MemberPolicy;
+
+  constructor(context: Context, self: GossipNode, outbox: Outbox, policy: MemberPolicy) {
+    this.#context = context;
+    this.self = self;
+    this.#outbox = outbox;
+    this.#policy = policy;
+    this.peers = new PeerTable(context.random);
+  }
+
+  get size(): number {
+    return this.peers.liveCount + 1;
+  }
+
+  aliveMessage(): Buffer {
+    const { self } = this;
+    return messages.encode("alive", { Node: self.name, Incarnation: this.incarnation, ...nodeToWire(self) });
+  }
+
+  /** Makes our next alive message override anything said at `incarnation`. */
+  outbid(incarnation: number): void {
+    this.incarnation = Math.min(MAX_INCARNATION, Math.max(this.incarnation, incarnation) + 1);
+  }
+
+  /** `message` is what to pass on if this is news. */
+  handleAlive(node: GossipNode, incarnation: number, message: () => Buffer | undefined): void {
+    if (node.name === this.self.name) return this.#handleOwnAlive(node, incarnation);
+    const known = this.peers.get(node.name);
+    if (known && !this.#supersedes(node, incarnation, known)) return;
+    if (node.meta !== known?.node.meta && !this.#policy.admits(node)) return;
+    if (!known && this.peers.size >= MAX_MEMBERS) return this.#context.counters.add("gossip_members_refused");
+
+    const isNews = known?.state !== "lost" || incarnation > known.incarnation;
+    const peer: Peer = known ?? { node, incarnation, state: "alive", responsive: true, epoch: -1, slot: -1 };
+    if (isNews) peer.responsive = true;
+    if (!this.unsure) peer.epoch = this.epoch;
+    peer.node = node;
+    peer.incarnation = incarnation;
+    this.#setState(peer, "alive", known?.state);
+    const news = isNews && message();
+    if (news) this.spread(peer, news);
+  }
+
+  handleSuspect({ Node, Incarnation, From }: Body<"suspect">, message: Buffer): void {
+    if (Node === this.self.name) return this.#refute("suspect", Incarnation);
+    const peer = this.peers.get(Node);
+    if (!peer || !isLive(peer) || Incarnation < peer.incarnation || this.unsure) return;
+    peer.incarnation = Incarnation;
+    peer.state = "suspect";
+    this.suspected.emit({ peer, accuser: From, message });
+  }
+
+  handleDead({ Node, Incarnation, From }: Body<"dead">, message: Buffer): void {
+    if (Node === this.self.name) return this.#refute("dead", Incarnation);
+    const peer = this.peers.get(Node);
+    if (!peer || peer.state === "dead" || peer.state === "left" || Incarnation < peer.incarnation) return;
+    peer.incarnation = Incarnation;
+    this.#setState(peer, From === Node ? "left" : "dead", peer.state);
+    this.spread(peer, message);
+  }
+
+  /** Gives up on a peer without telling anyone. */
+  lose(peer: Peer): void {
+    this.#setState(peer, "lost", peer.state);
+    this.#outbox.withdraw("members", peer.node.name);
+  }
+
+  /** Drops a suspicion that we no longer believe. The suspect's own refutation clears it elsewhere. */
+  acquit(peer: Peer): void {
+    if (peer.state !== "suspect") return;
+    peer.state = "alive";
+    this.#outbox.withdraw("members", peer.node.name);
+  }
+
+  /** A peer has answered us itself. */
+  heardFrom(peer: Peer): void {
+    peer.responsive = true;
+    peer.epoch = this.epoch;
+  }
+
+  /** Stops trusting what we know of others, until `unsure` is cleared by a fresh push/pull. */
+  doubt(): void {
+    this.unsure = true;
+    this.epoch++;
+    this.#outbox.clear(["members"]);
+    for (const anchor of this.anchors) anchor.responsive = false;
+    this.doubted.emit();
+  }
+
+  spread(peer: Peer, message: Buffer): void {
+    if (!this.unsure) this.#outbox.add("members", message, peer.node.name);
+  }
+
+  ownRecord(): NodeRecord {
+    return { node: this.self, incarnation: this.incarnation, state: this.leaving ? "left" : "alive" };
+  }
+
+  /** Listing a member as alive after the pool has forgotten it would bring it back, so doubtful ones are left out. */
+  records(): NodeRecord[] {
+    const records = [this.ownRecord()];
+    for (const { node, incarnation, state, responsive, epoch } of this.peers.all()) {
+      const believed = epoch === this.epoch && (state !== "alive" || responsive);
+      if (state === "left" || (state !== "lost" && believed)) records.push({ node, incarnation, state });
+    }
+    return records;
+  }
+
+  #supersedes(node: GossipNode, incarnation: number, known: Peer): boolean {
+    const moved = node.addr !== known.node.addr || node.port !== known.node.port;
+    if (!moved) return incarnation > known.incarnation - (known.state === "lost" ? 1 : 0);
+    if (known.state === "left" || known.state === "lost") return true;
+    this.#context.counters.add("gossip_name_conflicts");
+    return false;
+  }
+
+  #handleOwnAlive(node: GossipNode, incarnation: number): void {
+    if (!sameAddress(node, this.self)) return this.contested.emit();
+    const current = incarnation === this.incarnation && node.meta === this.self.meta;
+    if (!current) this.#refute("outdated", incarnation);
+  }
+
+  #refute(claim: "suspect" | "dead" | "outdated", incarnation: number): void {
+    if (this.leaving || incarnation < this.incarnation || incarnation === MAX_INCARNATION) return;
+    this.outbid(incarnation);
+    this.#context.counters.add("gossip_refutations");
+    this.refuted.emit(claim);
+  }
+
+  #setState(peer: Peer, state: PeerState, was: PeerState | undefined): void {
+    this.peers.setState(peer, state, this.#context.clock.now());
+    if (isLive(peer) && this.#policy.isAnchor(peer.node)) this.anchors.add(peer);
+    else this.anchors.delete(peer);
+    this.changed.emit({ peer, was });
+  }
+}

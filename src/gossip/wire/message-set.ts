@@ -1,0 +1,45 @@
+import { decodeAs, type Read, type Reader } from "../../codec/msgpack-reader.js";
+import { encode } from "../../codec/msgpack.js";
+import { TsagentError } from "../../runtime/errors.js";
+
+type Definitions = Record<string, { type: number; body: Reader<unknown> }>;
+
+/** `raw` is the message as it arrived, which is what we pass on: a re-encoded one would lose unknown fields. */
+export type MessageOf<D extends Definitions> = {
+  [Kind in keyof D]: { kind: Kind; body: Read<D[Kind]["body"]>; raw: Buffer };
+}[keyof D];
+
+export function malformed(why: string): TsagentError {
+  return new TsagentError("MALFORMED", why);
+}
+
+/** Messages that are a type byte and one msgpack value, as both memberlist's and Serf's are. */
+export class MessageSet<D extends Definitions> {
+  readonly #definitions: D;
+  readonly #kindByType: Map<number | undefined, string>;
+
+  constructor(definitions: D) {
+    this.#definitions = definitions;
+    this.#kindByType = new Map(Object.entries(definitions).map(([kind, { type }]) => [type, kind]));
+  }
+
+  /** Go reads a missing field as its zero value. */
+  encode<Kind extends keyof D>(kind: Kind, body: Partial<Read<D[Kind]["body"]>> | null): Buffer {
+    return withType(this.#definitions[kind]!.type, encode(body));
+  }
+
+  /** Whatever follows the message in `bytes` starts at `raw.length`. */
+  decode(bytes: Buffer): MessageOf<D> {
+    const kind = this.#kindByType.get(bytes[0]);
+    if (kind === undefined) throw malformed(`unexpected message type ${bytes[0] ?? "(empty)"}`);
+    const { value, end } = decodeAs(this.#definitions[kind]!.body, bytes, 1);
+    return { kind, body: value, raw: bytes.subarray(0, end) } as MessageOf<D>;
+  }
+}
+
+export function withType(type: number, body: Uint8Array): Buffer {
+  const message = Buffer.allocUnsafe(1 + body.length);
+  message[0] = type;
+  message.set(body, 1);
+  return message;
+}

@@ -1,0 +1,128 @@
+/** What travels over TCP, inside its envelope. A connection carries one request and at most one reply. */
+import { bool, decodeAs, struct, text, u32, u8 } from "../../codec/msgpack-reader.js";
+import { encode } from "../../codec/msgpack.js";
+import { TsagentError } from "../../runtime/errors.js";
+import { MAX_FRAME_BYTES, MAX_MEMBERS } from "../limits.js";
+import { malformed, withType } from "./message-set.js";
+import {
+  compress,
+  COMPRESSED,
+  decompress,
+  type Message,
+  messages,
+  nodeFields,
+  PUSH_PULL,
+  USER,
+} from "./messages.js";
+import { type GossipNode, nodeFromWire, nodeToWire } from "./node.js";
+import { type SerfBody, serfMessages } from "./serf-messages.js";
+
+/** In the order of their numbers on the wire. */
+const NODE_STATES = ["alive", "suspect", "dead", "left"] as const;
+export type NodeState = (typeof NODE_STATES)[number];
+
+export interface NodeRecord {
+  readonly node: GossipNode;
+  readonly incarnation: number;
+  readonly state: NodeState;
+}
+
+/** One side of a push/pull. */
+export interface PoolState {
+  readonly join: boolean;
+  readonly records: readonly NodeRecord[];
+  readonly serf?: SerfBody<"state">;
+}
+
+export type StreamMessage = Message | { kind: "pushPull"; state: PoolState };
+
+/** Lets the event loop turn, so that pings are answered while a large state is worked through. */
+export type Pause = () => Promise<void>;
+const ITEMS_PER_SLICE = 250;
+const BYTES_WORTH_A_PAUSE = 64 * 1024;
+/** LZW gains nothing on less. */
+const COMPRESS_ABOVE_BYTES = 512;
+
+export async function inSlices(count: number, pause: Pause, step: (index: number) => void): Promise<void> {
+  for (let index = 0; index < count; index++) {
+    if (index % ITEMS_PER_SLICE === ITEMS_PER_SLICE - 1) await pause();
+    step(index);
+  }
+}
+
+const stateHeader = struct({ Nodes: u32, UserStateLen: u32, Join: bool });
+const userHeader = struct({ UserMsgLen: u32 });
+const wireRecord = struct({ Name: text, State: u8, ...nodeFields });
+
+interface Header {
+  /** How many msgpack values follow the header, and how many plain bytes follow those. */
+  values: number;
+  tailBytes: number;
+  join: boolean;
+  end: number;
+}
+
+/** The header of the push/pull or user message whose type byte is at `at`. */
+export function readHeader(bytes: Buffer, at: number): Header {
+  if (bytes[at] === USER) {
+    const { value, end } = decodeAs(userHeader, bytes, at + 1);
+    return { values: 0, tailBytes: value.UserMsgLen, join: false, end };
+  }
+  const { value, end } = decodeAs(stateHeader, bytes, at + 1);
+  if (value.Nodes > MAX_MEMBERS) {
+    throw new TsagentError("LIMIT_EXCEEDED", `a peer lists more than ${MAX_MEMBERS} members`);
+  }
+  return { values: value.Nodes, tailBytes: value.UserStateLen, join: value.Join, end };
+}
+
+export function encodeUserStream(payload: Buffer): Buffer {
+  return Buffer.concat([withType(USER, encode({ UserMsgLen: payload.length })), payload]);
+}
+
+export async function encodePoolState({ join, records, serf }: PoolState, pause: Pause): Promise<Buffer> {
+  const tail = serf ? serfMessages.encode("state", serf) : Buffer.alloc(0);
+  const parts = [
+    withType(PUSH_PULL, encode({ Nodes: records.length, UserStateLen: tail.length, Join: join })),
+  ];
+  await inSlices(records.length, pause, (index) => {
+    const { node, incarnation, state } = records[index]!;
+    const State = NODE_STATES.indexOf(state);
+    parts.push(encode({ Name: node.name, Incarnation: incarnation, State, ...nodeToWire(node) }));
+  });
+  const whole = Buffer.concat([...parts, tail]);
+  if (whole.length > BYTES_WORTH_A_PAUSE) await pause();
+  return whole.length > COMPRESS_ABOVE_BYTES ? compress(whole) : whole;
+}
+
+/** A record that makes no sense goes to `onBadRecord`, so that one odd member cannot keep us out of a pool. */
+export async function decodeStream(
+  plain: Buffer,
+  pause: Pause,
+  onBadRecord: (error: unknown) => void,
+): Promise<StreamMessage> {
+  const bytes = plain[0] === COMPRESSED ? decompress(plain, MAX_FRAME_BYTES) : plain;
+  if (bytes[0] !== PUSH_PULL && bytes[0] !== USER) return messages.decode(bytes);
+  if (bytes.length > BYTES_WORTH_A_PAUSE) await pause();
+
+  const header = readHeader(bytes, 0);
+  const records: NodeRecord[] = [];
+  let at = header.end;
+  await inSlices(header.values, pause, () => {
+    const { value, end } = decodeAs(wireRecord, bytes, at);
+    at = end;
+    try {
+      const state = NODE_STATES[value.State];
+      if (!state) throw malformed(`unknown member state ${value.State}`);
+      records.push({ node: nodeFromWire(value.Name, value), incarnation: value.Incarnation, state });
+    } catch (error) {
+      onBadRecord(error);
+    }
+  });
+
+  const tail = bytes.subarray(at, at + header.tailBytes);
+  if (tail.length < header.tailBytes) throw malformed("the message is cut short");
+  if (bytes[0] === USER) return { kind: "user", payload: tail };
+  const serf = tail.length > 0 ? serfMessages.decode(tail) : undefined;
+  if (serf && serf.kind !== "state") throw malformed("a push/pull does not end in Serf's state");
+  return { kind: "pushPull", state: { join: header.join, records, serf: serf?.body } };
+}
