@@ -1,0 +1,92 @@
+/** What Consul makes of Serf's tags: who is a server, and who may share a pool. */
+import { formatDuration, parseDuration } from "../../codec/duration.js";
+import type { MemberStatus } from "../../gossip/serf/roster.js";
+import { type GossipNode, type Tags, tagsOf } from "../../gossip/wire/node.js";
+import type { Server } from "../../rpc/caller.js";
+import { CONSUL_VERSION, TSAGENT_VERSION } from "../../runtime/version.js";
+
+export interface Identity {
+  readonly node: string;
+  readonly nodeId: string;
+  readonly datacenter: string;
+}
+
+export interface Member {
+  readonly name: string;
+  readonly host: string;
+  readonly port: number;
+  readonly tags: Tags;
+  readonly status: MemberStatus;
+  /** Lowest, highest and current protocol version, of memberlist and then of Serf. */
+  readonly versions: readonly number[];
+}
+
+export interface PoolServer extends Server {
+  readonly gossipPort: number;
+}
+
+export function ownTags({ nodeId, datacenter }: Identity, reconnectTimeoutMs: number): Tags {
+  return {
+    role: "node",
+    dc: datacenter,
+    id: nodeId,
+    segment: "",
+    vsn: "2",
+    vsn_min: "2",
+    vsn_max: "3",
+    build: `${CONSUL_VERSION}:tsagent`,
+    ...(reconnectTimeoutMs > 0 && { rc_tm: formatDuration(reconnectTimeoutMs) }),
+    tsagent: TSAGENT_VERSION,
+  };
+}
+
+export function toMember(node: GossipNode, status: MemberStatus): Member {
+  const { name, host, port } = node;
+  return {
+    name,
+    host,
+    port,
+    tags: tagsOf(node),
+    status,
+    versions: [...Buffer.from(node.versions, "latin1")],
+  };
+}
+
+export function asServer(node: GossipNode): PoolServer | undefined {
+  // Most members are clients, whose tags need not be decoded to see it.
+  if (!node.meta.includes("consul")) return undefined;
+  const tags = tagsOf(node);
+  const port = Number(tags.port);
+  if (tags.role !== "consul" || !Number.isInteger(port) || port < 1 || port > 65535) return undefined;
+  return { name: node.name, host: node.host, port, gossipPort: node.port, useTls: "use_tls" in tags };
+}
+
+export function isServer(node: GossipNode): boolean {
+  return asServer(node) !== undefined;
+}
+
+/** Why Consul would not have this member and us in one pool, if it would not. */
+export function objectionTo(node: GossipNode, us: Identity): string | undefined {
+  const { role, dc, segment, ap, id } = tagsOf(node);
+  const member = `member ${JSON.stringify(node.name)}`;
+  if ((role === "node" || role === "consul") && dc !== us.datacenter) {
+    return `${member} is in datacenter ${JSON.stringify(dc ?? "")} and we are in "${us.datacenter}": set --datacenter to match`;
+  }
+  if (segment || (ap && ap !== "default")) {
+    return `${member} is in a network segment or admin partition, which are Consul Enterprise features`;
+  }
+  if (id === us.nodeId && node.name.toLowerCase() !== us.node.toLowerCase()) {
+    return `${member} has our node ID ${id}: give each agent its own --node-id and data directory`;
+  }
+  return undefined;
+}
+
+/** How soon a member has asked to be forgotten once it has gone. */
+export function requestedReapMs(node: GossipNode): number | undefined {
+  const { rc_tm: duration } = tagsOf(node);
+  try {
+    return duration === undefined ? undefined : parseDuration(duration);
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,140 @@
+import { isIP } from "node:net";
+import type { Link } from "../../gossip/link.js";
+import { sameAddress } from "../../gossip/wire/node.js";
+import type { PoolState } from "../../gossip/wire/stream.js";
+import { canonicalIp, type Endpoint, formatEndpoint } from "../../runtime/address.js";
+import type { Context } from "../../runtime/context.js";
+import { errnoOf, hasCode, messageOf, TsagentError } from "../../runtime/errors.js";
+import { shuffle } from "../../runtime/random.js";
+import { settlesWithin, sleep } from "../../runtime/wait.js";
+
+/** The IPs of a DNS name. */
+export type Resolver = (name: string) => Promise<string[]>;
+
+/** `host` may be a DNS name. With `name`, only that member will do: its address may have passed to another pool. */
+export interface Target extends Endpoint {
+  readonly name?: string;
+}
+
+export interface Answer {
+  readonly peer: Endpoint;
+  readonly state: PoolState;
+  /** The key that the peer accepted, if not our primary. */
+  readonly key?: Buffer;
+}
+
+export const systemResolver: Resolver = async (name) => {
+  const found = await process.getBuiltinModule("node:dns").promises.lookup(name, { all: true });
+  return found.map(({ address }) => address);
+};
+
+/** The head start that each address gets over the next, so that a healthy pool is asked for its state only once. */
+const STAGGER_MS = 50;
+const MAX_SPREAD_MS = 1_000;
+const MAX_ADDRESSES_PER_NAME = 64;
+const RESOLVE_TIMEOUT_MS = 10_000;
+
+/** Finds a peer that answers, trying addresses side by side. */
+export class Dialer {
+  readonly #context: Context;
+  readonly #link: Link;
+  readonly #resolve: Resolver;
+
+  constructor(context: Context, link: Link, resolve: Resolver) {
+    this.#context = context;
+    this.#link = link;
+    this.#resolve = resolve;
+  }
+
+  /**
+   * Reads the state of each target, and hands it to `accept` until that returns true. Resolves with nothing then,
+   * and otherwise with everything that went wrong.
+   */
+  dial(targets: readonly Target[], accept: (answer: Answer) => Promise<boolean>): Promise<unknown[]> {
+    const { clock, random } = this.#context;
+    const failures: unknown[] = [];
+    const tried = new Set<string>();
+    let done = false;
+
+    return new Promise((resolve) => {
+      const sideBySide = <T>(items: readonly T[], run: (item: T) => Promise<void>): Promise<unknown> => {
+        const staggerMs = Math.min(STAGGER_MS, MAX_SPREAD_MS / items.length);
+        const runInTurn = async (item: T, turn: number): Promise<void> => {
+          if (turn > 0) await sleep(clock, turn * staggerMs);
+          if (!done) await run(item).catch((error: unknown) => failures.push(error));
+        };
+        return Promise.all(items.map(runInTurn));
+      };
+      const tryPeer = async (peer: Target): Promise<void> => {
+        if (tried.has(formatEndpoint(peer))) return;
+        tried.add(formatEndpoint(peer));
+        const answer = await this.#peek(peer);
+        if (done || !(await accept(answer))) return;
+        done = true;
+        resolve([]);
+      };
+      void sideBySide(targets, async ({ host, port, name }) => {
+        const ips = shuffle(random, await this.#ipsOf(host)).slice(0, MAX_ADDRESSES_PER_NAME);
+        await sideBySide(ips, (ip) => tryPeer({ host: canonicalIp(ip), port, name }));
+      }).then(() => resolve(failures));
+    });
+  }
+
+  async #ipsOf(host: string): Promise<string[]> {
+    if (isIP(host)) return [host];
+    try {
+      const lookup = this.#resolve(host);
+      if (!(await settlesWithin(this.#context.clock, RESOLVE_TIMEOUT_MS, lookup)))
+        throw new Error("no answer");
+      const ips = await lookup;
+      if (ips.length === 0) throw new Error("it has no addresses");
+      return [...ips];
+    } catch (cause) {
+      const why = errnoOf(cause) ?? messageOf(cause);
+      throw new TsagentError("JOIN_FAILED", `cannot resolve ${JSON.stringify(host)}: ${why}`, { cause });
+    }
+  }
+
+  async #peek(peer: Target): Promise<Answer> {
+    const answer = await this.#peekWithAnyKey(peer);
+    const { name } = peer;
+    if (
+      name === undefined ||
+      answer.state.records.some(({ node }) => node.name === name && sameAddress(node, peer))
+    ) {
+      return answer;
+    }
+    throw new TsagentError("JOIN_FAILED", `${formatEndpoint(peer)} is no longer ${JSON.stringify(name)}`);
+  }
+
+  /** The pool may have moved on to another of our keys while we were away. */
+  async #peekWithAnyKey(peer: Endpoint): Promise<Answer> {
+    const spareKeys = this.#link.envelope.keyring?.keys.slice(1) ?? [];
+    for (let key: Buffer | undefined; ; key = spareKeys.shift()) {
+      try {
+        return { peer, key, state: await this.#link.peek(peer, undefined, key) };
+      } catch (error) {
+        if (!hasCode(error, "KEY_MISMATCH", "MALFORMED", "LIMIT_EXCEEDED")) throw error;
+        if (error.code === "KEY_MISMATCH" && spareKeys.length > 0) continue;
+        const advice =
+          error.code === "KEY_MISMATCH" ? "check --encrypt" : "is that the gossip port (8301 by default)?";
+        const code = error.code === "KEY_MISMATCH" ? error.code : "JOIN_FAILED";
+        throw new TsagentError(code, `cannot join ${formatEndpoint(peer)}: ${error.message}; ${advice}`);
+      }
+    }
+  }
+}
+
+const MAX_REASONS = 3;
+
+/** A peer that answered and refused says more than any number that did not answer. */
+export function explainFailures(failures: readonly unknown[]): TsagentError {
+  const refusal = failures.find((error) =>
+    hasCode(error, "NAME_CONFLICT", "JOIN_REFUSED", "KEY_MISMATCH", "CLOSED"),
+  );
+  if (refusal) return refusal;
+  // Sorted, so that the same trouble reads the same each time and is logged once.
+  const reasons = [...new Set(failures.map(messageOf))].sort();
+  const more = reasons.length > MAX_REASONS ? `; and ${reasons.length - MAX_REASONS} more` : "";
+  return new TsagentError("JOIN_FAILED", reasons.slice(0, MAX_REASONS).join("; ") + more);
+}

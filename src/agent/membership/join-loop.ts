@@ -1,0 +1,276 @@
+import type { Pool } from "../../gossip/pool.js";
+import { pushPullIntervalMs } from "../../gossip/swim/formulas.js";
+import { type Cancel, repeat } from "../../runtime/clock.js";
+import type { Context } from "../../runtime/context.js";
+import { hasCode, messageOf, TsagentError } from "../../runtime/errors.js";
+import { backoffMs, randomInt, shuffle } from "../../runtime/random.js";
+import { Topic } from "../../runtime/topic.js";
+import { sameAddress } from "../../gossip/wire/node.js";
+import type { Admission } from "./admission.js";
+import { isServer } from "./consul-tags.js";
+import { type Answer, type Dialer, explainFailures, type Target } from "./dialer.js";
+import { standingIn } from "./standing.js";
+
+export interface JoinLoopOptions {
+  pool: Pool;
+  dialer: Dialer;
+  admission: Admission;
+  configured: readonly Target[];
+  remembered: readonly Target[];
+  retryIntervalMs: number;
+  retryMax: number;
+  /** The last chance to change our address or key before a peer hears of us. */
+  prepare(answer: Answer): Promise<void>;
+}
+
+const FIRST_RETRY_MS = 250;
+/** However often we are prompted, attempts begin at least this far apart. */
+const MIN_GAP_MS = 500;
+const RECONNECT_INTERVAL_MS = 30_000;
+/** Go erases a pruned member only this long after the intent, and until then all looks well. */
+const PRUNE_DELAY_MS = 10_000;
+const FALLBACK_MEMBERS = 3;
+
+/** Joins, and for as long as the agent runs, makes sure that it is still a member and within reach of a server. */
+export class JoinLoop {
+  readonly changed = new Topic();
+  /** The pool had dropped us, and has us again. */
+  readonly readmitted = new Topic();
+  readonly gaveUp = new Topic<TsagentError>();
+  /** A peer has listed us at our address, and nothing since has cast doubt on that. */
+  confirmed = false;
+  everConfirmed = false;
+  /** Why the last attempt fell short. */
+  problem: TsagentError | undefined;
+  /** The admission in progress, if any. They run one at a time. */
+  admitting: Promise<unknown> = Promise.resolve();
+  readonly #context: Context;
+  readonly #options: JoinLoopOptions;
+  readonly #pool: Pool;
+  #started = false;
+  #attempting = false;
+  #promptedMeanwhile = false;
+  #failures = 0;
+  #lastAttemptAt = -Infinity;
+  #cancelTimer: Cancel | undefined;
+  #cancelPruneCheck: Cancel | undefined;
+
+  constructor(context: Context, options: JoinLoopOptions) {
+    this.#context = context;
+    this.#options = options;
+    const { pool } = options;
+    const { clock, random } = context;
+    this.#pool = pool;
+
+    pool.invited.on(() => this.prompt());
+    pool.swim.contested.on(() => this.prompt());
+    pool.swim.refuted.on((claim) => claim === "dead" && this.prompt());
+    // While attempts are failing, a new doubt says nothing new.
+    pool.swim.doubted.on(() => this.#failures > 0 || this.#attempting || this.prompt());
+    pool.swim.changed.on(({ peer, was }) => {
+      if (was === "alive" || was === "suspect") {
+        if (pool.swim.anchors.size === 0 && isServer(peer.node)) this.prompt();
+      } else if (this.problem && !this.#attempting && pool.swim.anchors.has(peer)) this.prompt();
+    });
+    pool.stalled.on(() => {
+      this.#report(false, undefined);
+      this.prompt();
+    });
+    pool.serf.forcedOut.on(({ prune }) => {
+      if (!prune) return;
+      this.#cancelPruneCheck?.();
+      this.#cancelPruneCheck = clock.after(PRUNE_DELAY_MS, () => this.prompt());
+    });
+    const pushPullDelayMs = (): number => pushPullIntervalMs(pool.swim.size) * (0.75 + random() / 2);
+    repeat(clock, pushPullDelayMs, () => void this.pushPull());
+    repeat(clock, () => RECONNECT_INTERVAL_MS, this.#reconnect);
+  }
+
+  /** Whether there is anyone to try. */
+  get active(): boolean {
+    const { configured, remembered } = this.#options;
+    return this.#started && (configured.length + remembered.length > 0 || this.#pool.roster.size > 0);
+  }
+
+  start(): void {
+    this.#started = true;
+    void this.#attempt();
+  }
+
+  /** Asks for an attempt soon. */
+  prompt(): void {
+    if (this.#attempting) this.#promptedMeanwhile = true;
+    else this.#attemptAfter(this.#lastAttemptAt + MIN_GAP_MS - this.#context.clock.now());
+  }
+
+  /** One attempt at one address, apart from the loop. */
+  async joinOnce(target: Target): Promise<void> {
+    const failures = await this.#options.dialer.dial([target], (answer) =>
+      this.#admit(answer).then(() => true),
+    );
+    if (failures.length > 0) throw explainFailures(failures);
+  }
+
+  /** SWIM's periodic exchange of full state, which mends whatever gossip has missed. */
+  async pushPull(peer = this.#pool.swim.peers.pick(1, ({ state }) => state === "alive")[0]): Promise<void> {
+    const pool = this.#pool;
+    pool.noticeStall();
+    if (!peer || !pool.engaged || pool.swim.unsure || pool.swim.leaving) return;
+    const { node } = peer;
+    try {
+      const reply = await pool.link.pushPull(node, pool.state(false, !pool.udp.problem));
+      // Whoever has that address now may belong to another pool.
+      if (!reply.records.some((record) => record.node.name === node.name && sameAddress(record.node, node)))
+        return;
+      this.#context.counters.add("gossip_push_pulls");
+      const { kind } = standingIn(reply, pool.swim.self);
+      await pool.merge(reply);
+      if (kind === "absent") this.readmitted.emit();
+      if (kind !== "listed") this.prompt();
+    } catch (error) {
+      this.#context.log.debug({ member: node.name, error: messageOf(error) }, "a push/pull failed");
+    }
+  }
+
+  /** Heals partitions. The odds are such that the pool as a whole tries each failed member once per interval. */
+  readonly #reconnect = (): void => {
+    const { roster, swim } = this.#pool;
+    const { random } = this.#context;
+    const failed = roster.departed("failed");
+    if (!this.confirmed || random() * swim.size >= failed.length) return;
+    // Failing is the usual outcome: most failed members are gone for good.
+    this.joinOnce(failed[randomInt(random, failed.length)]!.node).catch(() => {});
+  };
+
+  #attemptAfter(delayMs: number): void {
+    this.#cancelTimer?.();
+    this.#cancelTimer = this.#context.clock.after(delayMs, () => void this.#attempt());
+  }
+
+  async #attempt(): Promise<void> {
+    const { swim } = this.#pool;
+    const { dialer, retryMax, retryIntervalMs } = this.#options;
+    if (!this.active || swim.leaving || this.#attempting) return;
+    this.#attempting = true;
+    this.#promptedMeanwhile = false;
+    this.#lastAttemptAt = this.#context.clock.now();
+    this.#context.counters.add("gossip_join_attempts");
+
+    let admitted = false;
+    let refusal: unknown;
+    const settled = (): boolean =>
+      admitted && !swim.unsure && [...swim.anchors].some((peer) => peer.responsive);
+    const accept = async (answer: Answer): Promise<boolean> => {
+      try {
+        await this.#admit(answer, () => settled() || refusal !== undefined);
+        admitted ||= refusal === undefined;
+      } catch (error) {
+        // Every peer in the pool would say the same about our name.
+        if (!hasCode(error, "NAME_CONFLICT")) throw error;
+        refusal = error;
+      }
+      return settled() || refusal !== undefined;
+    };
+    const failures = await dialer.dial(this.#firstChoices(), accept);
+    // An old address may belong to another pool by now, and joining both would merge them.
+    const answered = refusal !== undefined || failures.some((error) => hasCode(error, "JOIN_REFUSED"));
+    if (!settled() && !answered) failures.push(...(await dialer.dial(this.#lastResorts(admitted), accept)));
+    this.#attempting = false;
+    if (swim.leaving) return;
+
+    if (settled() || (admitted && !this.#wantsServer)) {
+      this.#failures = 0;
+      if (this.#promptedMeanwhile || swim.unsure) this.prompt();
+      return;
+    }
+    if (refusal === undefined && failures.length === 0 && !admitted) return this.#report(false, undefined);
+    const problem = admitted ? noServer(failures) : explainFailures(refusal ? [refusal] : failures);
+    this.#report(this.confirmed && this.#pool.engaged && (admitted || !swim.unsure), problem);
+    if (++this.#failures === retryMax && !this.everConfirmed) {
+      this.#started = false;
+      const message = `gave up joining after ${retryMax} attempts: ${problem.message}`;
+      this.changed.emit();
+      return this.gaveUp.emit(new TsagentError(problem.code, message));
+    }
+    const firstMs = Math.min(FIRST_RETRY_MS, retryIntervalMs);
+    this.#attemptAfter(backoffMs(this.#context.random, this.#failures, firstMs, retryIntervalMs));
+  }
+
+  /** False only for an agent that others have joined, and that has never known of a server. */
+  get #wantsServer(): boolean {
+    const { configured, remembered } = this.#options;
+    return (
+      configured.length + remembered.length + this.#pool.swim.anchors.size + this.#failedServers().length > 0
+    );
+  }
+
+  #firstChoices(): Target[] {
+    const servers = [...this.#pool.swim.anchors].map(({ node }) => node);
+    return [...this.#options.configured, ...shuffle(this.#context.random, servers)];
+  }
+
+  #lastResorts(admitted: boolean): Target[] {
+    const { roster } = this.#pool;
+    const others = admitted ? [] : roster.all().filter(({ status }) => status !== "left");
+    const members = shuffle(this.#context.random, others).sort(
+      (a, b) => Number(a.status === "failed") - Number(b.status === "failed"),
+    );
+    const remembered = this.everConfirmed ? [] : this.#options.remembered;
+    return [
+      ...remembered,
+      ...this.#failedServers(),
+      ...members.slice(0, FALLBACK_MEMBERS).map(({ node }) => node),
+    ];
+  }
+
+  /** The most recent few. */
+  #failedServers(): Target[] {
+    const nodes = this.#pool.roster.departed("failed").map(({ node }) => node);
+    return nodes.filter(isServer).slice(-2 * FALLBACK_MEMBERS);
+  }
+
+  #admit(answer: Answer, needless = (): boolean => false): Promise<void> {
+    const admitted = this.admitting.then(async () => {
+      if (needless()) return;
+      const { admission, prepare } = this.#options;
+      await prepare(answer);
+      if (isOnlyUs(answer, this.#pool))
+        throw new TsagentError("JOIN_FAILED", "the join address is this agent's own");
+      try {
+        const told = await admission.enter(answer.peer, answer.state);
+        const returned = told && this.everConfirmed;
+        this.everConfirmed = true;
+        this.#report(true, this.#pool.swim.anchors.size > 0 ? undefined : this.#lackOfServers());
+        if (returned) this.readmitted.emit();
+      } catch (error) {
+        if (this.confirmed && !this.#pool.engaged) {
+          this.#report(false, explainFailures([error]));
+          this.prompt();
+        }
+        throw error;
+      }
+    });
+    this.admitting = admitted.catch(() => {});
+    return admitted;
+  }
+
+  #lackOfServers(): TsagentError {
+    return hasCode(this.problem, "NO_SERVERS") ? this.problem : noServer([]);
+  }
+
+  #report(confirmed: boolean, problem: TsagentError | undefined): void {
+    this.confirmed = confirmed;
+    this.problem = problem;
+    this.changed.emit();
+  }
+}
+
+/** A join name often lists the joiner too. */
+function isOnlyUs({ peer }: Answer, { swim }: Pool): boolean {
+  return sameAddress(peer, swim.self);
+}
+
+function noServer(failures: readonly unknown[]): TsagentError {
+  const detail = failures.length > 0 ? `: ${explainFailures(failures).message}` : "";
+  return new TsagentError("NO_SERVERS", `we are in a pool, but no server in it answers${detail}`);
+}
