@@ -1,4 +1,5 @@
 import { AntiEntropy } from "../catalog/anti-entropy.js";
+import type { NodeEntry } from "../catalog/entries.js";
 import { LocalState } from "../catalog/local-state.js";
 import type { DataDir } from "../catalog/store/data-dir.js";
 import { Tokens } from "../catalog/tokens.js";
@@ -57,7 +58,6 @@ export class Agent {
   readonly context: Context;
   /** As they were at the start. */
   readonly settings: Settings;
-  readonly identity: Identity;
   readonly membership: Membership;
   readonly servers: ServerAccess;
   readonly tokens: Tokens;
@@ -71,10 +71,12 @@ export class Agent {
   readonly keysChanged: Topic<string[]>;
   /** Resolves once everything is released, with the reason if the agent stopped by itself. */
   readonly stopped: Promise<TsagentError | undefined>;
+  readonly #nodeId: string;
   readonly #dir: DataDir | undefined;
   readonly #runner: CheckRunner;
   readonly #sync: AntiEntropy;
   readonly #draining = new AbortController();
+  #nodeMeta: Settings["nodeMeta"];
   #stopCoordinates: Cancel | undefined;
   #announceStop!: (reason: TsagentError | undefined) => void;
   #withdrawing: Promise<void> | undefined;
@@ -115,11 +117,10 @@ export class Agent {
   }
 
   private constructor({ context, settings, dir, remembered, tokens, servers, membership }: Parts) {
-    const { node, datacenter, domain } = settings;
-    const { host, port } = membership.address;
     this.context = context;
     this.settings = settings;
-    this.identity = { node, nodeId: remembered.nodeId(), datacenter, domain, host, port };
+    this.#nodeId = remembered.nodeId();
+    this.#nodeMeta = settings.nodeMeta;
     this.membership = membership;
     this.servers = servers;
     this.tokens = tokens;
@@ -127,7 +128,7 @@ export class Agent {
     this.#dir = dir;
     this.stopped = new Promise((resolve) => (this.#announceStop = resolve));
 
-    const local = new LocalState(context, nodeEntry(settings, this.identity.nodeId, host), settings);
+    const local = new LocalState(context, this.#nodeEntry(), settings);
     this.local = local;
     this.watches = new Watches(context, servers);
     this.events = new UserEvents(context, servers, local);
@@ -159,6 +160,13 @@ export class Agent {
     this.#follow(remembered);
   }
 
+  /** Unless it is configured, the address is a guess until the first join, which finds the route to the pool. */
+  get identity(): Identity {
+    const { node, datacenter, domain } = this.settings;
+    const { host, port } = this.membership.address;
+    return { node, nodeId: this.#nodeId, datacenter, domain, host, port };
+  }
+
   status(): AgentStatus {
     return statusOf(this.membership, this.servers.rpc, this.local);
   }
@@ -174,8 +182,8 @@ export class Agent {
     const settings = resolveSettings(options);
     const replaceConfigured = this.registry.prepareReload(settings);
     this.servers.reload(settings);
-    const { nodeId, host } = this.identity;
-    this.local.putNode(nodeEntry({ ...this.settings, nodeMeta: settings.nodeMeta }, nodeId, host));
+    this.#nodeMeta = settings.nodeMeta;
+    this.local.putNode(this.#nodeEntry());
     this.tokens.reconfigure(settings.acl?.tokens);
     await replaceConfigured();
   }
@@ -228,6 +236,14 @@ export class Agent {
     this.#announceStop(reason);
   }
 
+  #nodeEntry(): NodeEntry {
+    return nodeEntry(
+      { ...this.settings, nodeMeta: this.#nodeMeta },
+      this.#nodeId,
+      this.membership.address.host,
+    );
+  }
+
   /** Connects what gossip learns to the parts that act on it. */
   #follow(remembered: Remembered): void {
     const { membership, servers, watches, local } = this;
@@ -235,7 +251,8 @@ export class Agent {
       const { phase, problem } = membership.state;
       if (phase !== "member")
         return this.#sync.pause(problem ?? new TsagentError("JOIN_FAILED", "not in the pool yet"));
-      remembered.saveMembership(this.identity.nodeId, membership.keys());
+      local.putNode(this.#nodeEntry());
+      remembered.saveMembership(this.#nodeId, membership.keys());
       onServers();
       this.#sync.resume();
     };
