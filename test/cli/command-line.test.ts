@@ -1,14 +1,24 @@
 import { networkInterfaces } from "node:os";
 import { join } from "node:path";
 import { afterEach, describe, expect, test, vi } from "vitest";
-import { AGENT_FLAGS, JOIN_FLAG, SERVICE_FLAGS, servicesFromFlags, settingsFromFlags } from "../../src/cli/agent-flags.js";
+import {
+  AGENT_FLAGS,
+  JOIN_FLAG,
+  SERVICE_FLAGS,
+  servicesFromFlags,
+  settingsFromFlags,
+} from "../../src/cli/agent-flags.js";
 import { parseCommandLine } from "../../src/cli/command-line.js";
 import { CONSUL_FLAGS, settingsFromConsulFlags } from "../../src/cli/consul-flags.js";
 import { fileOf, folderOf, KEY } from "../config/samples.js";
 
 const spec = { name: "join", description: "", examples: [], operands: "[address...]" };
 const joinLine = (args: string, env = {}) =>
-  parseCommandLine({ ...spec, flags: [...SERVICE_FLAGS, JOIN_FLAG, ...AGENT_FLAGS] }, args.split(" ").filter(Boolean), env);
+  parseCommandLine(
+    { ...spec, flags: [...SERVICE_FLAGS, JOIN_FLAG, ...AGENT_FLAGS] },
+    args.split(" ").filter(Boolean),
+    env,
+  );
 const asConsul = async (args: string[], env = {}) =>
   settingsFromConsulFlags(parseCommandLine({ ...spec, flags: CONSUL_FLAGS }, args, {}), env);
 
@@ -16,9 +26,11 @@ afterEach(() => vi.unstubAllEnvs());
 
 describe("our flags", () => {
   test("each reaches its option", async () => {
-    const line = joinLine(`a b:1 --node n --datacenter East --bind ::1 --advertise 10.0.0.1:9 --client 127.0.0.2
+    const line = joinLine(
+      `a b:1 --node n --datacenter East --bind ::1 --advertise 10.0.0.1:9 --client 127.0.0.2
       --serf-lan-port 0 --http-port 0 --encrypt ${KEY} --node-meta url:http://a --node-meta k:v --data-dir /d
-      --log-level DEBUG --log-json --service web:80 --service worker --ttl 10s`.replace(/\s+/g, " "));
+      --log-level DEBUG --log-json --service web:80 --service worker --ttl 10s`.replace(/\s+/g, " "),
+    );
     expect(await settingsFromFlags(line, line.operands)).toMatchObject({
       agent: {
         join: ["a", "b:1"],
@@ -44,7 +56,14 @@ describe("our flags", () => {
 
   test("a flag beats its variable, which beats a file", async () => {
     const file = fileOf("a.json", { node_name: "file", datacenter: "file", domain: "file", log_json: true });
-    const env = { TSAGENT_CONFIG_FILE: file, TSAGENT_NODE: "env", TSAGENT_DATACENTER: "env", TSAGENT_DOMAIN: "", TSAGENT_JOIN: "a, b", TSAGENT_LOG_JSON: "false" };
+    const env = {
+      TSAGENT_CONFIG_FILE: file,
+      TSAGENT_NODE: "env",
+      TSAGENT_DATACENTER: "env",
+      TSAGENT_DOMAIN: "",
+      TSAGENT_JOIN: "a, b",
+      TSAGENT_LOG_JSON: "false",
+    };
     expect(await settingsFromFlags(joinLine("--node flag", env))).toMatchObject({
       agent: { node: "flag", datacenter: "env", domain: "file", join: ["a", "b"] },
       log: { json: false },
@@ -64,7 +83,11 @@ describe("our flags", () => {
   test("a wrapped command's arguments stay as they are", () => {
     const wrapper = { ...spec, flags: [JOIN_FLAG], wrapsCommand: true };
     for (const separator of [[], ["--"]]) {
-      const line = parseCommandLine(wrapper, ["-join", "a", ...separator, "nginx", "-g", "--help", "--", "-join"], {});
+      const line = parseCommandLine(
+        wrapper,
+        ["-join", "a", ...separator, "nginx", "-g", "--help", "--", "-join"],
+        {},
+      );
       expect([line.list("join"), line.operands]).toEqual([["a"], ["nginx", "-g", "--help", "--", "-join"]]);
     }
   });
@@ -98,7 +121,8 @@ describe("our flags", () => {
 
 describe("Consul's command line", () => {
   test("takes one dash, = and switches with values, and keeps Consul's defaults", async () => {
-    const args = "-server=false -ui -rejoin -retry-join a -retry-join=b:1 -join c -serf-lan-port=9301 -http-port 0 -encrypt= -https-port -1";
+    const args =
+      "-server=false -ui -rejoin -retry-join a -retry-join=b:1 -join c -serf-lan-port=9301 -http-port 0 -encrypt= -https-port -1";
     const settings = await asConsul(args.split(" "));
     expect(settings).toMatchObject({
       agent: { join: ["c:9301", "a:9301", "b:1"], port: 9301 },
@@ -111,7 +135,15 @@ describe("Consul's command line", () => {
 
   test("merges files in the order given, then -hcl, then flags", async () => {
     const layer = (name) => ({ retry_join: [name] });
-    const args = ["-retry-join=flag", "-hcl", 'retry_join = ["hcl"]', "-config-dir", folderOf({ "z.json": layer("dir") }), "-config-file", fileOf("a.json", layer("file"))];
+    const args = [
+      "-retry-join=flag",
+      "-hcl",
+      'retry_join = ["hcl"]',
+      "-config-dir",
+      folderOf({ "z.json": layer("dir") }),
+      "-config-file",
+      fileOf("a.json", layer("file")),
+    ];
     expect((await asConsul(args)).agent.join).toEqual(["dir", "file", "hcl", "flag"]);
   });
 
@@ -133,7 +165,9 @@ describe("Consul's command line", () => {
       http: { listeners: [{ host: "127.0.0.1" }] },
     });
     expect((await asConsul(["-bind=127.0.0.9"], env)).agent.bind).toBe("127.0.0.9");
-    await expect(asConsul([], { CONSUL_BIND_INTERFACE: "nowhere0" })).rejects.toThrow(`These do: ${loopback}`);
+    await expect(asConsul([], { CONSUL_BIND_INTERFACE: "nowhere0" })).rejects.toThrow(
+      `These do: ${loopback}`,
+    );
     await expect(asConsul([], { CONSUL_LOCAL_CONFIG: "{node_name:a}" })).rejects.toThrow(
       /^CONSUL_LOCAL_CONFIG:1:2: .*If a shell removed the quotes/,
     );
@@ -143,7 +177,9 @@ describe("Consul's command line", () => {
     const text = '{"service": {"name": "web"}}';
     const folder = folderOf({ "local.json": `${text}\n` });
     const env = { CONSUL_CONFIG_DIR: folder, CONSUL_LOCAL_CONFIG: text };
-    expect((await asConsul(["-config-dir", join(folder, ".")], env)).agent.services).toEqual([{ name: "web" }]);
+    expect((await asConsul(["-config-dir", join(folder, ".")], env)).agent.services).toEqual([
+      { name: "web" },
+    ]);
   });
 
   test("does not lend CONSUL_HTTP_TOKEN to anonymous callers", async () => {

@@ -20,7 +20,9 @@ test("a text line has the time, the level, the message and the fields", async ()
   const { logger, lines } = await monitored(false);
   logger.warn({ node: "web-1", reason: "two words", count: 2, error: new Error("no") }, "it happened");
   expect(lines).toEqual([
-    expect.stringMatching(/^\d{4}-\S+Z \[WARN\] {2}it happened: node=web-1 reason="two words" count=2 error=no\n$/),
+    expect.stringMatching(
+      /^\d{4}-\S+Z \[WARN\] {2}it happened: node=web-1 reason="two words" count=2 error=no\n$/,
+    ),
   ]);
 });
 
@@ -28,7 +30,8 @@ test.each([false, true])("a peer's text cannot forge a line (JSON: %s)", async (
   const { logger, lines } = await monitored(json);
   logger.info({ node: FORGERY, tags: { [FORGERY]: FORGERY }, [FORGERY]: 1 }, FORGERY);
   expect(lines).toEqual([expect.stringMatching(/^[ -~]+\n$/)]);
-  if (json) expect(JSON.parse(lines[0])).toMatchObject({ "@level": "info", "@message": FORGERY, node: FORGERY });
+  if (json)
+    expect(JSON.parse(lines[0])).toMatchObject({ "@level": "info", "@message": FORGERY, node: FORGERY });
 });
 
 test("nor a row of a table", () => {
@@ -50,6 +53,8 @@ test("log files rotate by size and age, and only our own old ones are removed", 
   for (const line of ["aaaa", "bb", "bb", "c"]) write(line);
   clock.advance(1_000);
   write("d");
-  const contents = readdirSync(folder).sort().map((name) => readFileSync(join(folder, name), "utf8"));
+  const contents = readdirSync(folder)
+    .sort()
+    .map((name) => readFileSync(join(folder, name), "utf8"));
   expect(contents).toEqual(["bbbb", "c", "d", "keep"]);
 });
