@@ -1,0 +1,35 @@
+import type { Agent } from "../../agent/agent.js";
+import { isPassing } from "../../catalog/health.js";
+import type { ReplyOf } from "../../rpc/methods.js";
+import type { ServiceHealth, Uint64 } from "../../rpc/types.js";
+import type { Cancel } from "../../runtime/clock.js";
+import { hasCode } from "../../runtime/errors.js";
+import { waitFor } from "../../runtime/wait.js";
+
+/** Tells `listener` a service's passing instances at every answer. An outage is no answer, so it says nothing. */
+export function watchHealthy(
+  { watches, context }: Agent,
+  service: string,
+  listener: (instances: ServiceHealth[], index: Uint64) => void,
+): Cancel {
+  const query = { method: "Health.ServiceNodes", args: { ServiceName: service, AllowStale: true } };
+  return watches.watch<ReplyOf<"Health.ServiceNodes">>(query, ({ reply, error }) => {
+    if (error && !hasCode(error, "CLOSED"))
+      context.log.warn({ service, error: error.message }, "cannot look up a service, and will keep trying");
+    if (reply && !error) listener((reply.Nodes ?? []).filter(isPassing), reply.Index);
+  });
+}
+
+/** Resolves once every service in `missing` has a healthy instance. Until then, `missing` holds those without. */
+export function allHealthy(agent: Agent, missing: Set<string>, signal: AbortSignal): Promise<void> {
+  return waitFor((resolve) => {
+    const cancels = [...missing].map((service) =>
+      watchHealthy(agent, service, (instances) => {
+        if (instances.length === 0) missing.add(service);
+        else missing.delete(service);
+        if (missing.size === 0) resolve();
+      }),
+    );
+    return () => cancels.forEach((cancel) => cancel());
+  }, signal);
+}

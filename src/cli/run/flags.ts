@@ -1,0 +1,132 @@
+import type { CheckDefinition, Probe, ServiceDefinition } from "../../catalog/definitions.js";
+import { parseTarget } from "../../checks/dial.js";
+import { shellArgs } from "../../runtime/command.js";
+import { messageOf } from "../../runtime/errors.js";
+import { AGENT_FLAGS, JOIN_FLAG, SERVICE_FLAGS, servicesFromFlags } from "../agent-flags.js";
+import { type CommandLine, type Flag, parseCommandLine, usageError } from "../command-line.js";
+
+// Withdrawing and leaving each take 1.5 s at worst, so with these a stop fits the 10 s that Docker allows.
+const DEFAULT_DRAIN_MS = 1_000;
+const DEFAULT_STOP_TIMEOUT_MS = 5_000;
+const DEFAULT_CHECK_INTERVAL_MS = 2_000;
+
+const RUN_FLAGS: Flag[] = [
+  { name: "check-http", value: "url", help: "each --service is healthy only while this answers 2xx" },
+  { name: "check-tcp", value: "host:port", help: "... while this accepts connections" },
+  { name: "check-cmd", value: "line", help: "... while this shell line exits with 0" },
+  { name: "check-interval", value: "duration", help: "how often those checks run (default: 2s)" },
+  { name: "check-timeout", value: "duration", help: "how long they may take (default: 10s; 30s for a line)" },
+  { name: "drain", value: "duration", help: "between leaving the catalog and signalling (default: 1s)" },
+  { name: "stop-timeout", value: "duration", help: "between signalling and killing (default: 5s)" },
+  { name: "wait-for", value: "service", repeatable: true, help: "start once this has a healthy instance" },
+  { name: "wait-timeout", value: "duration", help: "give up on --wait-for after this (default: never)" },
+  { name: "watch", value: "service", repeatable: true, help: "follow this service's healthy instances" },
+  { name: "on-change", value: "line", help: "a shell line that gets them as JSON on stdin when they change" },
+];
+
+export interface RunPlan {
+  line: CommandLine;
+  command: string[];
+  services: ServiceDefinition[];
+  drainMs: number;
+  stopTimeoutMs: number;
+  waitFor: string[];
+  waitTimeoutMs: number | undefined;
+  watch: string[];
+  onChange: string;
+}
+
+export function parseRunFlags(argv: string[]): RunPlan {
+  const line = parseCommandLine(
+    {
+      name: "run",
+      description:
+        "Run a command, and list its services in Consul for as long as it runs. On SIGTERM or SIGINT they are " +
+        "taken out first, and then the command gets the signal. Other signals are passed on. The exit status " +
+        "is the command's.",
+      operands: "[command...]",
+      wrapsCommand: true,
+      flags: [JOIN_FLAG, ...SERVICE_FLAGS, ...RUN_FLAGS, ...AGENT_FLAGS],
+      examples: [
+        "tsagent run --join consul.internal --service web:8080 -- nginx -g 'daemon off;'",
+        "tsagent run --join consul.internal --service api:9000 --check-tcp :9000 --wait-for db -- ./api",
+        "tsagent run --join consul.internal --watch web --on-change ./render-upstreams -- ./proxy",
+      ],
+    },
+    argv,
+  );
+  if (!line.operands[0]) throw usageError("give the command to run after --. See tsagent run --help");
+  const needs = (flag: string, ...others: string[]): void => {
+    if (line.last(flag) && !others.some((other) => line.last(other)))
+      throw usageError(`--${flag} needs ${others.map((other) => `--${other}`).join(" or ")}`);
+  };
+  const checkFlags = ["check-http", "check-tcp", "check-cmd"];
+  for (const flag of checkFlags) needs(flag, "service");
+  needs("check-interval", ...checkFlags);
+  needs("check-timeout", ...checkFlags);
+  needs("wait-timeout", "wait-for");
+  needs("watch", "on-change");
+  needs("on-change", "watch");
+  for (const { name, value, source } of line.given) {
+    if (value.trim() === "" && RUN_FLAGS.some((flag) => flag.name === name))
+      throw usageError(`${source} is empty`);
+  }
+
+  const probes = probesOf(line);
+  return {
+    line,
+    command: line.operands,
+    services: servicesFromFlags(line).map((service) => withChecks(service, probes)),
+    drainMs: durationOf(line, "drain") ?? DEFAULT_DRAIN_MS,
+    stopTimeoutMs: durationOf(line, "stop-timeout") ?? DEFAULT_STOP_TIMEOUT_MS,
+    waitFor: serviceNames(line, "wait-for"),
+    waitTimeoutMs: durationOf(line, "wait-timeout") || undefined,
+    watch: serviceNames(line, "watch"),
+    onChange: line.text("on-change") ?? "",
+  };
+}
+
+function probesOf(line: CommandLine): Probe[] {
+  const timing = {
+    intervalMs: durationOf(line, "check-interval") ?? DEFAULT_CHECK_INTERVAL_MS,
+    timeoutMs: durationOf(line, "check-timeout"),
+  };
+  if (timing.intervalMs < 1_000) throw usageError("--check-interval must be at least 1s");
+  const [url, address, script] = [line.text("check-http"), line.text("check-tcp"), line.text("check-cmd")];
+  if (url && !(/^https?:\/\//i.test(url) && URL.canParse(url)))
+    throw usageError("--check-http: expected a URL such as http://localhost:8080/health");
+  try {
+    if (address) parseTarget(address);
+  } catch (error) {
+    throw usageError(`--check-tcp: ${messageOf(error)}`);
+  }
+  const probes: Probe[] = [];
+  if (url) probes.push({ kind: "http", url, ...timing });
+  if (address) probes.push({ kind: "tcp", address, ...timing });
+  if (script) probes.push({ kind: "script", args: shellArgs(script), ...timing });
+  return probes;
+}
+
+/** The TTL check keeps the ID `service:<name>` that heartbeats are sent to, whatever other checks there are. */
+function withChecks(service: ServiceDefinition, probes: Probe[]): ServiceDefinition {
+  const id = `service:${service.name}`;
+  const checks: CheckDefinition[] = [
+    ...(service.checks ?? []).map((check) => ({ ...check, id })),
+    ...probes.map((probe) => ({ id: `${id}:${probe.kind}`, probe })),
+  ];
+  return { ...service, checks };
+}
+
+function durationOf(line: CommandLine, flag: string): number | undefined {
+  const ms = line.duration(flag);
+  if (ms !== undefined && ms < 0) throw usageError(`--${flag} cannot be negative`);
+  return ms;
+}
+
+function serviceNames(line: CommandLine, flag: string): string[] {
+  // Such a name would be waited for, or watched, in vain.
+  const mistaken = line.list(flag).find((name) => /[,\s]|:\d+$|\.service\./.test(name));
+  if (mistaken)
+    throw usageError(`--${flag}: expected one service's name, such as db, got ${JSON.stringify(mistaken)}`);
+  return [...new Set(line.list(flag))];
+}

@@ -1,0 +1,44 @@
+import type { Agent } from "../../agent/agent.js";
+import { configuredSteps } from "../../agent/configured.js";
+import type { AgentOptions } from "../../agent/options.js";
+import { resolveSettings } from "../../agent/settings.js";
+import type { Loaded } from "../../config/load.js";
+import { settingsFromFlags } from "../agent-flags.js";
+import { usageError } from "../command-line.js";
+import type { RunPlan } from "./flags.js";
+
+/** The agent's settings, with the services of flags and config files held back until the command runs. */
+export class Listing {
+  readonly #plan: RunPlan;
+  #complete: AgentOptions = {};
+  #isOpen = false;
+
+  constructor(plan: RunPlan) {
+    this.#plan = plan;
+  }
+
+  async load(): Promise<Loaded> {
+    const { line, services } = this.#plan;
+    const loaded = await settingsFromFlags(line);
+    const { agent } = loaded;
+    if (!agent.join?.length) throw usageError("give an address to join, such as: --join consul.internal");
+    // --check-cmd is its own permission. It must not let in the scripts of config files, so those are judged first.
+    configuredSteps(resolveSettings(agent));
+    const scriptChecks =
+      line.last("check-cmd") && agent.scriptChecks !== "all" ? "local" : agent.scriptChecks;
+    const complete: AgentOptions = {
+      ...agent,
+      scriptChecks,
+      services: [...(agent.services ?? []), ...services],
+    };
+    configuredSteps(resolveSettings(complete));
+    this.#complete = complete;
+    const nodeChecks = complete.checks?.filter(({ serviceId }) => !serviceId);
+    return { ...loaded, agent: this.#isOpen ? complete : { ...complete, services: [], checks: nodeChecks } };
+  }
+
+  open(agent: Agent): Promise<void> {
+    this.#isOpen = true;
+    return agent.reload(this.#complete);
+  }
+}
