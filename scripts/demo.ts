@@ -34,7 +34,8 @@ function start(command: string, args: string[]): Child {
 async function until(what: string, isDone: () => Promise<boolean>): Promise<void> {
   const deadline = performance.now() + STEP_TIMEOUT_MS;
   while (!(await isDone().catch(() => false))) {
-    if (performance.now() > deadline) throw new Error(`Gave up waiting until ${what}.`);
+    const hasCrashed = children.some((child) => child.process.exitCode);
+    if (hasCrashed || performance.now() > deadline) throw new Error(`Gave up waiting until ${what}.`);
     await sleep(50);
   }
 }
