@@ -3,7 +3,6 @@ import { isPassing } from "../../catalog/health.js";
 import type { ReplyOf } from "../../rpc/methods.js";
 import type { ServiceHealth, Uint64 } from "../../rpc/types.js";
 import type { Cancel } from "../../runtime/clock.js";
-import { hasCode } from "../../runtime/errors.js";
 import { waitFor } from "../../runtime/wait.js";
 
 /** Tells `listener` a service's passing instances at every answer. An outage is no answer, so it says nothing. */
@@ -14,7 +13,7 @@ export function watchHealthy(
 ): Cancel {
   const query = { method: "Health.ServiceNodes", args: { ServiceName: service, AllowStale: true } };
   return watches.watch<ReplyOf<"Health.ServiceNodes">>(query, ({ reply, error }) => {
-    if (error && !hasCode(error, "CLOSED"))
+    if (error && error.code !== "CLOSED")
       context.log.warn({ service, error: error.message }, "cannot look up a service, and will keep trying");
     if (reply && !error) listener((reply.Nodes ?? []).filter(isPassing), reply.Index);
   });
