@@ -153,6 +153,5 @@ function forKey(key: string, act: () => void): void {
 function logNotices(log: Logger, { ignoredKeys, skippedFiles }: Loaded): void {
   if (ignoredKeys.length > 0)
     log.info({ keys: ignoredKeys.join() }, "ignoring settings that tsagent does not use");
-  if (skippedFiles.length > 0)
-    log.warn({ files: skippedFiles.join() }, "skipping files that are not named .json or .hcl");
+  for (const file of skippedFiles) log.warn(file, "skipping a config file");
 }

@@ -27,7 +27,7 @@ export async function run(argv: string[]): Promise<number> {
   await checkSettings(settings);
   if (line.isOn("quiet")) return 0;
   const { skippedFiles, ignoredKeys } = settings;
-  for (const path of skippedFiles) await print(printable(`Skipped ${path}: it is not named .json or .hcl`));
+  for (const { path, reason } of skippedFiles) await print(printable(`Skipped ${path}: ${reason}`));
   if (ignoredKeys.length > 0)
     await print(`Ignored, because tsagent does not use them: ${ignoredKeys.join(", ")}`);
   await print("Configuration is valid!");

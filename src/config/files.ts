@@ -80,7 +80,7 @@ export interface ConfigFile {
 export function findConfigFiles(path: string, format?: Format): { files: ConfigFile[]; skipped: string[] } {
   const isDirectory = (each: string): boolean => reading(each, () => statSync(each).isDirectory());
   const formatOf = (each: string): Format | undefined =>
-    format ?? (/\.(json|hcl)$/.exec(each)?.[1] as Format | undefined);
+    format ?? (/\.(json|hcl)$/.exec(each.toLowerCase())?.[1] as Format | undefined);
   if (!isDirectory(path)) {
     const own = formatOf(path);
     if (own) return { files: [{ path, format: own }], skipped: [] };

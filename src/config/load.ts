@@ -13,16 +13,16 @@ export type Source =
 export interface Loaded extends Settings {
   /** The keys that were accepted and have no effect. */
   ignoredKeys: string[];
-  /** The files in config directories that were not read. */
-  skippedFiles: string[];
-  /** The config files and directories that were. */
+  /** The files that add nothing, although someone may think that they do. */
+  skippedFiles: { path: string; reason: string }[];
+  /** The config files and directories that were read. */
   paths: string[];
 }
 
 /** Merges `sources`, of which later ones win. Any fault rejects the whole. */
 export async function loadConfig(sources: Source[], { asConsul = false } = {}): Promise<Loaded> {
   const ignored = new Set<string>();
-  const skippedFiles: string[] = [];
+  const skippedFiles: Loaded["skippedFiles"] = [];
   const paths = new Set<string>();
   let config: Config = {};
   const add = (document: object, flag?: string): void => {
@@ -36,10 +36,12 @@ export async function loadConfig(sources: Source[], { asConsul = false } = {}): 
     else if ("text" in source) add(await parseText(source.name, source.text, source.format));
     else {
       const { files, skipped } = findConfigFiles(source.path, source.format);
-      skippedFiles.push(...skipped);
+      for (const path of skipped) skippedFiles.push({ path, reason: "it is not named .json or .hcl" });
       paths.add(source.path);
       for (const { path, format } of files) {
-        add(await parseText(path, readText(path), format));
+        const text = readText(path);
+        if (text.trim() === "") skippedFiles.push({ path, reason: "it is empty" });
+        else add(await parseText(path, text, format));
         paths.add(path);
       }
     }

@@ -68,9 +68,9 @@ async function agentOptions(config: Config, asConsul: boolean): Promise<AgentOpt
   const localScripts = config.enable_local_script_checks ? "local" : "off";
   return defined({
     node: config.node_name?.trim() || undefined,
-    nodeId: config.node_id?.toLowerCase() || undefined,
-    datacenter: config.datacenter?.toLowerCase() || undefined,
-    domain: config.domain?.toLowerCase().replace(/\.$/, "") || undefined,
+    nodeId: config.node_id?.trim() || undefined,
+    datacenter: config.datacenter?.trim().toLowerCase() || undefined,
+    domain: config.domain?.trim().toLowerCase().replace(/\.$/, "") || undefined,
     nodeMeta: config.node_meta,
     taggedAddresses: await taggedAddresses(config),
     dataDir: config.data_dir || undefined,

@@ -63,7 +63,7 @@ describe.each(["json", "hcl"] as const)("G2: %s as people save it", (format) => 
 
 test("a directory merges in name order: later scalars win, lists append and maps overlay", async () => {
   const folder = folderOf({
-    "b.json": {
+    "b.JSON": {
       node_name: "b",
       retry_join: ["b"],
       node_meta: { y: "b" },
@@ -86,7 +86,10 @@ test("a directory merges in name order: later scalars win, lists append and maps
     },
     http: { listeners: [{ port: 1 }] },
     dns: { listen: [{ port: 53 }] },
-    skippedFiles: [join(folder, "notes.txt")],
+    skippedFiles: [
+      { path: join(folder, "notes.txt") },
+      { path: join(folder, "empty.json"), reason: "it is empty" },
+    ],
   });
 });
 

@@ -37,7 +37,7 @@ describe("HCL 1", () => {
     ['a = "${env("X")} costs $5"', { a: '${env("X")} costs $5' }],
     ['a = "\\t\\"\\\\\\u00e9\\xc3\\xa9\\101\\U0001F600"', { a: '\t"\\ééA😀' }],
     ["a = <<EOF\n  x\n# y\nEOF\nb = 1", { a: "  x\n# y\n", b: 1 }],
-    ["a = <<-EOF\n    x\n  y\n  EOF", { a: "  x\ny\n" }],
+    ["a = <<-EOF  \n    x\n  y\n  EOF", { a: "  x\ny\n" }],
     ['{"a": 1}', { a: 1 }],
     ["# nothing", {}],
   ])("reads %j", (text, expected) => {
