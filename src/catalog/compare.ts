@@ -65,8 +65,13 @@ export function findDifferences(local: LocalState, remote: RemoteState): Differe
   for (const [id, { entry }] of local.services)
     compare({ kind: "service", id }, entry, remote.services.get(id));
   for (const [id, { entry }] of local.checks) {
-    const { Output, ...withoutOutput } = entry;
-    compare({ kind: "check", id }, local.isOutputDeferred(id) ? withoutOutput : entry, remote.checks.get(id));
+    // Old servers drop the interval and the timeout, so comparing those would never settle.
+    const { Interval, Timeout, Output, ...rest } = entry;
+    compare(
+      { kind: "check", id },
+      local.isOutputDeferred(id) ? rest : { ...rest, Output },
+      remote.checks.get(id),
+    );
   }
   // The catalog ignores case in IDs, so removing an old "Web" would remove our "web".
   const serviceIds = new Set([CONSUL_SERVICE, ...local.services.keys()].map(lowerCase));

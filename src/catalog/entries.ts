@@ -1,4 +1,5 @@
 import { isIP } from "node:net";
+import { formatDuration } from "../codec/duration.js";
 import type * as Go from "../rpc/types.js";
 import type { CheckResult, CheckStatus, NamedCheck, NamedService } from "./definitions.js";
 
@@ -39,6 +40,9 @@ export interface CheckEntry {
   ServiceName: string;
   ServiceTags: string[];
   Type: string;
+  /** Go durations, for checks that run on an interval. Servers before 1.11 drop them. */
+  Interval?: string;
+  Timeout?: string;
 }
 
 export function serviceEntry(service: NamedService): ServiceEntry {
@@ -70,6 +74,7 @@ export function checkEntry(
   service: ServiceEntry | undefined,
   result: CheckResult,
 ): CheckEntry {
+  const { intervalMs, timeoutMs } = check.probe as { intervalMs?: number; timeoutMs?: number };
   return {
     Node: node,
     CheckID: check.id,
@@ -81,6 +86,8 @@ export function checkEntry(
     ServiceName: service?.Service ?? "",
     ServiceTags: service?.Tags ?? [],
     Type: check.probe.kind,
+    ...(intervalMs ? { Interval: formatDuration(intervalMs) } : {}),
+    ...(timeoutMs ? { Timeout: formatDuration(timeoutMs) } : {}),
   };
 }
 

@@ -74,7 +74,7 @@ describe.concurrent("the catalog", () => {
           .replaceAll(id, "ID")
           .replaceAll(`"${ip}"`, '"IP"')
           .replace(/,"consul-version":"[^"]*"/, "")
-          .replaceAll("{}", '""'),
+          .replace(/\{\}|"0s"/g, '""'),
       );
     };
     await agent.local.synced(NODE_ITEM);
