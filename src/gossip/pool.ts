@@ -129,7 +129,7 @@ export class Pool {
   /** Our side of a push/pull. Without `others` it tells of nobody but us. */
   state(join: boolean, others: boolean): PoolState {
     const records = others ? this.swim.records() : [this.swim.ownRecord()];
-    return { join, records, serf: this.serf.state(others && !this.swim.unsure) };
+    return { join, records, serf: this.serf.state(others) };
   }
 
   async merge({ records, serf }: PoolState): Promise<void> {

@@ -45,7 +45,7 @@ export class Admission {
       const refusal = refusalFor(seen.records[index]!, this.#identity);
       if (refusal) throw refusal;
     });
-    const standing = standingIn(seen, pool.swim.self);
+    const standing = standingIn(seen, pool.swim.self, peer);
     if (pool.engaged && standing.kind === "listed") {
       await this.#adopt(peer, seen, epoch);
       return false;

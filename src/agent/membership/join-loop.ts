@@ -123,7 +123,7 @@ export class JoinLoop {
       if (!reply.records.some((record) => record.node.name === node.name && sameAddress(record.node, node)))
         return;
       this.#context.counters.add("gossip_push_pulls");
-      const { kind } = standingIn(reply, pool.swim.self);
+      const { kind } = standingIn(reply, pool.swim.self, node);
       await pool.merge(reply);
       if (kind === "absent") this.readmitted.emit();
       if (kind !== "listed") this.prompt();

@@ -2,9 +2,9 @@
 import { isLive } from "../../gossip/swim/peer-table.js";
 import { type GossipNode, sameAddress, tagsOf } from "../../gossip/wire/node.js";
 import type { NodeRecord, PoolState } from "../../gossip/wire/stream.js";
-import { formatEndpoint } from "../../runtime/address.js";
+import { type Endpoint, formatEndpoint } from "../../runtime/address.js";
 import { TsagentError } from "../../runtime/errors.js";
-import { type Identity, objectionTo } from "./consul-tags.js";
+import { type Identity, isServer, objectionTo } from "./consul-tags.js";
 
 export type Standing =
   /** Nobody has our name. */
@@ -22,14 +22,18 @@ export type Standing =
       record: NodeRecord;
     };
 
-export function standingIn({ records, serf }: PoolState, self: GossipNode): Standing {
+/** `peer` is who sent the state. Only a server's word can show that we were pruned. */
+export function standingIn({ records, serf }: PoolState, self: GossipNode, peer?: Endpoint): Standing {
   const record = records.find(({ node }) => node.name === self.name);
   if (!record) return { kind: "absent" };
   const { node, state } = record;
   if (state === "left") return { kind: "outdated", record };
   if (!sameAddress(node, self)) return { kind: state === "dead" ? "reserved" : "held", record };
   if (state === "dead") return { kind: "outdated", record };
-  const pruned = serf !== undefined && !serf.StatusLTimes.has(self.name);
+  const pruned =
+    peer !== undefined &&
+    serf?.StatusLTimes.has(self.name) === false &&
+    records.some((other) => sameAddress(other.node, peer) && isServer(other.node));
   if (pruned || tagsOf(node).id !== tagsOf(self).id) return { kind: "stuck", record };
   return { kind: state === "alive" && node.meta === self.meta ? "listed" : "outdated", record };
 }

@@ -86,7 +86,7 @@ export class Serf {
     const LeftMembers: string[] = [];
     for (const { node, status, ltime } of others ? this.#roster.all() : []) {
       // Go reads a time here as an intent to join, which would hide a leave that it has yet to hear of.
-      if (status !== "leaving") StatusLTimes.set(node.name, ltime);
+      StatusLTimes.set(node.name, status === "leaving" ? ltime - 1n : ltime);
       if (status === "left") LeftMembers.push(node.name);
     }
     if (this.#swim.leaving) LeftMembers.push(this.#swim.self.name);
