@@ -10,7 +10,8 @@ const UNIT_MS: Record<string, number> = {
   m: 6e4,
   h: 3.6e6,
 };
-const TERM = /(\d+(?:\.\d*)?|\.\d+)(ns|us|µs|μs|ms|s|m|h)/y;
+// Escaped, because one such letter in a pattern makes V8 hold the whole bundle at two bytes a character.
+const TERM = /(\d+(?:\.\d*)?|\.\d+)(ns|us|\u00b5s|\u03bcs|ms|s|m|h)/y;
 /** Go holds a duration as signed 64-bit nanoseconds. */
 const MAX_MS = 2 ** 63 / 1e6;
 
