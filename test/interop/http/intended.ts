@@ -1,0 +1,57 @@
+import { expect } from "vitest";
+import type { Answer } from "./compare.js";
+
+/**
+ * Every way in which our HTTP API is meant to differ from Consul's client. Each entry asserts our side of it and
+ * makes the two answers alike in that one respect. docs/compatibility.md says the same to users.
+ */
+export const INTENDED = {
+  /** A mistake in a request is explained in our words, which name the field and the fix, and not in Go's. */
+  wording(ours, go) {
+    expect(ours.status).toBeGreaterThanOrEqual(400);
+    expect(ours.body).toMatch(/\w+ \w+/);
+    go.body = ours.body;
+    go.headers["content-type"] ??= "text";
+  },
+
+  /** Consul 1.8 answers 500 to some of the caller's own mistakes, and clients retry those. We answer 4xx. */
+  callersFault(ours, go) {
+    expect([400, 404]).toContain(ours.status);
+    expect([500, ours.status]).toContain(go.status);
+    go.status = ours.status;
+    INTENDED.wording(ours, go);
+  },
+
+  /** These describe the program that answers, so only their layout can agree. */
+  program(ours, go) {
+    const layout = (body: unknown) => Object.keys(body as object).sort();
+    expect(layout(ours.body)).toEqual(layout(go.body));
+    go.body = ours.body;
+  },
+
+  /** Consul's local health route blanks each check's type and pads its definition. We show it as `agent/checks` does. */
+  localChecks(ours, go) {
+    for (const { body } of [ours, go]) {
+      for (const health of [body].flat() as { Checks }[]) {
+        health.Checks = health.Checks.map((check) => ({
+          ...check,
+          Type: "",
+          Definition: {},
+          ServiceTags: check.ServiceTags ?? [],
+        }));
+      }
+    }
+  },
+
+  /** Routes that Consul 1.8's client lacks or refuses: ours, and those of later versions. */
+  added(ours, go) {
+    expect(ours.status).toBe(200);
+    Object.assign(go, ours);
+  },
+
+  /** A route that we do not serve says so. A 404 would read as "no such entry". */
+  unserved(ours, go) {
+    expect(ours).toMatchObject({ status: 501, body: expect.stringContaining("ask a Consul server") });
+    Object.assign(go, ours);
+  },
+} satisfies Record<string, (ours: Answer, go: Answer) => void>;
