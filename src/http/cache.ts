@@ -38,7 +38,9 @@ export class ReadCache {
     if (blocking.index !== 0) state = await this.#awaitChange(query, state, blocking, request.signal);
     if (!state.reply) throw state.error;
     const ageMs = state.staleSince === undefined ? 0 : context.clock.now() - state.staleSince;
-    return { result: state.reply, headers: state.reply === held?.reply ? hit(ageMs) : miss() };
+    const waited =
+      state.reply !== held?.reply || (blocking.index !== 0 && state.reply.Index <= blocking.index);
+    return { result: state.reply, headers: waited ? miss() : hit(ageMs) };
   }
 
   async #awaitChange(

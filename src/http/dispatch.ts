@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { messageOf, TsagentError } from "../runtime/errors.js";
 import { BodyReader, MAX_REQUESTS } from "./limits.js";
-import { errorReply, HttpError, type Reply, send } from "./reply.js";
+import { errorReply, HttpError, type Reply, send, throwAsRelayed } from "./reply.js";
 import { ApiRequest } from "./request.js";
 import type { Api, Route } from "./route.js";
 import { Router } from "./router.js";
@@ -77,7 +77,9 @@ export class Dispatcher {
     if (route.access === "servers") {
       const landing = api.ownWrites.landed();
       if (landing) await landing;
-    } else if (authorizer.enabled && typeof route.access === "function") {
+      return Promise.resolve(route.handle(api, request, input)).catch(throwAsRelayed);
+    }
+    if (authorizer.enabled && typeof route.access === "function") {
       await authorizer.demand(request.token, route.access(api, request, input));
     }
     return route.handle(api, request, input);

@@ -1,5 +1,5 @@
 import type { ServerResponse } from "node:http";
-import { type ErrorCode, messageOf, TsagentError } from "../runtime/errors.js";
+import { type ErrorCode, hasCode, messageOf, TsagentError } from "../runtime/errors.js";
 import { stringifyJson } from "./json.js";
 
 export type Headers = Record<string, string>;
@@ -41,8 +41,18 @@ const STATUS_BY_CODE: Partial<Record<ErrorCode, number>> = {
 export function errorReply(error: unknown): Reply {
   if (error instanceof HttpError)
     return { status: error.status, headers: error.headers, text: error.message };
-  const status = error instanceof TsagentError ? STATUS_BY_CODE[error.code] : undefined;
-  return { status: status ?? 500, text: messageOf(error) };
+  return { status: statusOf(error), text: messageOf(error) };
+}
+
+function statusOf(error: unknown): number {
+  return (error instanceof TsagentError && STATUS_BY_CODE[error.code]) || 500;
+}
+
+/** Consul's client puts these words before what a server said, and its callers match whole texts. */
+export function throwAsRelayed(error: unknown): never {
+  if (!hasCode(error, "SERVER_ERROR", "NO_LEADER", "RATE_LIMITED", "PERMISSION_DENIED", "TOKEN_NOT_FOUND"))
+    throw error;
+  throw new HttpError(statusOf(error), `rpc error making call: ${error.message}`);
 }
 
 export const PLAIN_TEXT = "text/plain; charset=utf-8";

@@ -1,8 +1,8 @@
 import type { TokenKind } from "../../catalog/tokens.js";
 import { text } from "../../config/shape.js";
-import { TsagentError } from "../../runtime/errors.js";
+
 import { agentWrite, demandAclsEnabled } from "../access.js";
-import { lenientStruct, struct, tenant, textMap } from "../bodies.js";
+import { struct, tenant, textMap } from "../bodies.js";
 import { forward, read } from "../forward.js";
 import { EMPTY, HttpError } from "../reply.js";
 import type { ApiRequest } from "../request.js";
@@ -23,7 +23,7 @@ const TOKEN_KINDS = new Map<string, TokenKind | null>([
   ["acl_replication_token", null],
 ]);
 
-const tokenBody = lenientStruct({ Token: text });
+const tokenBody = struct({ Token: text });
 const login = struct({ AuthMethod: text, BearerToken: text, Meta: textMap, ...tenant });
 
 const effectiveToken = ({ agent }: Api, request: ApiRequest): string =>
@@ -53,7 +53,7 @@ export const aclRoutes = guarded(demandAclsEnabled, [
     async handle(api, request) {
       const args = { TokenID: effectiveToken(api, request), TokenIDType: "secret" };
       const { result, headers } = await read(api, request, "ACL.TokenRead", args);
-      if (!result.Token) throw new TsagentError("TOKEN_NOT_FOUND", "ACL not found");
+      if (!result.Token) throw new HttpError(403, "ACL not found");
       return { headers, json: tokenJson(result.Token) };
     },
   },
@@ -72,7 +72,7 @@ export const aclRoutes = guarded(demandAclsEnabled, [
     path: "/v1/acl/logout",
     access: "servers",
     async handle(api, request) {
-      if (effectiveToken(api, request) === "") throw new TsagentError("TOKEN_NOT_FOUND", "ACL not found");
+      if (effectiveToken(api, request) === "") throw new HttpError(403, "ACL not found");
       await forward(api, request, "ACL.Logout", {});
       return { json: true };
     },

@@ -20,7 +20,8 @@ async function members(api: Api, request: ApiRequest): Promise<Reply> {
   const segment = request.text("segment") ?? "_all";
   if (segment !== "_all") throw new HttpError(400, "Network segments are a Consul Enterprise feature");
   // A client is in no WAN pool.
-  const all = request.text("wan") ? [] : api.agent.membership.members();
+  if (request.text("wan")) return { json: null };
+  const all = api.agent.membership.members();
   const { items, headers } = await readable(api, request, all, ({ name }) =>
     permission("node", "read", name),
   );

@@ -5,7 +5,7 @@ import { checkDefinition } from "../../config/definitions.js";
 import { text } from "../../config/shape.js";
 import { hasCode } from "../../runtime/errors.js";
 import { checkWrite, nodeWrite, onCheck, readable, writeIfCheck, writeIfService } from "../access.js";
-import { lenientStruct } from "../bodies.js";
+import { struct } from "../bodies.js";
 import { applyFilter, type FieldType } from "../filter/compile.js";
 import { EMPTY, HttpError, type Reply } from "../reply.js";
 import type { ApiRequest } from "../request.js";
@@ -68,7 +68,7 @@ function mark(verb: string, status: CheckStatus): Route {
   };
 }
 
-const updateBody = lenientStruct({ Status: text, Output: text });
+const updateBody = struct({ Status: text, Output: text });
 
 function updateOf(request: ApiRequest): CheckResult {
   const { Status: status = "", Output: output = "" } = request.body(updateBody);

@@ -10,7 +10,12 @@ const json = ({ HealthChecks }: { HealthChecks: HealthCheck[] | null }): object[
 
 export const healthRoutes: Route[] = [
   readRoute("/v1/health/node/*", "Health.NodeChecks", { ...byNode, json }),
-  readRoute("/v1/health/checks/*", "Health.ServiceChecks", { ...byService, json }),
+  readRoute("/v1/health/checks/*", "Health.ServiceChecks", {
+    ...byService,
+    // The servers refuse a tag here, and Consul's client passes over it.
+    args: (request, api) => ({ ServiceName: request.argument, ...nodeChoice(request, api) }),
+    json,
+  }),
   readRoute("/v1/health/state/*", "Health.ChecksInState", {
     discovery: true,
     missing: "Missing check state",

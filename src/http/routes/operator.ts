@@ -1,13 +1,13 @@
 import { text } from "../../config/shape.js";
 import type { KeyringResponse } from "../../rpc/types.js";
-import { lenientStruct } from "../bodies.js";
+import { struct } from "../bodies.js";
 import { forward, readRoute } from "../forward.js";
 import { EMPTY, HttpError } from "../reply.js";
 import { type Route, usualBody } from "../route.js";
 import { unlessEmpty } from "../shapes.js";
 
 const MAX_RELAY_FACTOR = 5;
-const keyBody = lenientStruct({ Key: text });
+const keyBody = struct({ Key: text });
 
 function failuresOf({ WAN, Datacenter, Error, Messages }: KeyringResponse): string[] {
   if (!Error) return [];

@@ -41,7 +41,7 @@ const local = [
     differs: "added",
   }),
   each("HEAD", ["tsagent/ready"], { differs: "added" }),
-  get(["agent/monitor?loglevel=loud"]),
+  get(["agent/monitor?loglevel=loud"], wording),
 
   put("agent/service/register", web),
   put("agent/service/register", {
@@ -56,7 +56,8 @@ const local = [
   put("agent/check/register", { ID: "extra", Name: "Extra", ServiceID: "bare", TTL: "1h", Notes: "n" }),
   put("agent/check/pass/service:web:1:1?note=all%20well"),
   put("agent/check/warn/service:web%2F2"),
-  put("agent/check/update/extra", { status: "passing", Output: "ü\n<b>", Unknown: 1 }),
+  put("agent/check/update/extra", { status: "passing", Output: "ü\n<b>" }),
+  put("agent/check/update/extra", { Status: "passing", Ouput: "" }, wording),
   get([
     "agent/services",
     "agent/checks",
@@ -65,7 +66,8 @@ const local = [
     "agent/services?pretty",
   ]),
   get(["agent/service/web:1?hash=other&wait=1h", "agent/service/web:1?wait=5"]),
-  get(["catalog/node/$me", "catalog/node-services/$me", "health/node/$me"]),
+  get(["catalog/node/$me", "catalog/node-services/$me"], { differs: "emptyMeta" }),
+  get(["health/node/$me"]),
   get(
     ["id/web:1", "id/web/2", "name/web", "name/bare"].map((rest) => `agent/health/service/${rest}`),
     { differs: "localChecks", unordered: true },
@@ -90,13 +92,19 @@ const local = [
     "Weights.Passing == 5 and EnableTagOverride == true",
     "TaggedAddresses.lan_ipv4.Port == 80",
     'Kind == ""',
-    "Nothing == 1",
-    "Meta.env.deeper == 1",
   ]),
   filters("agent/checks", ["Status != passing", 'ServiceID == "" or v1 in ServiceTags', "Type == ttl"]),
   filters(
     "agent/services",
-    ["Port == many", "Port is empty", "Service ==", "(ID == a", "Tags == a"],
+    [
+      "Port == many",
+      "Port is empty",
+      "Service ==",
+      "(ID == a",
+      "Tags == a",
+      "Nothing == 1",
+      "Meta.env.deeper == 1",
+    ],
     wording,
   ),
 
@@ -254,7 +262,8 @@ const catalog = [
     Coord: { Vec: [0, 0, 0, 0, 0, 0, 0, 0.5], Error: 1, Adjustment: 0, Height: 0.1 },
   }),
   put("coordinate/update", { Node: "ext", Coord: { Vec: [1] } }),
-  get(["coordinate/node/none", "coordinate/nodes?segment=other"]),
+  get(["coordinate/nodes?segment=other"]),
+  get(["coordinate/node/none"], { differs: "headers" }),
 ];
 
 const sessions = [
@@ -287,17 +296,9 @@ const kv = [
   put("kv/$me/empty"),
   put("kv/$me/%C3%BC%20%25%3F", "text"),
   get(
-    [
-      "a/b",
-      "a/b?raw",
-      "empty",
-      "empty?raw",
-      "?recurse",
-      "?recurse&raw",
-      "?keys",
-      "?keys&separator=/",
-      "?keys&seperator=/",
-    ].map((rest) => `kv/$me/${rest}`),
+    ["a/b", "empty", "?recurse", "?recurse&raw", "?keys", "?keys&separator=/", "?keys&seperator=/"].map(
+      (rest) => `kv/$me/${rest}`,
+    ),
   ),
   each(
     "PUT",
@@ -311,6 +312,7 @@ const kv = [
     { body: "v" },
   ),
   get(["kv/$me/lock"]),
+  get(["kv/$me/a/b?raw", "kv/$me/empty?raw"], { differs: "headers" }),
   each("PUT", ["kv/$me/lock?release=$session", "kv/$me/lock?release=$session", "session/destroy/$session"]),
   put("kv/$me/big", Buffer.alloc(512 * 1024)),
   put("kv/$me/big", Buffer.alloc(512 * 1024 + 1), wording),

@@ -43,6 +43,19 @@ export const INTENDED = {
     }
   },
 
+  /** A service that was registered without metadata has `{}` in the catalog, where Consul's client leaves null. */
+  emptyMeta(_ours, go) {
+    for (const service of Object.values((go.body as { Services }).Services) as { Meta }[])
+      service.Meta ??= {};
+  },
+
+  /** A raw value is always plain text, which no browser runs, and a 404 always has an index to block on. */
+  headers(ours, go) {
+    expect(ours.headers).toHaveProperty("x-consul-index");
+    if (ours.status === 200) expect(ours.headers["content-type"]).toBe("text");
+    go.headers = ours.headers;
+  },
+
   /** Routes that Consul 1.8's client lacks or refuses: ours, and those of later versions. */
   added(ours, go) {
     expect(ours.status).toBe(200);
