@@ -18,6 +18,7 @@ const COMMANDS: Record<string, Entry> = {
   join: { summary: "join a pool and register services", load: () => import("./join.js"), serves: true },
   agent: { summary: "stand in for `consul agent`", load: () => import("./agent.js"), serves: true },
   run: { summary: "run a command, listed while it runs", load: () => import("./run.js"), serves: true },
+  doctor: { summary: "say why a join or a sync would fail", load: () => import("./doctor.js") },
   validate: { summary: "check config files", load: () => import("./validate.js") },
   members: { summary: "list the members of the pool", load: () => import("./members.js") },
   status: { summary: "show membership, servers and sync state", load: () => import("./status.js") },

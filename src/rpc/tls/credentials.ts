@@ -53,6 +53,10 @@ export class TlsCredentials {
     return this.#pair?.cert;
   }
 
+  get verifiesServerName(): boolean {
+    return this.#settings.verifyServerHostname === true || this.#serversWantHostname;
+  }
+
   get awaitsCertificate(): boolean {
     return this.#settings.autoEncrypt !== undefined && !this.#issued;
   }
@@ -148,7 +152,7 @@ export class TlsCredentials {
   #securer(anonymous: boolean): Securer {
     const { datacenter, domain } = this.identity;
     const serverName = `server.${datacenter}.${domain.replace(/\.$/, "")}`;
-    const verifyName = this.#settings.verifyServerHostname || this.#serversWantHostname;
+    const verifyName = this.verifiesServerName;
     const ownCert = anonymous ? undefined : this.certificate;
     const options: ConnectionOptions = {
       secureContext: anonymous

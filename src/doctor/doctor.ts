@@ -1,0 +1,116 @@
+import { configuredSteps } from "../agent/configured.js";
+import { initialAddress } from "../agent/membership/advertise.js";
+import { DEFAULT_GOSSIP_PORT } from "../agent/membership/options.js";
+import type { AgentOptions } from "../agent/options.js";
+import { resolveSettings, type Settings } from "../agent/settings.js";
+import { Tokens } from "../catalog/tokens.js";
+import { Sockets } from "../gossip/sockets.js";
+import { Envelope } from "../gossip/wire/envelope.js";
+import { Keyring } from "../gossip/wire/keyring.js";
+import { canonicalIp, type Endpoint, isLoopback, isUnspecified } from "../runtime/address.js";
+import { type Context, createContext } from "../runtime/context.js";
+import { hasCode, messageOf } from "../runtime/errors.js";
+import { examineCertificates } from "./certificates.js";
+import { type Finding, Findings } from "./findings.js";
+import { examineAddresses, examineDatacenter, examineName } from "./pool.js";
+import { type Advertisement, examineReachability } from "./reachability.js";
+import { Scout } from "./scout.js";
+import { examineServers } from "./servers.js";
+import { recall } from "./stored.js";
+import { examineTokens } from "./tokens.js";
+
+/** Why an agent with these options would fail to join or to sync. It never joins, and writes nothing. */
+export async function diagnose(options: AgentOptions): Promise<Finding[]> {
+  const context = createContext();
+  const findings = new Findings();
+  const settings = resolveSettings(options);
+  configuredSteps(settings);
+  const remembered = await recall(settings);
+  const keys = remembered.keys();
+  const envelope = new Envelope({
+    keyring: keys.length > 0 ? new Keyring(keys) : undefined,
+    verifyIncoming: settings.encryptVerifyIncoming,
+    verifyOutgoing: settings.encryptVerifyOutgoing,
+  });
+  const tls = examineCertificates(context, findings, settings);
+  const post = await takePost(context, findings, settings, envelope);
+  if (!post) return findings.list();
+
+  const { scout, sockets, listener } = post;
+  try {
+    const answer = await examineAddresses(context, findings, scout, settings.join ?? []);
+    if (!answer) return findings.list();
+    const identity = { node: settings.node, nodeId: remembered.nodeId(), datacenter: settings.datacenter };
+    const servers = examineDatacenter(findings, answer.state, identity);
+    const towards = (isLoopback(answer.peer.host) && servers[0]) || answer.peer;
+    const address = await advertisedAddress(settings, sockets, towards);
+    const tokens = new Tokens(settings.acl?.tokens, remembered.tokens());
+    const access = tls && { tls, tokens, localAddress: boundIp(settings) };
+
+    if (listener)
+      await examineReachability(findings, scout, servers, { ...address, name: settings.node, listener });
+    await examineName(findings, scout, answer.state, { ...identity, ...address });
+    if (access && servers.length > 0) {
+      await examineServers(context, findings, servers, access, (rpc) =>
+        examineTokens(findings, rpc, settings, tokens),
+      );
+    }
+    return findings.list();
+  } finally {
+    await sockets.close();
+  }
+}
+
+interface Post {
+  sockets: Sockets;
+  scout: Scout;
+  /** Undefined if a stranger has the gossip port, which leaves no way to test what arrives there. */
+  listener: Advertisement["listener"] | undefined;
+}
+
+/** Listens on the gossip port, or on any other if that is taken. */
+async function takePost(
+  context: Context,
+  findings: Findings,
+  settings: Settings,
+  envelope: Envelope,
+): Promise<Post | undefined> {
+  const { bind, node, port = DEFAULT_GOSSIP_PORT } = settings;
+  try {
+    const sockets = await Sockets.bind(context, bind, port);
+    findings.ok("port", `gossip port ${sockets.port} is free`);
+    return { sockets, scout: new Scout(context, sockets, envelope), listener: "doctor" };
+  } catch (error) {
+    if (!hasCode(error, "ADDRESS_IN_USE")) {
+      findings.fault("port", messageOf(error), "give --bind an address of this machine, or leave it out");
+      return undefined;
+    }
+  }
+  const sockets = await Sockets.bind(context, bind, 0);
+  const scout = new Scout(context, sockets, envelope);
+  if (await scout.pingOverTcp({ name: node, host: boundIp(settings) ?? "127.0.0.1", port })) {
+    findings.ok("port", `an agent named ${JSON.stringify(node)} is running on gossip port ${port}`);
+    return { sockets, scout, listener: "agent" };
+  }
+  const fix =
+    "choose another with --serf-lan-port. If that is the agent in question, give its --node and its key";
+  findings.fault("port", `gossip port ${port} is in use`, fix);
+  return { sockets, scout, listener: undefined };
+}
+
+function boundIp({ bind }: Settings): string | undefined {
+  return bind && !isUnspecified(bind) ? canonicalIp(bind) : undefined;
+}
+
+/** As the agent would choose it. */
+async function advertisedAddress(
+  settings: Settings,
+  sockets: Sockets,
+  peer: Endpoint,
+): Promise<Endpoint & { direct: boolean }> {
+  const listenPort = settings.port === 0 ? sockets.port : (settings.port ?? DEFAULT_GOSSIP_PORT);
+  const source = boundIp(settings) ?? (await sockets.sourceFor(peer));
+  const { host, port, guessed } = initialAddress(settings, listenPort);
+  if (guessed && source) return { host: canonicalIp(source), port, direct: true };
+  return { host, port, direct: host === source && port === listenPort };
+}
