@@ -1,0 +1,47 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Server } from "../lib/peers.js";
+import type { Results } from "./results.js";
+import { seenOnServer, seenPassing, Subject, turns } from "./subject.js";
+
+/** Long enough for the join's gossip to die down, so that leaving starts from rest. */
+const SETTLE_MS = 1_500;
+
+export async function measureStartAndStop(server: Server, results: Results, rounds: number): Promise<void> {
+  const stopping: Promise<unknown>[] = [];
+  for (const [turn, side] of turns(rounds).entries()) {
+    const fromFile = new Subject(side, server, { services: [{ name: `file-${turn}`, port: 80 }] });
+    results.add("spawnConfig", side, (await seenPassing(server, `file-${turn}`)) - fromFile.spawnedAt);
+
+    await sleep(SETTLE_MS);
+    const gone = seenOnServer(server, `/v1/catalog/node/${fromFile.name}`, (node) => node === null);
+    const signalledAt = performance.now();
+    const exited = fromFile.child.stop().then(() => performance.now());
+    results.add("termGone", side, (await gone) - signalledAt);
+    results.add("termExit", side, (await exited) - signalledAt);
+
+    const overHttp = new Subject(side, server);
+    const passing = seenPassing(server, `http-${turn}`);
+    const connection = await overHttp.connect();
+    await connection.request("PUT", "/v1/agent/service/register", { Name: `http-${turn}`, Port: 80 });
+    results.add("spawnHttp", side, (await passing) - overHttp.spawnedAt);
+    connection.close();
+    await sleep(SETTLE_MS);
+    stopping.push(overHttp.child.stop());
+    await seenOnServer(server, `/v1/catalog/node/${overHttp.name}`, (node) => node === null);
+  }
+  await Promise.all(stopping);
+}
+
+/** The server's probes find the death, so this shows only that we do nothing to slow it. */
+export async function measureKill(server: Server, results: Results, rounds: number): Promise<void> {
+  for (const [turn, side] of turns(rounds).entries()) {
+    const subject = new Subject(side, server, { services: [{ name: `killed-${turn}`, port: 80 }] });
+    await seenPassing(server, `killed-${turn}`);
+    // At a random point of the server's probe interval.
+    await sleep(SETTLE_MS + Math.random() * 1_000);
+    const killedAt = performance.now();
+    await subject.child.kill();
+    results.add("kill", side, (await seenPassing(server, `killed-${turn}`, 0)) - killedAt);
+    await fetch(`http://${server.ip}:8500/v1/agent/force-leave/${subject.name}?prune`, { method: "PUT" });
+  }
+}
