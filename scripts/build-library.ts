@@ -1,0 +1,94 @@
+import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import type { BuildOptions, Plugin } from "esbuild";
+import { bundle } from "./lib/bundle.js";
+import { DIST, ROOT } from "./lib/paths.js";
+
+const ENGINES = {
+  engine: "src/library/engine/main.ts",
+  "engine-with-listeners": "src/library/engine/main-with-listeners.ts",
+};
+const FORMATS = [
+  { format: "esm", extension: "js", exporting: "export const source" },
+  { format: "cjs", extension: "cjs", exporting: "exports.source" },
+] as const;
+
+const TYPES_FOLDER = "src/library/types";
+/** What src/index.ts exports from outside that folder. */
+const OTHER_EXPORTS = {
+  "src/runtime/errors.ts": ["ErrorCode", "TsagentError"],
+  "src/library/start.ts": ["startAgent"],
+};
+
+/** Writes the library as ESM and as CommonJS, and returns the folders of the packages that went into it. */
+export async function buildLibrary(): Promise<string[]> {
+  const [packages] = await Promise.all([
+    Promise.all([...Object.entries(ENGINES).map(buildEngine), ...FORMATS.map(buildIndex)]),
+    writeDeclarations(),
+  ]);
+  return packages.flat();
+}
+
+/** An engine is published as a module that exports its text: src/library/launch.ts says why. */
+async function buildEngine([name, entry]: [string, string]): Promise<string[]> {
+  const asText: Plugin = {
+    name: "as-text",
+    setup: (build) =>
+      build.onEnd(({ outputFiles: [output] = [] }) => {
+        if (!output) return;
+        for (const { extension, exporting } of FORMATS) {
+          writeFileSync(join(DIST, `${name}.${extension}`), `${exporting} = ${JSON.stringify(output.text)};\n`);
+        }
+      }),
+  };
+  return bundle(entry, `dist/${name}.cjs`, { write: false, plugins: [asText] });
+}
+
+function buildIndex({ format, extension }: (typeof FORMATS)[number]): Promise<string[]> {
+  const imports: Plugin = {
+    name: "imports",
+    setup(build) {
+      build.onResolve({ filter: /^built:/ }, ({ path }) => ({
+        path: `./${path.slice("built:".length)}.${extension}`,
+        external: true,
+      }));
+      // This works in whatever format an application bundles us into, and takes less memory than an ESM import.
+      build.onResolve({ filter: /^node:/ }, ({ path }) => ({ path, namespace: "built-in", sideEffects: false }));
+      build.onLoad({ filter: /./, namespace: "built-in" }, ({ path }) => ({
+        contents: `module.exports = process.getBuiltinModule("${path}");`,
+      }));
+    },
+  };
+  const options: BuildOptions = {
+    format,
+    // Left readable, because it shows in the application's stack traces.
+    minify: false,
+    supported: { "dynamic-import": format === "esm" },
+    plugins: [imports],
+  };
+  return bundle("src/index.ts", `dist/index.${extension}`, options);
+}
+
+/** One file that declares the public names and no others. */
+async function writeDeclarations(): Promise<void> {
+  const wanted: Record<string, string[] | undefined> = { ...OTHER_EXPORTS };
+  for (const file of readdirSync(join(ROOT, TYPES_FOLDER))) wanted[`${TYPES_FOLDER}/${file}`] = undefined;
+  const outputs = ["index.d.ts", "index.d.cts"].map((file) => join(DIST, file));
+  const changedAt = (path: string): number => (existsSync(path) ? statSync(path).mtimeMs : 0);
+  const inputs = [import.meta.filename, ...Object.keys(wanted).map((file) => join(ROOT, file))];
+  // Loading the compiler takes longer than all the rest of the build.
+  if (Math.min(...outputs.map(changedAt)) > Math.max(...inputs.map(changedAt))) return;
+
+  const { default: ts } = await import("typescript");
+  const declarations = Object.entries(wanted).flatMap(([fileName, names]) => {
+    const { outputText } = ts.transpileDeclaration(readFileSync(join(ROOT, fileName), "utf8"), { fileName });
+    const file = ts.createSourceFile(fileName, outputText, ts.ScriptTarget.Latest);
+    return file.statements
+      .filter((statement) => {
+        const name = (statement as { name?: { text: string } }).name?.text;
+        return name !== undefined && (names?.includes(name) ?? true);
+      })
+      .map((statement) => statement.getFullText(file).trim());
+  });
+  for (const output of outputs) writeFileSync(output, `${declarations.join("\n\n")}\n`);
+}

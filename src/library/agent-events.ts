@@ -1,0 +1,50 @@
+import { oneOf } from "../config/shape.js";
+import type { Cancel } from "../runtime/clock.js";
+import { TsagentError } from "../runtime/errors.js";
+import { Topic } from "../runtime/topic.js";
+import { argument, callback } from "./input/readers.js";
+import type { Link } from "./link.js";
+import { fromErrorData, type LogLine } from "./protocol.js";
+import type { Logger } from "./types/options.js";
+
+const eventName = oneOf("problem", "member", "userEvent");
+
+/** Calls the application's listeners and logger, each in a microtask so that a throw cannot disturb the link. */
+export class AgentEvents {
+  readonly #link: Link;
+  readonly #problems = new Topic<TsagentError>();
+  #joinProblem: TsagentError | undefined;
+
+  constructor(link: Link, logger: Logger | undefined) {
+    this.#link = link;
+    const log = ([level, fields, message]: LogLine): void => queueMicrotask(() => logger?.[level](fields, message));
+    link.logLines.on(log);
+    link.failures.on((error) => {
+      log(["error", { reason: error.message }, "restarting the agent"]);
+      this.#joinProblem = undefined;
+      this.#problems.emit(error);
+    });
+    link.notices.on((notice) => {
+      if (notice.type === "reaped") {
+        const message = `the service ${JSON.stringify(notice.id)} was deregistered for being critical too long`;
+        this.#problems.emit(new TsagentError("NOT_FOUND", message));
+      } else if (notice.type === "joinProblem") {
+        this.#joinProblem = notice.error && fromErrorData(notice.error);
+        if (this.#joinProblem) this.#problems.emit(this.#joinProblem);
+      }
+    });
+  }
+
+  on(givenName: unknown, givenListener: unknown): Cancel {
+    const name = eventName(givenName, argument("name"));
+    const listener = callback<(event: unknown) => void>(givenListener, argument("listener"));
+    let isOn = true;
+    const deliver = (event: unknown): void => queueMicrotask(() => isOn && listener(event));
+    const cancel = name === "problem" ? this.#problems.on(deliver) : this.#link.feed(name, undefined, deliver, () => {});
+    if (name === "problem" && this.#joinProblem) deliver(this.#joinProblem);
+    return () => {
+      isOn = false;
+      cancel();
+    };
+  }
+}

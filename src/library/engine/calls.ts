@@ -1,0 +1,157 @@
+import type { Agent } from "../../agent/agent.js";
+import type { AgentOptions } from "../../agent/options.js";
+import type { EventRequest } from "../../agent/user-events.js";
+import type { Item } from "../../catalog/backlog.js";
+import type { CheckResult, NamedCheck, NamedService } from "../../catalog/definitions.js";
+import { same } from "../../catalog/entries.js";
+import { type KvWrite, writeKv } from "../../catalog/kv.js";
+import type { QueryMeta } from "../../rpc/types.js";
+import { hasCode } from "../../runtime/errors.js";
+import { waitFor } from "../../runtime/wait.js";
+import { type Observation, toErrorData } from "../protocol.js";
+import type { MemberEvent, UserEvent } from "../types/data.js";
+import type { JoinGate } from "./join-gate.js";
+import { type Grant, holdLock, type LockRequest, releaseLock } from "./lock.js";
+import { answerFrom, queryFor, type Question } from "./queries.js";
+import { memberOf, statusOf, userEventOf } from "./views.js";
+
+/** One call in progress. A feed is a call that sends items until it is cancelled. */
+export interface Call<Item = never> {
+  readonly signal: AbortSignal;
+  readonly items: { add(item: Item): void; replace(item: Item): void };
+}
+
+export interface ServiceWithChecks {
+  service: NamedService;
+  checks: NamedCheck[];
+}
+
+export interface EngineParts {
+  agent: Agent;
+  gate: JoinGate;
+  /** Rereads the listeners' certificates. */
+  reloadListeners(): Promise<void>;
+}
+
+/** Everything that the application can ask of the agent. Arguments were checked on its side. */
+export class Calls {
+  readonly #agent: Agent;
+  readonly #gate: JoinGate;
+  readonly #reloadListeners: () => Promise<void>;
+
+  constructor({ agent, gate, reloadListeners }: EngineParts) {
+    this.#agent = agent;
+    this.#gate = gate;
+    this.#reloadListeners = reloadListeners;
+  }
+
+  joined(_: undefined, { signal }: Call): Promise<void> {
+    return this.#gate.joined(signal);
+  }
+
+  status(): ReturnType<typeof statusOf> {
+    return statusOf(this.#agent.status());
+  }
+
+  members(): ReturnType<typeof memberOf>[] {
+    return this.#agent.membership.members().map(memberOf);
+  }
+
+  async reload(options: AgentOptions): Promise<void> {
+    await this.#reloadListeners();
+    await this.#agent.reload(options);
+  }
+
+  leave(drainMs: number, { signal }: Call): Promise<void> {
+    return this.#agent.leave({ drainMs, signal });
+  }
+
+  async register({ service, checks }: ServiceWithChecks): Promise<void> {
+    await this.#agent.registry.registerService({ ...service, checks }, "library", true);
+  }
+
+  async registerCheck(check: NamedCheck): Promise<void> {
+    await this.#agent.registry.registerCheck(check, "library");
+  }
+
+  async deregister({ kind, id }: Item): Promise<void> {
+    const { registry } = this.#agent;
+    await (kind === "service" ? registry.deregisterService(id) : registry.deregisterCheck(id));
+  }
+
+  service(id: string): ServiceWithChecks | undefined {
+    const { local } = this.#agent;
+    const service = local.services.get(id)?.definition;
+    return service && { service, checks: local.checksOf(id).map(({ definition }) => definition) };
+  }
+
+  check(id: string): NamedCheck | undefined {
+    return this.#agent.local.checks.get(id)?.definition;
+  }
+
+  async heartbeat({ checkIds, result }: { checkIds: string[]; result: CheckResult }): Promise<void> {
+    await Promise.all(checkIds.map((id) => this.#agent.registry.updateCheck(id, result)));
+  }
+
+  synced(item: Item, { signal }: Call): Promise<void> {
+    return this.#gate.unlessRefused(this.#agent.local.synced(item, signal));
+  }
+
+  maintain({ serviceId, ...request }: { serviceId: string; enable: boolean; reason?: string }): Promise<void> {
+    return this.#agent.registry.setMaintenance(serviceId, request, "library");
+  }
+
+  async read(question: Question, { signal }: Call): Promise<unknown> {
+    await this.#gate.admit(signal);
+    const { method, args } = queryFor(question);
+    return answerFrom(question, await this.#agent.servers.call<QueryMeta>(method, args, { signal }));
+  }
+
+  async writeKv(write: KvWrite, { signal }: Call): Promise<boolean> {
+    await this.#gate.admit(signal);
+    return writeKv(this.#agent.servers, write, { signal });
+  }
+
+  async fireEvent(request: EventRequest, { signal }: Call): Promise<string> {
+    await this.#gate.admit(signal);
+    return (await this.#agent.events.fire(request, signal)).id;
+  }
+
+  async watch(question: Question, { signal, items }: Call<Observation>): Promise<void> {
+    await this.#gate.admit(signal).catch((error: unknown) => {
+      if (!hasCode(error, "NO_SERVERS")) throw error;
+      items.replace({ stale: true, error: toErrorData(error) });
+      return this.#gate.joined(signal);
+    });
+    let last: Observation | undefined;
+    await waitFor(
+      () =>
+        this.#agent.watches.watch(queryFor(question), ({ reply, staleSince, error }) => {
+          if (error?.code === "CLOSED") return;
+          const answer = reply && answerFrom(question, reply);
+          const observation = { answer, stale: staleSince !== undefined, error: error && toErrorData(error) };
+          // The index also moves for what the answer leaves out, such as a check's output.
+          if (!same(observation, last)) items.replace((last = observation));
+        }),
+      signal,
+    );
+  }
+
+  member(_: undefined, { signal, items }: Call<MemberEvent>): Promise<void> {
+    const { memberEvents } = this.#agent.membership;
+    return waitFor(() => memberEvents.on(({ type, member }) => items.add({ type, member: memberOf(member) })), signal);
+  }
+
+  userEvent(_: undefined, { signal, items }: Call<UserEvent>): Promise<void> {
+    return waitFor(() => this.#agent.events.received.on((event) => items.add(userEventOf(event))), signal);
+  }
+
+  lock(request: LockRequest, { signal, items }: Call<Grant>): Promise<void> {
+    return holdLock(this.#agent, this.#gate, request, signal, (grant) => items.add(grant));
+  }
+
+  async unlock(grant: Grant, { signal }: Call): Promise<void> {
+    await this.#gate.admit(signal);
+    await releaseLock(this.#agent, grant);
+  }
+}

@@ -1,0 +1,119 @@
+import type { MessagePort } from "node:worker_threads";
+import { Agent } from "../../agent/agent.js";
+import { TsagentError } from "../../runtime/errors.js";
+import { type Logger, silentLogger } from "../../runtime/logger.js";
+import {
+  type FromEngine,
+  LOG_ID,
+  LOG_LEVELS,
+  type LogLevel,
+  type Setup,
+  type Started,
+  type ToEngine,
+  toErrorData,
+} from "../protocol.js";
+import { type Call, Calls } from "./calls.js";
+import { JoinGate } from "./join-gate.js";
+import { restore, sendNotices } from "./notices.js";
+import { Outbox } from "./outbox.js";
+
+export interface Listeners extends Omit<Started, "node"> {
+  reload(): Promise<void>;
+  close(): Promise<void>;
+}
+
+export type StartListeners = (agent: Agent, setup: Setup) => Promise<Listeners>;
+
+/** Made when first asked for: most calls, heartbeats among them, need neither a signal nor an outbox. */
+class RunningCall implements Call<unknown> {
+  #aborter: AbortController | undefined;
+  outbox: Outbox | undefined;
+
+  constructor(private readonly newOutbox: () => Outbox) {}
+
+  get signal(): AbortSignal {
+    return (this.#aborter ??= new AbortController()).signal;
+  }
+
+  get items(): Outbox {
+    return (this.outbox ??= this.newOutbox());
+  }
+
+  abort(reason?: TsagentError): void {
+    this.#aborter?.abort(reason);
+  }
+}
+
+/** Runs one agent for whoever holds the other end of `port`, on another thread or on this one. */
+export class Engine {
+  readonly #port: MessagePort;
+  readonly #startListeners: StartListeners | undefined;
+  readonly #running = new Map<number, RunningCall>();
+  readonly #post = (message: FromEngine): void => this.#port.postMessage(message);
+  readonly #logLines = new Outbox(LOG_ID, this.#post);
+  #calls: Calls | undefined;
+
+  constructor(port: MessagePort, startListeners?: StartListeners) {
+    this.#port = port;
+    this.#startListeners = startListeners;
+  }
+
+  listen(): void {
+    this.#port.on("message", (message: ToEngine) => {
+      if (message.type === "start") void this.#live(message.setup);
+      else if (message.type === "call") void this.#answer(message);
+      else if (message.type === "cancel") this.#running.get(message.id)?.abort();
+      else (message.id === LOG_ID ? this.#logLines : this.#running.get(message.id)?.outbox)?.flush();
+    });
+  }
+
+  async #live(setup: Setup): Promise<void> {
+    let agent: Agent | undefined;
+    let listeners: Listeners | undefined;
+    let failure: unknown;
+    try {
+      agent = await Agent.start(setup.agent, { log: this.#logger(setup.logLevel) });
+      const gate = new JoinGate(agent);
+      sendNotices(agent, (notice) => this.#post({ type: "notice", notice }));
+      if (setup.restore) await restore(agent, setup.restore);
+      listeners = await this.#startListeners?.(agent, setup);
+      // A refusal fails the first start only. A running application hears of it as a problem.
+      await gate.firstOutcome().catch((refusal: unknown) => setup.restore ?? Promise.reject(refusal));
+
+      this.#calls = new Calls({ agent, gate, reloadListeners: async () => listeners?.reload() });
+      const { node: name, nodeId: id, datacenter, host: address, port } = agent.identity;
+      const { httpAddress, dnsEndpoint } = listeners ?? {};
+      this.#post({ type: "started", started: { node: { name, id, datacenter, address, port }, httpAddress, dnsEndpoint } });
+      await agent.stopped;
+    } catch (error) {
+      failure = error;
+      await (setup.restore ? agent?.close() : agent?.leave());
+    }
+    for (const call of this.#running.values()) call.abort(new TsagentError("CLOSED", "the agent has stopped"));
+    await listeners?.close();
+    this.#logLines.flush();
+    this.#post({ type: "stopped", error: failure ? toErrorData(failure) : undefined });
+  }
+
+  async #answer({ id, name, args }: ToEngine & { type: "call" }): Promise<void> {
+    const call = new RunningCall(() => new Outbox(id, this.#post));
+    const calls = this.#calls as unknown as Record<string, (args: unknown, call: Call) => unknown>;
+    this.#running.set(id, call);
+    try {
+      this.#post({ type: "result", id, value: await calls[name]!(args, call) });
+    } catch (error) {
+      call.outbox?.flush();
+      this.#post({ type: "result", id, error: toErrorData(error) });
+    } finally {
+      this.#running.delete(id);
+    }
+  }
+
+  #logger(lowest: LogLevel | undefined): Logger {
+    const logger = { ...silentLogger };
+    for (const level of lowest ? LOG_LEVELS.slice(LOG_LEVELS.indexOf(lowest)) : []) {
+      logger[level] = (fields, message) => this.#logLines.add([level, fields, message]);
+    }
+    return logger;
+  }
+}

@@ -1,0 +1,188 @@
+import type { Agent } from "../../agent/agent.js";
+import { writeKv } from "../../catalog/kv.js";
+import { sessionDefaults } from "../../catalog/sessions.js";
+import { formatDuration, toNanoseconds } from "../../codec/duration.js";
+import type { ReplyOf } from "../../rpc/methods.js";
+import type { KvEntry } from "../../rpc/types.js";
+import type { Cancel } from "../../runtime/clock.js";
+import { hasCode, messageOf, TsagentError } from "../../runtime/errors.js";
+import { sleep, waitFor } from "../../runtime/wait.js";
+import type { JoinGate } from "./join-gate.js";
+import { queryFor } from "./queries.js";
+
+/** How Consul's own clients mark a key as a lock. */
+const LOCK_FLAGS = 3304740253564472344n;
+const RETRY_MS = 1_000;
+/** The leader lists a new member within milliseconds, and until then refuses it a session. */
+const UNLISTED_RETRY_MS = 50;
+const UNLISTED = /Missing (check|node)|is in critical state/;
+const SESSION_GONE = /invalid session/;
+
+export interface LockRequest {
+  key: string;
+  value: Uint8Array;
+  ttlMs: number;
+  token?: string;
+}
+
+export interface Grant {
+  key: string;
+  session: string;
+  fence: number;
+  token?: string;
+}
+
+const lost = (why: string): TsagentError => new TsagentError("LOCK_LOST", `the lock is lost: ${why}`);
+
+const mayPass = (error: unknown): boolean =>
+  hasCode(error, "NO_SERVERS", "NO_LEADER", "RATE_LIMITED", "CONNECTION_FAILED", "TIMEOUT", "LOCK_LOST") ||
+  (hasCode(error, "SERVER_ERROR") && (SESSION_GONE.test(error.message) || /^rpc error.*(EOF|conn|stream|session)/.test(error.message)));
+
+/** Waits for the lock, tells `granted`, and holds it until `signal` fires. Rejects with LOCK_LOST if it is lost. */
+export async function holdLock(
+  agent: Agent,
+  gate: JoinGate,
+  request: LockRequest,
+  signal: AbortSignal,
+  granted: (grant: Grant) => void,
+): Promise<void> {
+  for (;;) {
+    await gate.joined(signal);
+    const attempt = new Attempt(agent, request, signal);
+    try {
+      return await attempt.run(granted);
+    } catch (error) {
+      const isUnlisted = UNLISTED.test(messageOf(error));
+      if (attempt.wasGranted || !(isUnlisted || mayPass(error))) throw error;
+      await sleep(agent.context.clock, isUnlisted && agent.local.backlog.size > 0 ? UNLISTED_RETRY_MS : RETRY_MS, signal);
+    }
+  }
+}
+
+/** Unlocks first, because ending the session of a held lock would keep others out for the lock delay. */
+export async function releaseLock(agent: Agent, { key, session, token }: Omit<Grant, "fence">): Promise<void> {
+  await writeKv(agent.servers, { Op: "unlock", DirEnt: { Key: key, Session: session, Flags: LOCK_FLAGS }, Token: token });
+  await endSession(agent, session, token);
+}
+
+/** A session that we cannot end runs out by itself. */
+async function endSession({ servers }: Agent, ID: string, Token: string | undefined): Promise<void> {
+  await servers.call("Session.Apply", { Op: "destroy", Session: { ID }, Token }).catch(() => {});
+}
+
+/**
+ * The life of one session. The servers keep others out for a TTL after they end it, and they end it only after its
+ * last renewal. So giving the lock up one TTL after that renewal was sent always comes before the next holder.
+ */
+class Attempt {
+  wasGranted = false;
+  readonly #agent: Agent;
+  readonly #request: LockRequest;
+  readonly #cancelled: AbortSignal;
+  readonly #ending = new AbortController();
+  #session = "";
+  #cancelDeadline: Cancel | undefined;
+
+  constructor(agent: Agent, request: LockRequest, cancelled: AbortSignal) {
+    this.#agent = agent;
+    this.#request = request;
+    this.#cancelled = cancelled;
+  }
+
+  async run(granted: (grant: Grant) => void): Promise<void> {
+    const { key, token } = this.#request;
+    const cancel = (): void => this.#ending.abort(this.#cancelled.reason);
+    this.#cancelled.addEventListener("abort", cancel);
+    try {
+      await this.#createSession();
+      this.#keepRenewing().catch((error: unknown) => this.#ending.abort(error));
+      const { ModifyIndex: fence } = await this.#acquire();
+      this.wasGranted = true;
+      granted({ key, token, session: this.#session, fence: Number(fence) });
+      await this.#untilKey((entry, index) => index >= fence && entry?.Session !== this.#session);
+      throw lost("its session has ended, or its key was released or deleted");
+    } finally {
+      this.#cancelled.removeEventListener("abort", cancel);
+      this.#cancelDeadline?.();
+      this.#ending.abort();
+      this.#cleanUp();
+    }
+  }
+
+  /** After a loss the application may still be at work, so only a lock that it never had, or gave up, is unlocked. */
+  #cleanUp(): void {
+    const { key, token } = this.#request;
+    const session = this.#session;
+    if (!session) return;
+    if (this.wasGranted && !this.#cancelled.aborted) void endSession(this.#agent, session, token);
+    else releaseLock(this.#agent, { key, token, session }).catch(() => endSession(this.#agent, session, token));
+  }
+
+  async #createSession(): Promise<void> {
+    const { servers, identity, context } = this.#agent;
+    const { ttlMs, token } = this.#request;
+    const times = { TTL: formatDuration(ttlMs), LockDelay: toNanoseconds(ttlMs) };
+    const Session = { ...sessionDefaults(identity.node), Name: "tsagent lock", ...times };
+    const sentAt = context.clock.now();
+    this.#session = await servers.call<string>("Session.Apply", { Op: "create", Session, Token: token });
+    this.#confirm(sentAt);
+  }
+
+  async #keepRenewing(): Promise<never> {
+    const { servers, context } = this.#agent;
+    const { ttlMs, token } = this.#request;
+    const { signal } = this.#ending;
+    for (let pauseMs = ttlMs / 5; ; ) {
+      await sleep(context.clock, pauseMs, signal);
+      const sentAt = context.clock.now();
+      const reply = await servers
+        .call<ReplyOf<"Session.Renew">>("Session.Renew", { SessionID: this.#session, Token: token }, { signal })
+        .catch(() => undefined);
+      if (reply && !reply.Sessions?.length) throw lost("its session has ended");
+      if (reply) this.#confirm(sentAt);
+      pauseMs = reply ? ttlMs / 5 : RETRY_MS;
+    }
+  }
+
+  #confirm(sentAt: number): void {
+    const { clock } = this.#agent.context;
+    const { ttlMs } = this.#request;
+    const expire = (): void => this.#ending.abort(lost(`no server has confirmed it for ${formatDuration(ttlMs)}`));
+    this.#cancelDeadline?.();
+    if (!this.#ending.signal.aborted) this.#cancelDeadline = clock.after(sentAt + ttlMs - clock.now(), expire);
+  }
+
+  async #acquire(): Promise<KvEntry> {
+    const { servers, context } = this.#agent;
+    const { key, value, token } = this.#request;
+    const { signal } = this.#ending;
+    const { method, args } = queryFor({ kind: "key", name: key, token });
+    for (;;) {
+      const { Entries, Index } = await servers.call<ReplyOf<"KVS.Get">>(method, args, { signal });
+      const entry = Entries?.[0];
+      if (entry?.Session === this.#session) return entry;
+      if (entry && entry.Flags !== LOCK_FLAGS) {
+        throw new TsagentError("INVALID_ARGUMENT", `the key ${JSON.stringify(key)} holds data that a lock would overwrite`);
+      }
+      if (entry?.Session) {
+        await this.#untilKey((later, index) => index >= Index && !later?.Session);
+        continue;
+      }
+      const DirEnt = { Key: key, Value: value, Flags: LOCK_FLAGS, Session: this.#session };
+      // Nothing announces the end of a lock delay.
+      if (!(await writeKv(servers, { Op: "lock", DirEnt, Token: token }))) await sleep(context.clock, RETRY_MS, signal);
+    }
+  }
+
+  /** The watch is shared, so its first state may be older than what we have read: hence the index. */
+  #untilKey(holds: (entry: KvEntry | undefined, index: number | bigint) => boolean): Promise<void> {
+    const { key, token } = this.#request;
+    return waitFor(
+      (resolve) =>
+        this.#agent.watches.watch<ReplyOf<"KVS.Get">>(queryFor({ kind: "key", name: key, token }), ({ reply }) => {
+          if (reply && holds(reply.Entries?.[0], reply.Index)) resolve();
+        }),
+      this.#ending.signal,
+    );
+  }
+}

@@ -1,0 +1,7 @@
+// The entry of the engine that applications get unless they ask for HTTP or DNS.
+import type { MessagePort } from "node:worker_threads";
+import { Engine } from "./engine.js";
+
+export function serve(port: MessagePort): void {
+  new Engine(port).listen();
+}

@@ -1,0 +1,62 @@
+// Checks what callers pass, who may have no compiler to stop them. Each reader returns a copy.
+import { isRecord } from "../../config/document.js";
+import { type At, duration, type Fields, type Reader, refuse, text } from "../../config/shape.js";
+import { didYouMean } from "../../config/suggest.js";
+
+/** Where a refusal is INVALID_CONFIG. */
+export const setting = (path: string): At => ({ dialect: "file", path });
+/** Where a refusal is INVALID_ARGUMENT. */
+export const argument = (path: string): At => ({ dialect: "api", path });
+
+/** An object, or nothing, whose keys are spelt exactly as in `shape`. An undefined value counts as absent. */
+export function fields<Shape extends Record<string, Reader<unknown>>>(shape: Shape): Reader<Fields<Shape>> {
+  return (value = {}, at) => {
+    if (!isRecord(value)) refuse(at, "expected an object");
+    const read: Record<string, unknown> = {};
+    for (const [key, item] of Object.entries(value)) {
+      const inside = { ...at, path: `${at.path}.${key}` };
+      if (!Object.hasOwn(shape, key)) refuse(inside, `unknown option.${didYouMean(key, Object.keys(shape))}`);
+      if (item !== undefined) read[key] = shape[key]!(item, inside);
+    }
+    return read as Fields<Shape>;
+  };
+}
+
+export const name: Reader<string> = (value, at) =>
+  typeof value === "string" && value !== "" ? value : refuse(at, "expected a string that is not empty");
+
+export const optionalText: Reader<string> = (value = "", at) => text(value, at);
+
+export const milliseconds: Reader<number> = (value, at) => {
+  const ms = typeof value === "number" ? value : duration(value, at);
+  return Number.isFinite(ms) && ms >= 0 ? ms : refuse(at, `a duration is 0 or more, and this is ${ms}`);
+};
+
+export const positiveMilliseconds: Reader<number> = (value, at) =>
+  milliseconds(value, at) || refuse(at, "must be longer than 0");
+
+export const bytes: Reader<Uint8Array> = (value, at) => {
+  if (typeof value === "string") return new TextEncoder().encode(value);
+  if (!ArrayBuffer.isView(value)) refuse(at, "expected a string or a Uint8Array");
+  // Copied, because sending a view sends all the memory behind it.
+  return new Uint8Array(value.buffer, value.byteOffset, value.byteLength).slice();
+};
+
+export const signal: Reader<AbortSignal> = (value, at) =>
+  typeof (value as AbortSignal | null)?.aborted === "boolean"
+    ? (value as AbortSignal)
+    : refuse(at, "expected an AbortSignal");
+
+export function callback<Callback>(value: unknown, at: At): Callback {
+  return typeof value === "function" ? (value as Callback) : refuse(at, "expected a function");
+}
+
+/** `true` stands for the defaults, and `false` for nothing. */
+export function switchable<T>(reader: Reader<T>): Reader<T | undefined> {
+  return (value, at) => (value === false ? undefined : reader(value === true ? {} : value, at));
+}
+
+export const OPTIONS = argument("options");
+export const REQUEST_FIELDS = { signal, datacenter: text, token: text };
+export const waitOptions = fields({ signal });
+export const requestOptions = fields(REQUEST_FIELDS);

@@ -1,0 +1,63 @@
+// The engine ships as text, so that it still starts in a worker once a bundler has moved us into someone's one file.
+import { messageOf } from "../runtime/errors.js";
+import type { FromEngine, Setup, ToEngine } from "./protocol.js";
+
+const ENGINE_NAME = "tsagent-engine.js";
+/** An agent's garbage is small and short-lived. V8's default would take megabytes for it. */
+const YOUNG_HEAP_MB = 3;
+
+const WORKER_START = `
+const load = process.getBuiltinModule;
+const { parentPort, workerData } = load("node:worker_threads");
+const engine = {};
+load("node:vm").compileFunction(workerData, ["module", "require"], { filename: "${ENGINE_NAME}" })(engine, load);
+engine.exports.serve(parentPort);
+`;
+
+export interface Channel {
+  send(message: ToEngine): void;
+  close(): Promise<unknown>;
+}
+
+export interface ChannelEvents {
+  message(message: FromEngine): void;
+  died(reason: string): void;
+}
+
+export type Launch = (events: ChannelEvents) => Channel;
+
+export async function launcherFor({ http, dns }: Setup, inline: boolean): Promise<Launch> {
+  const { source } = await (http || dns ? import("built:engine-with-listeners") : import("built:engine"));
+  return (events) => (inline ? launchInline(source, events) : launchWorker(source, events));
+}
+
+function launchWorker(source: string, events: ChannelEvents): Channel {
+  const { Worker } = process.getBuiltinModule("node:worker_threads");
+  const worker = new Worker(WORKER_START, {
+    eval: true,
+    name: "tsagent",
+    workerData: source,
+    // The application's preloads and loaders are not for this thread, and one of them may be what started us.
+    execArgv: [],
+    env: Object.fromEntries(Object.entries(process.env).filter(([name]) => name !== "NODE_OPTIONS")),
+    stdout: true,
+    stderr: true,
+    resourceLimits: { maxYoungGenerationSizeMb: YOUNG_HEAP_MB },
+  });
+  let reason: string | undefined;
+  worker.on("message", events.message);
+  worker.on("error", (error) => (reason = messageOf(error)));
+  worker.on("exit", (code) => events.died(reason ?? `it exited with code ${code}`));
+  return { send: (message) => worker.postMessage(message), close: () => worker.terminate() };
+}
+
+/** Through a port all the same, so that both modes copy values and order events alike. */
+function launchInline(source: string, events: ChannelEvents): Channel {
+  const load = process.getBuiltinModule;
+  const { port1, port2 } = new MessageChannel();
+  const engine = {} as { exports: typeof import("./engine/main.js") };
+  load("node:vm").compileFunction(source, ["module", "require"], { filename: ENGINE_NAME })(engine, load);
+  engine.exports.serve(port2);
+  port1.on("message", events.message);
+  return { send: (message) => port1.postMessage(message), close: async () => port1.close() };
+}

@@ -1,0 +1,63 @@
+import { type Reader, refuse, text } from "../config/shape.js";
+import { hasCode, TsagentError } from "../runtime/errors.js";
+import { waitFor } from "../runtime/wait.js";
+import type { Grant, LockRequest } from "./engine/lock.js";
+import { argument, bytes, fields, milliseconds, name, OPTIONS, signal } from "./input/readers.js";
+import type { Link } from "./link.js";
+import type { Lock } from "./types/agent.js";
+
+const DEFAULT_TTL_MS = 15_000;
+/** The servers' least TTL for a session, and their longest lock delay. */
+const MIN_TTL_MS = 10_000;
+const MAX_TTL_MS = 60_000;
+
+const ttl: Reader<number> = (value, at) => {
+  const ms = milliseconds(value, at);
+  return ms >= MIN_TTL_MS && ms <= MAX_TTL_MS ? ms : refuse(at, "must be from 10s to 60s");
+};
+const lockOptions = fields({ signal, token: text, value: bytes, ttl });
+
+export async function acquireLock(link: Link, node: string, key: unknown, options: unknown): Promise<Lock> {
+  const { signal, token, value = bytes(node, OPTIONS), ttl: ttlMs = DEFAULT_TTL_MS } = lockOptions(options, OPTIONS);
+  const request = { key: name(key, argument("key")), value, ttlMs, token };
+  for (;;) {
+    try {
+      return await waitForLock(link, request, signal);
+    } catch (error) {
+      // The wait goes on with the next worker.
+      if (!hasCode(error, "WORKER_FAILED")) throw error;
+    }
+  }
+}
+
+function waitForLock(link: Link, request: LockRequest, signal: AbortSignal | undefined): Promise<Lock> {
+  const holding = new AbortController();
+  let isGranted = false;
+  return waitFor((resolve, reject) => {
+    const granted = (grant: Grant): void => {
+      isGranted = true;
+      const release = async (): Promise<void> => {
+        holding.abort(new TsagentError("CLOSED", "the lock was released"));
+        try {
+          await link.call("unlock", grant);
+        } catch (error) {
+          // The lock went with the node.
+          if (!hasCode(error, "CLOSED")) throw error;
+        } finally {
+          cancel();
+        }
+      };
+      let releasing: Promise<void> | undefined;
+      resolve({ key: grant.key, fence: grant.fence, signal: holding.signal, release: () => (releasing ??= release()) });
+    };
+    const ended = (error: TsagentError): void => {
+      const isLoss = error.code === "LOCK_LOST";
+      holding.abort(isLoss ? error : new TsagentError("LOCK_LOST", `the lock is lost: ${error.message}`, { cause: error }));
+      reject(error);
+    };
+    const cancel = link.feed("lock", request, granted, ended);
+    return () => {
+      if (!isGranted) cancel();
+    };
+  }, signal);
+}

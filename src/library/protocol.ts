@@ -1,0 +1,86 @@
+// What passes between the application's thread and the engine, which runs the agent. All of it is plain data.
+import type { AgentOptions } from "../agent/options.js";
+import type { CheckResult, CheckStatus, NamedCheck, NamedService, Source } from "../catalog/definitions.js";
+import type { DnsOptions } from "../dns/options.js";
+import type { HttpOptions } from "../http/options.js";
+import type { Endpoint } from "../runtime/address.js";
+import { type ErrorCode, messageOf, TsagentError } from "../runtime/errors.js";
+import type { LogFields } from "../runtime/logger.js";
+import type { NodeIdentity } from "./types/data.js";
+
+export const LOG_LEVELS = ["debug", "info", "warn", "error"] as const;
+export type LogLevel = (typeof LOG_LEVELS)[number];
+export type LogLine = [level: LogLevel, fields: LogFields, message: string];
+
+export interface Setup {
+  agent: AgentOptions;
+  http?: HttpOptions;
+  dns?: DnsOptions;
+  /** Absent if nobody reads the log. */
+  logLevel?: LogLevel;
+  /** Present when an earlier engine has died. */
+  restore?: { services: SavedService[]; checks: SavedCheck[] };
+}
+
+export interface SavedService {
+  definition: NamedService;
+  source: Source;
+}
+
+export interface SavedCheck {
+  definition: NamedCheck;
+  source: Source;
+  status: CheckStatus;
+  heartbeat?: { result: CheckResult; ageMs: number };
+}
+
+export interface Started {
+  node: NodeIdentity;
+  httpAddress?: string;
+  dnsEndpoint?: Endpoint;
+}
+
+export interface ErrorData {
+  code: ErrorCode;
+  message: string;
+}
+
+/** One state of a watch. There is no `answer` before the first, or once the token is refused. */
+export interface Observation<Answer = unknown> {
+  answer?: Answer;
+  stale: boolean;
+  error?: ErrorData;
+}
+
+/** What the engine says unasked. A `saved` that is absent means that the entry is gone. */
+export type Notice =
+  | { type: "service"; id: string; saved?: SavedService }
+  | { type: "check"; id: string; saved?: SavedCheck }
+  | { type: "reaped"; id: string }
+  | { type: "keys"; keys: string[] }
+  | { type: "servers"; addresses: string[] }
+  | { type: "joinProblem"; error?: ErrorData };
+
+/** Items come a batch at a time, each after the `ack` of the last. This ID stands for the log's. */
+export const LOG_ID = 0;
+
+export type ToEngine =
+  | { type: "start"; setup: Setup }
+  | { type: "call"; id: number; name: string; args: unknown }
+  | { type: "ack" | "cancel"; id: number };
+
+export type FromEngine =
+  | { type: "started"; started: Started }
+  | { type: "result"; id: number; value?: unknown; error?: ErrorData }
+  | { type: "items"; id: number; items: unknown[] }
+  | { type: "notice"; notice: Notice }
+  /** The last message. It has an error if the start failed. */
+  | { type: "stopped"; error?: ErrorData };
+
+export function toErrorData(error: unknown): ErrorData {
+  return { code: error instanceof TsagentError ? error.code : "INTERNAL", message: messageOf(error) };
+}
+
+export function fromErrorData({ code, message }: ErrorData): TsagentError {
+  return new TsagentError(code, message);
+}

@@ -1,0 +1,120 @@
+import { boolean, list, oneOf, text } from "../config/shape.js";
+import { formatEndpoint } from "../runtime/address.js";
+import { hasCode } from "../runtime/errors.js";
+import { AgentEvents } from "./agent-events.js";
+import { Checkpoint } from "./checkpoint.js";
+import { readCheck, readService } from "./input/definitions.js";
+import { readOptions, readTokens, reloadOptions, type TokenSources } from "./input/options.js";
+import * as read from "./input/readers.js";
+import { createKv } from "./kv.js";
+import { launcherFor } from "./launch.js";
+import { Link } from "./link.js";
+import { acquireLock } from "./lock.js";
+import { createLookup } from "./lookup.js";
+import { Registrations } from "./registrations.js";
+import { SharedWatches } from "./shared-watches.js";
+import type { Agent } from "./types/agent.js";
+import type { AgentOptions } from "./types/options.js";
+
+const { argument, fields, OPTIONS, REQUEST_FIELDS } = read;
+const SERVICE = argument("service");
+const ID = argument("id");
+
+const WATCH_FIELDS = { ...REQUEST_FIELDS, tags: list(text), worstStatus: oneOf("passing", "warning", "critical") };
+const watchOptions = fields(WATCH_FIELDS);
+const discoverOptions = fields({ ...WATCH_FIELDS, allowStale: boolean });
+const eventOptions = fields({ ...REQUEST_FIELDS, nodeFilter: text, serviceFilter: text, tagFilter: text });
+const leaveOptions = fields({ drain: read.milliseconds, signal: read.signal });
+
+/**
+ * Starts a Consul client node. It resolves after the first attempt to join, or after 2 s, and keeps trying in the
+ * background. It rejects for a bad option, a port in use, or a pool that refuses the node; never for one that is down.
+ */
+export async function startAgent(options: AgentOptions = {}): Promise<Agent> {
+  const { setup, tokens, inline, logger } = readOptions(options);
+  const checkpoint = new Checkpoint(setup);
+  const link = new Link(await launcherFor(setup, inline), () => checkpoint.setup());
+  const events = new AgentEvents(link, logger);
+  const registrations = new Registrations(link, checkpoint);
+  const watches = new SharedWatches(link);
+  link.notices.on((notice) => {
+    checkpoint.note(notice);
+    if (notice.type === "reaped") registrations.noteReaped(notice.id);
+  });
+
+  const started = await link.start();
+  checkpoint.noteStart(started);
+  const closed = link.closed.then(() => registrations.close());
+
+  const discover: Agent["discover"] = async (service, options) => {
+    const { signal, allowStale, ...scope } = discoverOptions(options, OPTIONS);
+    const question = { kind: "service" as const, name: read.name(service, SERVICE), ...scope };
+    return (await watches.read(question, { signal, allowStale })).instances.slice();
+  };
+
+  return {
+    node: Object.freeze(started.node),
+    httpAddress: started.httpAddress,
+    dnsAddress: started.dnsEndpoint && formatEndpoint(started.dnsEndpoint),
+    closed,
+
+    joined: async (options) => link.call("joined", undefined, read.waitOptions(options, OPTIONS).signal),
+    status: () => link.call("status", undefined),
+    members: () => link.call("members", undefined),
+    on: (name, listener) => events.on(name, listener),
+
+    register: async (service) => registrations.addService(readService(service)),
+    registerCheck: async (check) => registrations.addCheck(readCheck(check)),
+    service: async (id) => registrations.findService(read.name(id, ID)),
+    check: async (id) => registrations.findCheck(read.name(id, ID)),
+    enableMaintenance: async (reason) =>
+      link.call("maintain", { serviceId: "", enable: true, reason: read.optionalText(reason, argument("reason")) }),
+    disableMaintenance: () => link.call("maintain", { serviceId: "", enable: false }),
+
+    discover,
+    watch(service, options) {
+      const { signal, ...scope } = watchOptions(options, OPTIONS);
+      return watches.iterate({ kind: "service", name: read.name(service, SERVICE), ...scope }, signal);
+    },
+    lookup: createLookup(discover, setup.agent.domain ?? "consul"),
+
+    kv: createKv(link, watches),
+    lock: (key, options) => acquireLock(link, started.node.name, key, options),
+    async fireEvent(name, payload = "", options) {
+      const { signal, ...rest } = eventOptions(options, OPTIONS);
+      const event = { name: read.name(name, argument("name")), payload: read.bytes(payload, argument("payload")) };
+      return link.call("fireEvent", { ...event, ...rest }, signal);
+    },
+
+    reload: createReload(link, checkpoint, tokens),
+    async leave(options) {
+      const { drain = 0, signal } = leaveOptions(options, OPTIONS);
+      await link.call("leave", signal?.aborted ? 0 : drain, signal?.aborted ? undefined : signal).catch((error: unknown) => {
+        // With no worker to leave through, all that remains is to stop trying for one.
+        if (hasCode(error, "WORKER_FAILED")) link.close();
+      });
+      await closed;
+    },
+  };
+}
+
+function createReload(link: Link, checkpoint: Checkpoint, firstTokens: TokenSources): Agent["reload"] {
+  let currentTokens = firstTokens;
+  let last: Promise<unknown> = Promise.resolve();
+  const reload = async (changes: ReturnType<typeof reloadOptions>): Promise<void> => {
+    const { options } = checkpoint;
+    const tokens = { ...currentTokens, ...changes.tokens };
+    const nodeMeta = changes.nodeMeta ?? options.nodeMeta;
+    const changed = { ...options, nodeMeta, acl: { ...options.acl, tokens: readTokens(tokens) } };
+    await link.call("reload", changed);
+    currentTokens = tokens;
+    checkpoint.options = changed;
+  };
+  return async (given) => {
+    const changes = reloadOptions(given, read.setting("changes"));
+    // One at a time, or the later would undo the earlier.
+    const done = last.then(() => reload(changes));
+    last = done.catch(() => {});
+    return done;
+  };
+}
