@@ -37,7 +37,10 @@ async function buildEngine([name, entry]: [string, string]): Promise<string[]> {
       build.onEnd(({ outputFiles: [output] = [] }) => {
         if (!output) return;
         for (const { extension, exporting } of FORMATS) {
-          writeFileSync(join(DIST, `${name}.${extension}`), `${exporting} = ${JSON.stringify(output.text)};\n`);
+          writeFileSync(
+            join(DIST, `${name}.${extension}`),
+            `${exporting} = ${JSON.stringify(output.text)};\n`,
+          );
         }
       }),
   };
@@ -53,7 +56,11 @@ function buildIndex({ format, extension }: (typeof FORMATS)[number]): Promise<st
         external: true,
       }));
       // This works in whatever format an application bundles us into, and takes less memory than an ESM import.
-      build.onResolve({ filter: /^node:/ }, ({ path }) => ({ path, namespace: "built-in", sideEffects: false }));
+      build.onResolve({ filter: /^node:/ }, ({ path }) => ({
+        path,
+        namespace: "built-in",
+        sideEffects: false,
+      }));
       build.onLoad({ filter: /./, namespace: "built-in" }, ({ path }) => ({
         contents: `module.exports = process.getBuiltinModule("${path}");`,
       }));

@@ -17,7 +17,8 @@ export class AgentEvents {
 
   constructor(link: Link, logger: Logger | undefined) {
     this.#link = link;
-    const log = ([level, fields, message]: LogLine): void => queueMicrotask(() => logger?.[level](fields, message));
+    const log = ([level, fields, message]: LogLine): void =>
+      queueMicrotask(() => logger?.[level](fields, message));
     link.logLines.on(log);
     link.failures.on((error) => {
       log(["error", { reason: error.message }, "restarting the agent"]);
@@ -40,7 +41,8 @@ export class AgentEvents {
     const listener = callback<(event: unknown) => void>(givenListener, argument("listener"));
     let isOn = true;
     const deliver = (event: unknown): void => queueMicrotask(() => isOn && listener(event));
-    const cancel = name === "problem" ? this.#problems.on(deliver) : this.#link.feed(name, undefined, deliver, () => {});
+    const cancel =
+      name === "problem" ? this.#problems.on(deliver) : this.#link.feed(name, undefined, deliver, () => {});
     if (name === "problem" && this.#joinProblem) deliver(this.#joinProblem);
     return () => {
       isOn = false;

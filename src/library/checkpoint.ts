@@ -48,7 +48,11 @@ export class Checkpoint {
     if (setup.agent.dataDir) return { ...setup, restore: { services: [], checks: [] } };
 
     const { join = [], encrypt } = setup.agent;
-    const agent = { ...setup.agent, join: [...new Set([...join, ...this.#servers])], encrypt: this.#keys ?? encrypt };
+    const agent = {
+      ...setup.agent,
+      join: [...new Set([...join, ...this.#servers])],
+      encrypt: this.#keys ?? encrypt,
+    };
     const checks = [...this.#checks].map(([id, saved]): SavedCheck => {
       const last = this.#heartbeats.get(id);
       return { ...saved, heartbeat: last && { result: last.result, ageMs: systemClock.now() - last.at } };
@@ -58,7 +62,10 @@ export class Checkpoint {
 }
 
 /** Each port that was left for the system to pick becomes the one that it picked. */
-function onSamePorts({ agent, http, dns, ...rest }: Setup, { node, httpAddress, dnsEndpoint }: Started): Setup {
+function onSamePorts(
+  { agent, http, dns, ...rest }: Setup,
+  { node, httpAddress, dnsEndpoint }: Started,
+): Setup {
   const listeners = http?.listeners?.map((listener) =>
     "port" in listener ? { ...listener, port: Number(httpAddress!.split(":").at(-1)) } : listener,
   );

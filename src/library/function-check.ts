@@ -37,7 +37,8 @@ export function startFunctionCheck(
 
 async function runOnce({ run, timeoutMs }: CheckFunction, stopped: AbortSignal): Promise<CheckResult> {
   const running = new AbortController();
-  const timedOut = (): TsagentError => new TsagentError("TIMEOUT", `the check took longer than ${formatDuration(timeoutMs)}`);
+  const timedOut = (): TsagentError =>
+    new TsagentError("TIMEOUT", `the check took longer than ${formatDuration(timeoutMs)}`);
   const deadline = clock.now() + timeoutMs;
   try {
     const value = await waitFor<unknown>((resolve, reject) => {
@@ -60,7 +61,9 @@ function resultOf(value: unknown): CheckResult {
   if (value === false) return { status: "critical", output: "the check returned false" };
   if (typeof value === "string") return { status: "passing", output: value };
   const { status, output = "" } = (value ?? {}) as { status?: CheckStatus; output?: unknown };
-  return STATUSES.includes(status) ? { status: status!, output: String(output) } : { status: "passing", output: "" };
+  return STATUSES.includes(status)
+    ? { status: status!, output: String(output) }
+    : { status: "passing", output: "" };
 }
 
 /** Anything can be thrown, even what cannot be made a string. */

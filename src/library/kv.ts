@@ -17,7 +17,11 @@ const deleteOptions = fields({ ...REQUEST_FIELDS, cas: integer(0) });
 const putOptions = fields({ ...REQUEST_FIELDS, cas: integer(0), flags });
 
 export function createKv(link: Link, watches: SharedWatches): Kv {
-  const read = <Kind extends "key" | "prefix">(kind: Kind, name: string, options: unknown): Promise<Answers[Kind]> => {
+  const read = <Kind extends "key" | "prefix">(
+    kind: Kind,
+    name: string,
+    options: unknown,
+  ): Promise<Answers[Kind]> => {
     const { signal, ...scope } = requestOptions(options, OPTIONS);
     return link.call("read", { kind, name, ...scope }, signal) as Promise<Answers[Kind]>;
   };
@@ -25,20 +29,37 @@ export function createKv(link: Link, watches: SharedWatches): Kv {
     const { signal, ...scope } = requestOptions(options, OPTIONS);
     return watches.iterate({ kind, name, ...scope }, signal);
   };
-  const write = (Op: KvWrite["Op"], DirEnt: KvWrite["DirEnt"], options: Fields<typeof REQUEST_FIELDS>): Promise<boolean> =>
-    link.call("writeKv", { Op, DirEnt, Datacenter: options.datacenter, Token: options.token }, options.signal);
+  const write = (
+    Op: KvWrite["Op"],
+    DirEnt: KvWrite["DirEnt"],
+    options: Fields<typeof REQUEST_FIELDS>,
+  ): Promise<boolean> =>
+    link.call(
+      "writeKv",
+      { Op, DirEnt, Datacenter: options.datacenter, Token: options.token },
+      options.signal,
+    );
 
   return {
     get: async (key, options) => (await read("key", name(key, KEY), options)).entry,
     list: async (prefix, options) => (await read("prefix", text(prefix, PREFIX), options)).entries,
     async put(key, value, options) {
       const { cas, flags, ...rest } = putOptions(options, OPTIONS);
-      const entry = { Key: name(key, KEY), Value: bytes(value, argument("value")), Flags: flags, ModifyIndex: cas };
+      const entry = {
+        Key: name(key, KEY),
+        Value: bytes(value, argument("value")),
+        Flags: flags,
+        ModifyIndex: cas,
+      };
       return write(cas === undefined ? "set" : "cas", entry, rest);
     },
     async delete(key, options) {
       const { cas, ...rest } = deleteOptions(options, OPTIONS);
-      return write(cas === undefined ? "delete" : "delete-cas", { Key: name(key, KEY), ModifyIndex: cas }, rest);
+      return write(
+        cas === undefined ? "delete" : "delete-cas",
+        { Key: name(key, KEY), ModifyIndex: cas },
+        rest,
+      );
     },
     async deletePrefix(prefix, options) {
       // An empty one, which is more likely a slip than a wish, would erase the whole store.

@@ -5,7 +5,15 @@ import { Topic } from "../runtime/topic.js";
 import { waitFor } from "../runtime/wait.js";
 import type { Call, Calls } from "./engine/calls.js";
 import type { Channel, Launch } from "./launch.js";
-import { type FromEngine, fromErrorData, LOG_ID, type LogLine, type Notice, type Setup, type Started } from "./protocol.js";
+import {
+  type FromEngine,
+  fromErrorData,
+  LOG_ID,
+  type LogLine,
+  type Notice,
+  type Setup,
+  type Started,
+} from "./protocol.js";
 
 const FIRST_RESTART_MS = 50;
 const MAX_RESTART_MS = 5_000;
@@ -16,7 +24,9 @@ const NEVER_REPEATED: CallName[] = ["writeKv", "fireEvent", "lock"];
 
 type CallName = keyof Calls;
 type ArgsOf<Name extends CallName> = Parameters<Calls[Name]>[0];
-type ItemOf<Name extends CallName> = Calls[Name] extends (args: never, call: Call<infer Item>) => unknown ? Item : never;
+type ItemOf<Name extends CallName> = Calls[Name] extends (args: never, call: Call<infer Item>) => unknown
+  ? Item
+  : never;
 
 interface Pending {
   name: CallName;
@@ -63,7 +73,9 @@ export class Link {
             resolve(message.started);
           } else if (message.type === "stopped") {
             hasStopped = true;
-            void channel.close().then(() => (message.error ? reject(fromErrorData(message.error)) : this.close()));
+            void channel
+              .close()
+              .then(() => (message.error ? reject(fromErrorData(message.error)) : this.close()));
           } else this.#receive(channel, message);
         },
         died: (reason) => {
@@ -71,7 +83,10 @@ export class Link {
           const error = new TsagentError("WORKER_FAILED", `the agent's worker thread died: ${reason}`);
           if (this.#channel !== channel) return reject(error);
           if (systemClock.now() - launchedAt > STABLE_MS) this.#crashes = 0;
-          this.#recover(error, ({ name, sends, onItem }) => !NEVER_REPEATED.includes(name) && (sends < 2 || !!onItem));
+          this.#recover(
+            error,
+            ({ name, sends, onItem }) => !NEVER_REPEATED.includes(name) && (sends < 2 || !!onItem),
+          );
         },
       });
       channel.send({ type: "start", setup: this.#setup() });

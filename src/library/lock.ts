@@ -18,7 +18,12 @@ const ttl: Reader<number> = (value, at) => {
 const lockOptions = fields({ signal, token: text, value: bytes, ttl });
 
 export async function acquireLock(link: Link, node: string, key: unknown, options: unknown): Promise<Lock> {
-  const { signal, token, value = bytes(node, OPTIONS), ttl: ttlMs = DEFAULT_TTL_MS } = lockOptions(options, OPTIONS);
+  const {
+    signal,
+    token,
+    value = bytes(node, OPTIONS),
+    ttl: ttlMs = DEFAULT_TTL_MS,
+  } = lockOptions(options, OPTIONS);
   const request = { key: name(key, argument("key")), value, ttlMs, token };
   for (;;) {
     try {
@@ -48,11 +53,20 @@ function waitForLock(link: Link, request: LockRequest, signal: AbortSignal | und
         }
       };
       let releasing: Promise<void> | undefined;
-      resolve({ key: grant.key, fence: grant.fence, signal: holding.signal, release: () => (releasing ??= release()) });
+      resolve({
+        key: grant.key,
+        fence: grant.fence,
+        signal: holding.signal,
+        release: () => (releasing ??= release()),
+      });
     };
     const ended = (error: TsagentError): void => {
       const isLoss = error.code === "LOCK_LOST";
-      holding.abort(isLoss ? error : new TsagentError("LOCK_LOST", `the lock is lost: ${error.message}`, { cause: error }));
+      holding.abort(
+        isLoss
+          ? error
+          : new TsagentError("LOCK_LOST", `the lock is lost: ${error.message}`, { cause: error }),
+      );
       reject(error);
     };
     const cancel = link.feed("lock", request, granted, ended);

@@ -12,14 +12,22 @@ const system = (): typeof import("node:dns") => process.getBuiltinModule("node:d
 export function createLookup(discover: Agent["discover"], domain: string): Lookup {
   const suffix = `.${domain.toLowerCase().replace(/^\.|\.$/g, "")}`;
 
-  async function addressesOf(hostname: string, parts: Record<string, string>, family: number): Promise<LookupAddress[]> {
+  async function addressesOf(
+    hostname: string,
+    parts: Record<string, string>,
+    family: number,
+  ): Promise<LookupAddress[]> {
     const { tag, service, datacenter } = parts;
     const failure = (code: string, reason: string, cause?: unknown): Error =>
       Object.assign(new Error(`cannot resolve ${hostname}: ${reason}`, { cause }), { code, hostname });
-    const instances = await discover(service!, { tags: tag ? [tag] : undefined, datacenter, worstStatus: "warning" }).catch(
-      (error: unknown) => Promise.reject(failure("EAI_AGAIN", messageOf(error), error)),
+    const instances = await discover(service!, {
+      tags: tag ? [tag] : undefined,
+      datacenter,
+      worstStatus: "warning",
+    }).catch((error: unknown) => Promise.reject(failure("EAI_AGAIN", messageOf(error), error)));
+    const resolved = await Promise.all(
+      [...new Set(instances.map(({ address }) => address))].map(resolveHost),
     );
-    const resolved = await Promise.all([...new Set(instances.map(({ address }) => address))].map(resolveHost));
     const addresses = resolved.flat().filter((each) => family === 0 || each.family === family);
     if (addresses.length > 0) return shuffle(Math.random, addresses);
     throw failure("ENOTFOUND", `no healthy instance has an ${family === 0 ? "" : `IPv${family} `}address`);
@@ -27,7 +35,9 @@ export function createLookup(discover: Agent["discover"], domain: string): Looku
 
   return (hostname, options, callback) => {
     const name = hostname.toLowerCase().replace(/\.$/, "");
-    const parts = name.endsWith(suffix) ? SERVICE_NAME.exec(name.slice(0, -suffix.length))?.groups : undefined;
+    const parts = name.endsWith(suffix)
+      ? SERVICE_NAME.exec(name.slice(0, -suffix.length))?.groups
+      : undefined;
     if (!parts) return system().lookup(hostname, options, callback);
     const family = Number(String(options.family ?? 0).replace("IPv", ""));
     // On a tick of its own, so that a throw in the callback is no rejection of ours.
@@ -41,5 +51,9 @@ export function createLookup(discover: Agent["discover"], domain: string): Looku
 /** A service may give a host name as its address. One that does not resolve leaves the other instances. */
 async function resolveHost(address: string): Promise<LookupAddress[]> {
   const family = isIP(address);
-  return family ? [{ address, family }] : system().promises.lookup(address, { all: true }).catch(() => []);
+  return family
+    ? [{ address, family }]
+    : system()
+        .promises.lookup(address, { all: true })
+        .catch(() => []);
 }

@@ -50,7 +50,9 @@ export class Registrations {
     const found = await this.#link.call("service", id);
     if (found && !this.#services.has(id)) {
       const maintenance = found.checks.find(({ probe }) => probe.kind === "maintenance");
-      const checks = found.checks.filter((check) => check !== maintenance).map((definition) => ({ definition }));
+      const checks = found.checks
+        .filter((check) => check !== maintenance)
+        .map((definition) => ({ definition }));
       this.#services.set(id, { service: found.service, checks, maintenance: maintenance?.notes });
     }
     const known = this.#services.get(id);
@@ -123,7 +125,10 @@ export class Registrations {
       .filter((check) => check.definition.probe.kind === "ttl" && !check.function)
       .map(({ definition }) => definition.id);
     if (ids.length > 0) return ids;
-    throw new TsagentError("INVALID_ARGUMENT", `${subject} takes no heartbeats: register it with check: { ttl }`);
+    throw new TsagentError(
+      "INVALID_ARGUMENT",
+      `${subject} takes no heartbeats: register it with check: { ttl }`,
+    );
   }
 
   async #heartbeat(serviceId: string, checkIds: string[], result: CheckResult): Promise<void> {
@@ -144,7 +149,8 @@ export class Registrations {
     const { service, maintenance: reason } = registration;
     try {
       await this.#register(registration);
-      if (reason !== undefined) await this.#link.call("maintain", { serviceId: service.id, enable: true, reason });
+      if (reason !== undefined)
+        await this.#link.call("maintain", { serviceId: service.id, enable: true, reason });
       registration.isReaped = false;
     } finally {
       registration.returning = undefined;
@@ -165,7 +171,8 @@ export class Registrations {
     this.#stopFunction(id);
     if (!check || this.#isClosed) return;
     // A result that cannot be delivered lets the TTL lapse, which says as much.
-    const report = (result: CheckResult): void => void this.#heartbeat(serviceId, [id], result).catch(() => {});
+    const report = (result: CheckResult): void =>
+      void this.#heartbeat(serviceId, [id], result).catch(() => {});
     this.#functions.set(id, startFunctionCheck(definition, check, report));
   }
 

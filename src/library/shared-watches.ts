@@ -82,7 +82,11 @@ export class SharedWatches {
     };
   }
 
-  async *#answers(question: Question, returned: AbortSignal, signal?: AbortSignal): AsyncGenerator<object, void> {
+  async *#answers(
+    question: Question,
+    returned: AbortSignal,
+    signal?: AbortSignal,
+  ): AsyncGenerator<object, void> {
     if (signal?.aborted) throw abortError(signal);
     const shared = this.#use(question);
     try {
@@ -131,7 +135,12 @@ export class SharedWatches {
       this.#endLingering(shared);
       this.#publish(shared, { stale: true, error, isFatal: true });
     };
-    const shared: Shared = { key, changed: new Topic(), users: 0, cancel: this.#link.feed("watch", question, observe, ended) };
+    const shared: Shared = {
+      key,
+      changed: new Topic(),
+      users: 0,
+      cancel: this.#link.feed("watch", question, observe, ended),
+    };
     this.#open.set(key, shared);
     return shared;
   }
@@ -173,7 +182,10 @@ export class SharedWatches {
 
 /** Whether waiting for a first answer would only hide a mistake. */
 function isHopeless(error: TsagentError): boolean {
-  return /No path to datacenter/.test(error.message) || ["PERMISSION_DENIED", "TOKEN_NOT_FOUND", "TLS_FAILED"].includes(error.code);
+  return (
+    /No path to datacenter/.test(error.message) ||
+    ["PERMISSION_DENIED", "TOKEN_NOT_FOUND", "TLS_FAILED"].includes(error.code)
+  );
 }
 
 function deepFreeze<T>(value: T): T {

@@ -20,7 +20,11 @@ const { argument, fields, OPTIONS, REQUEST_FIELDS } = read;
 const SERVICE = argument("service");
 const ID = argument("id");
 
-const WATCH_FIELDS = { ...REQUEST_FIELDS, tags: list(text), worstStatus: oneOf("passing", "warning", "critical") };
+const WATCH_FIELDS = {
+  ...REQUEST_FIELDS,
+  tags: list(text),
+  worstStatus: oneOf("passing", "warning", "critical"),
+};
 const watchOptions = fields(WATCH_FIELDS);
 const discoverOptions = fields({ ...WATCH_FIELDS, allowStale: boolean });
 const eventOptions = fields({ ...REQUEST_FIELDS, nodeFilter: text, serviceFilter: text, tagFilter: text });
@@ -68,7 +72,11 @@ export async function startAgent(options: AgentOptions = {}): Promise<Agent> {
     service: async (id) => registrations.findService(read.name(id, ID)),
     check: async (id) => registrations.findCheck(read.name(id, ID)),
     enableMaintenance: async (reason) =>
-      link.call("maintain", { serviceId: "", enable: true, reason: read.optionalText(reason, argument("reason")) }),
+      link.call("maintain", {
+        serviceId: "",
+        enable: true,
+        reason: read.optionalText(reason, argument("reason")),
+      }),
     disableMaintenance: () => link.call("maintain", { serviceId: "", enable: false }),
 
     discover,
@@ -82,17 +90,22 @@ export async function startAgent(options: AgentOptions = {}): Promise<Agent> {
     lock: (key, options) => acquireLock(link, started.node.name, key, options),
     async fireEvent(name, payload = "", options) {
       const { signal, ...rest } = eventOptions(options, OPTIONS);
-      const event = { name: read.name(name, argument("name")), payload: read.bytes(payload, argument("payload")) };
+      const event = {
+        name: read.name(name, argument("name")),
+        payload: read.bytes(payload, argument("payload")),
+      };
       return link.call("fireEvent", { ...event, ...rest }, signal);
     },
 
     reload: createReload(link, checkpoint, tokens),
     async leave(options) {
       const { drain = 0, signal } = leaveOptions(options, OPTIONS);
-      await link.call("leave", signal?.aborted ? 0 : drain, signal?.aborted ? undefined : signal).catch((error: unknown) => {
-        // With no worker to leave through, all that remains is to stop trying for one.
-        if (hasCode(error, "WORKER_FAILED")) link.close();
-      });
+      await link
+        .call("leave", signal?.aborted ? 0 : drain, signal?.aborted ? undefined : signal)
+        .catch((error: unknown) => {
+          // With no worker to leave through, all that remains is to stop trying for one.
+          if (hasCode(error, "WORKER_FAILED")) link.close();
+        });
       await closed;
     },
   };

@@ -97,7 +97,14 @@ export class Calls {
     return this.#gate.unlessRefused(this.#agent.local.synced(item, signal));
   }
 
-  maintain({ serviceId, ...request }: { serviceId: string; enable: boolean; reason?: string }): Promise<void> {
+  maintain({
+    serviceId,
+    ...request
+  }: {
+    serviceId: string;
+    enable: boolean;
+    reason?: string;
+  }): Promise<void> {
     return this.#agent.registry.setMaintenance(serviceId, request, "library");
   }
 
@@ -139,7 +146,10 @@ export class Calls {
 
   member(_: undefined, { signal, items }: Call<MemberEvent>): Promise<void> {
     const { memberEvents } = this.#agent.membership;
-    return waitFor(() => memberEvents.on(({ type, member }) => items.add({ type, member: memberOf(member) })), signal);
+    return waitFor(
+      () => memberEvents.on(({ type, member }) => items.add({ type, member: memberOf(member) })),
+      signal,
+    );
   }
 
   userEvent(_: undefined, { signal, items }: Call<UserEvent>): Promise<void> {

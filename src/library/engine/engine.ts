@@ -83,13 +83,17 @@ export class Engine {
       this.#calls = new Calls({ agent, gate, reloadListeners: async () => listeners?.reload() });
       const { node: name, nodeId: id, datacenter, host: address, port } = agent.identity;
       const { httpAddress, dnsEndpoint } = listeners ?? {};
-      this.#post({ type: "started", started: { node: { name, id, datacenter, address, port }, httpAddress, dnsEndpoint } });
+      this.#post({
+        type: "started",
+        started: { node: { name, id, datacenter, address, port }, httpAddress, dnsEndpoint },
+      });
       await agent.stopped;
     } catch (error) {
       failure = error;
       await (setup.restore ? agent?.close() : agent?.leave());
     }
-    for (const call of this.#running.values()) call.abort(new TsagentError("CLOSED", "the agent has stopped"));
+    for (const call of this.#running.values())
+      call.abort(new TsagentError("CLOSED", "the agent has stopped"));
     await listeners?.close();
     this.#logLines.flush();
     this.#post({ type: "stopped", error: failure ? toErrorData(failure) : undefined });

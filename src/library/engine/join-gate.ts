@@ -1,28 +1,43 @@
 import type { Agent } from "../../agent/agent.js";
 import type { Cancel } from "../../runtime/clock.js";
 import { hasCode, TsagentError } from "../../runtime/errors.js";
+import { Topic } from "../../runtime/topic.js";
 import { waitFor } from "../../runtime/wait.js";
 
 /** How long the start waits to hear how the first attempt went. */
 const FIRST_OUTCOME_MS = 2_000;
 /** How long a call that needs a server waits for the first join. */
 const FIRST_JOIN_MS = 10_000;
+/** A refusal must last this long, and so through a second attempt: a busy server can look like one that refuses. */
+const REFUSAL_STANDS_MS = 750;
+
+/** A name that only a dead member holds comes free by itself. */
+const isRefusal = (problem: TsagentError | undefined): boolean =>
+  hasCode(problem, "JOIN_REFUSED", "KEY_MISMATCH") ||
+  (problem?.code === "NAME_CONFLICT" && problem.message.includes("living member"));
 
 /** The waits that depend on being in the pool. Each rejects when the pool refuses us, which waiting cannot mend. */
 export class JoinGate {
   readonly #agent: Agent;
+  readonly #changed = new Topic();
   #hasJoined = false;
+  #refusal: TsagentError | undefined;
+  #cancelRefusal: Cancel | undefined;
 
   constructor(agent: Agent) {
     this.#agent = agent;
-    this.#observe(() => (this.#hasJoined ||= this.#isJoined()));
+    agent.membership.stateChanged.on(() => this.#update());
+    agent.membership.serversChanged.on(() => this.#update());
+    void agent.stopped.then(() => this.#cancelRefusal?.());
   }
 
   /** Ends with the first attempt to join, however it went, or when that takes long. */
   firstOutcome(): Promise<void> {
     const { membership, settings } = this.#agent;
-    const isOver = (): boolean =>
-      !settings.join?.length || membership.state.phase === "member" || membership.state.problem !== undefined;
+    const isOver = (): boolean => {
+      const { phase, problem } = membership.state;
+      return !settings.join?.length || phase === "member" || (problem !== undefined && !isRefusal(problem));
+    };
     return this.#until(isOver, undefined, FIRST_OUTCOME_MS);
   }
 
@@ -42,7 +57,7 @@ export class JoinGate {
   unlessRefused(work: Promise<void>): Promise<void> {
     return waitFor((resolve, reject) => {
       work.then(resolve, reject);
-      return this.#observe(() => this.#rejectIfRefused(reject));
+      return this.#observe(() => this.#refusal && reject(this.#refusal));
     });
   }
 
@@ -50,8 +65,8 @@ export class JoinGate {
     return waitFor((resolve, reject) => {
       const cancelLimit = this.#agent.context.clock.after(limitMs, resolve);
       const stopObserving = this.#observe(() => {
-        this.#rejectIfRefused(reject);
-        if (isOver()) resolve();
+        if (this.#refusal) reject(this.#refusal);
+        else if (isOver()) resolve();
       });
       return () => {
         cancelLimit();
@@ -65,15 +80,24 @@ export class JoinGate {
     return membership.state.phase === "member" && membership.servers().length > 0;
   }
 
-  #rejectIfRefused(reject: (error: unknown) => void): void {
-    const { phase, problem } = this.#agent.membership.state;
-    if (phase !== "member" && hasCode(problem, "JOIN_REFUSED", "KEY_MISMATCH")) reject(problem);
+  #update(): void {
+    const { membership, context } = this.#agent;
+    const { phase, problem } = membership.state;
+    this.#hasJoined ||= this.#isJoined();
+    if (phase !== "member" && isRefusal(problem)) {
+      this.#cancelRefusal ??= context.clock.after(REFUSAL_STANDS_MS, () => {
+        this.#refusal = membership.state.problem;
+        this.#changed.emit();
+      });
+    } else {
+      this.#cancelRefusal?.();
+      this.#cancelRefusal = this.#refusal = undefined;
+    }
+    this.#changed.emit();
   }
 
   #observe(look: () => unknown): Cancel {
-    const { stateChanged, serversChanged } = this.#agent.membership;
-    const subscriptions = [stateChanged.on(look), serversChanged.on(look)];
     look();
-    return () => subscriptions.forEach((cancel) => cancel());
+    return this.#changed.on(look);
   }
 }

@@ -36,7 +36,8 @@ const lost = (why: string): TsagentError => new TsagentError("LOCK_LOST", `the l
 
 const mayPass = (error: unknown): boolean =>
   hasCode(error, "NO_SERVERS", "NO_LEADER", "RATE_LIMITED", "CONNECTION_FAILED", "TIMEOUT", "LOCK_LOST") ||
-  (hasCode(error, "SERVER_ERROR") && (SESSION_GONE.test(error.message) || /^rpc error.*(EOF|conn|stream|session)/.test(error.message)));
+  (hasCode(error, "SERVER_ERROR") &&
+    (SESSION_GONE.test(error.message) || /^rpc error.*(EOF|conn|stream|session)/.test(error.message)));
 
 /** Waits for the lock, tells `granted`, and holds it until `signal` fires. Rejects with LOCK_LOST if it is lost. */
 export async function holdLock(
@@ -54,14 +55,25 @@ export async function holdLock(
     } catch (error) {
       const isUnlisted = UNLISTED.test(messageOf(error));
       if (attempt.wasGranted || !(isUnlisted || mayPass(error))) throw error;
-      await sleep(agent.context.clock, isUnlisted && agent.local.backlog.size > 0 ? UNLISTED_RETRY_MS : RETRY_MS, signal);
+      await sleep(
+        agent.context.clock,
+        isUnlisted && agent.local.backlog.size > 0 ? UNLISTED_RETRY_MS : RETRY_MS,
+        signal,
+      );
     }
   }
 }
 
 /** Unlocks first, because ending the session of a held lock would keep others out for the lock delay. */
-export async function releaseLock(agent: Agent, { key, session, token }: Omit<Grant, "fence">): Promise<void> {
-  await writeKv(agent.servers, { Op: "unlock", DirEnt: { Key: key, Session: session, Flags: LOCK_FLAGS }, Token: token });
+export async function releaseLock(
+  agent: Agent,
+  { key, session, token }: Omit<Grant, "fence">,
+): Promise<void> {
+  await writeKv(agent.servers, {
+    Op: "unlock",
+    DirEnt: { Key: key, Session: session, Flags: LOCK_FLAGS },
+    Token: token,
+  });
   await endSession(agent, session, token);
 }
 
@@ -115,7 +127,8 @@ class Attempt {
     const session = this.#session;
     if (!session) return;
     if (this.wasGranted && !this.#cancelled.aborted) void endSession(this.#agent, session, token);
-    else releaseLock(this.#agent, { key, token, session }).catch(() => endSession(this.#agent, session, token));
+    else
+      releaseLock(this.#agent, { key, token, session }).catch(() => endSession(this.#agent, session, token));
   }
 
   async #createSession(): Promise<void> {
@@ -132,11 +145,15 @@ class Attempt {
     const { servers, context } = this.#agent;
     const { ttlMs, token } = this.#request;
     const { signal } = this.#ending;
-    for (let pauseMs = ttlMs / 5; ; ) {
+    for (let pauseMs = ttlMs / 5; ;) {
       await sleep(context.clock, pauseMs, signal);
       const sentAt = context.clock.now();
       const reply = await servers
-        .call<ReplyOf<"Session.Renew">>("Session.Renew", { SessionID: this.#session, Token: token }, { signal })
+        .call<ReplyOf<"Session.Renew">>(
+          "Session.Renew",
+          { SessionID: this.#session, Token: token },
+          { signal },
+        )
         .catch(() => undefined);
       if (reply && !reply.Sessions?.length) throw lost("its session has ended");
       if (reply) this.#confirm(sentAt);
@@ -147,9 +164,11 @@ class Attempt {
   #confirm(sentAt: number): void {
     const { clock } = this.#agent.context;
     const { ttlMs } = this.#request;
-    const expire = (): void => this.#ending.abort(lost(`no server has confirmed it for ${formatDuration(ttlMs)}`));
+    const expire = (): void =>
+      this.#ending.abort(lost(`no server has confirmed it for ${formatDuration(ttlMs)}`));
     this.#cancelDeadline?.();
-    if (!this.#ending.signal.aborted) this.#cancelDeadline = clock.after(sentAt + ttlMs - clock.now(), expire);
+    if (!this.#ending.signal.aborted)
+      this.#cancelDeadline = clock.after(sentAt + ttlMs - clock.now(), expire);
   }
 
   async #acquire(): Promise<KvEntry> {
@@ -162,7 +181,10 @@ class Attempt {
       const entry = Entries?.[0];
       if (entry?.Session === this.#session) return entry;
       if (entry && entry.Flags !== LOCK_FLAGS) {
-        throw new TsagentError("INVALID_ARGUMENT", `the key ${JSON.stringify(key)} holds data that a lock would overwrite`);
+        throw new TsagentError(
+          "INVALID_ARGUMENT",
+          `the key ${JSON.stringify(key)} holds data that a lock would overwrite`,
+        );
       }
       if (entry?.Session) {
         await this.#untilKey((later, index) => index >= Index && !later?.Session);
@@ -170,7 +192,8 @@ class Attempt {
       }
       const DirEnt = { Key: key, Value: value, Flags: LOCK_FLAGS, Session: this.#session };
       // Nothing announces the end of a lock delay.
-      if (!(await writeKv(servers, { Op: "lock", DirEnt, Token: token }))) await sleep(context.clock, RETRY_MS, signal);
+      if (!(await writeKv(servers, { Op: "lock", DirEnt, Token: token })))
+        await sleep(context.clock, RETRY_MS, signal);
     }
   }
 
@@ -179,9 +202,12 @@ class Attempt {
     const { key, token } = this.#request;
     return waitFor(
       (resolve) =>
-        this.#agent.watches.watch<ReplyOf<"KVS.Get">>(queryFor({ kind: "key", name: key, token }), ({ reply }) => {
-          if (reply && holds(reply.Entries?.[0], reply.Index)) resolve();
-        }),
+        this.#agent.watches.watch<ReplyOf<"KVS.Get">>(
+          queryFor({ kind: "key", name: key, token }),
+          ({ reply }) => {
+            if (reply && holds(reply.Entries?.[0], reply.Index)) resolve();
+          },
+        ),
       this.#ending.signal,
     );
   }

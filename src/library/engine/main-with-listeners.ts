@@ -8,9 +8,13 @@ import { Engine, type Listeners } from "./engine.js";
 async function startListeners(agent: Agent, setup: Setup): Promise<Listeners> {
   const dns = setup.dns && (await (await import("../../dns/server.js")).startDns(agent, setup.dns));
   const dnsAddresses = (): string[] =>
-    (dns?.addresses ?? []).flatMap((endpoint) => ["udp", "tcp"].map((scheme) => `${scheme}://${formatEndpoint(endpoint)}`));
+    (dns?.addresses ?? []).flatMap((endpoint) =>
+      ["udp", "tcp"].map((scheme) => `${scheme}://${formatEndpoint(endpoint)}`),
+    );
   try {
-    const http = setup.http && (await (await import("../../http/server.js")).startHttp(agent, setup.http, { dnsAddresses }));
+    const http =
+      setup.http &&
+      (await (await import("../../http/server.js")).startHttp(agent, setup.http, { dnsAddresses }));
     return {
       httpAddress: http?.addresses[0],
       dnsEndpoint: dns?.addresses[0],

@@ -10,16 +10,26 @@ export function sendNotices(agent: Agent, notify: (notice: Notice) => void): voi
     const service = kind === "service" ? local.services.get(id) : undefined;
     const check = kind === "check" ? local.checks.get(id) : undefined;
     if (kind === "service") {
-      notify({ type: kind, id, saved: service && { definition: service.definition, source: service.source } });
+      notify({
+        type: kind,
+        id,
+        saved: service && { definition: service.definition, source: service.source },
+      });
     } else if (kind === "check") {
-      const saved = check && { definition: check.definition, source: check.source, status: check.entry.Status };
+      const saved = check && {
+        definition: check.definition,
+        source: check.source,
+        status: check.entry.Status,
+      };
       notify({ type: kind, id, saved });
     }
   });
   registry.reaped.on((id) => notify({ type: "reaped", id }));
   agent.keysChanged.on((keys) => notify({ type: "keys", keys }));
   membership.serversChanged.on(() => {
-    const addresses = membership.servers().map(({ host, gossipPort }) => formatEndpoint({ host, port: gossipPort }));
+    const addresses = membership
+      .servers()
+      .map(({ host, gossipPort }) => formatEndpoint({ host, port: gossipPort }));
     if (addresses.length > 0) notify({ type: "servers", addresses });
   });
 
@@ -32,7 +42,10 @@ export function sendNotices(agent: Agent, notify: (notice: Notice) => void): voi
 }
 
 /** It waits for no I/O, so the first comparison with the catalog finds everything back in place. */
-export async function restore({ registry }: Agent, { services, checks }: NonNullable<Setup["restore"]>): Promise<void> {
+export async function restore(
+  { registry }: Agent,
+  { services, checks }: NonNullable<Setup["restore"]>,
+): Promise<void> {
   for (const { definition, source } of services) await registry.registerService(definition, source);
   for (const { definition, source, status, heartbeat } of checks) {
     const { id, probe } = definition;

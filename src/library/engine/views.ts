@@ -8,7 +8,11 @@ import type { AgentStatus, Instance, KvEntry, Member, UserEvent } from "../types
 
 export function instanceOf({ Node, Service, Checks }: Go.ServiceHealth): Instance {
   const status = worstStatus(Checks);
-  const weights = { passing: Service.Weights?.Passing ?? 1, warning: Service.Weights?.Warning ?? 1, critical: 0 };
+  const weights = {
+    passing: Service.Weights?.Passing ?? 1,
+    warning: Service.Weights?.Warning ?? 1,
+    critical: 0,
+  };
   return {
     id: Service.ID,
     name: Service.Service,

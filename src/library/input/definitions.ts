@@ -68,7 +68,10 @@ export function readService(value: unknown): ReadService {
   const at = argument("service");
   const { check, checks = [], ...rest } = serviceFields(value, at);
   const given = check ? [check, ...checks] : checks;
-  const named = nameService({ ...serviceDefinition(rest, at), checks: given.map(({ definition }) => definition) });
+  const named = nameService({
+    ...serviceDefinition(rest, at),
+    checks: given.map(({ definition }) => definition),
+  });
   return {
     service: named.service,
     checks: named.checks.map((definition, index) => ({ ...given[index], definition })),

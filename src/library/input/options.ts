@@ -2,7 +2,17 @@ import { isIP } from "node:net";
 import type { TokenSet } from "../../catalog/tokens.js";
 import { defined, isRecord } from "../../config/document.js";
 import { gossipKey, keyFile, token, tokenFile } from "../../config/secrets.js";
-import { type At, boolean, integer, list, map, oneOf, type Reader, refuse, text } from "../../config/shape.js";
+import {
+  type At,
+  boolean,
+  integer,
+  list,
+  map,
+  oneOf,
+  type Reader,
+  refuse,
+  text,
+} from "../../config/shape.js";
 import type { DnsOptions } from "../../dns/options.js";
 import type { HttpOptions } from "../../http/options.js";
 import type { TlsSettings } from "../../rpc/tls/settings.js";
@@ -26,7 +36,8 @@ export interface ReadOptions {
 
 const port = integer(0, 65535);
 const texts = list(text);
-const ip: Reader<string> = (value, at) => (isIP(text(value, at)) ? (value as string) : refuse(at, "expected an IP"));
+const ip: Reader<string> = (value, at) =>
+  isIP(text(value, at)) ? (value as string) : refuse(at, "expected an IP");
 const fileField = fields({ file: name });
 const pathIn = (value: unknown, at: At): string =>
   fileField(value, at).file ?? refuse(at, "expected a string or { file }");
@@ -65,7 +76,12 @@ const tlsFields = fields({
 });
 const tls: Reader<TlsSettings> = (value, at) => ({ verifyOutgoing: true, ...tlsFields(value, at) });
 
-const httpFields = fields({ host: ip, port, path: name, tls: fields({ ...CERTIFICATE_FILES, verifyIncoming: boolean }) });
+const httpFields = fields({
+  host: ip,
+  port,
+  path: name,
+  tls: fields({ ...CERTIFICATE_FILES, verifyIncoming: boolean }),
+});
 const http: Reader<HttpOptions> = (value, at) => {
   const { host, port, path, tls } = httpFields(value, at);
   if (path && (host ?? port) !== undefined) refuse(at, "give a path, or a host and a port, but not both");
@@ -140,7 +156,14 @@ function tokenFromEnvironment(): () => string {
 
 /** Throws INVALID_CONFIG. The agent's core judges the values that it knows more about. */
 export function readOptions(options: unknown): ReadOptions {
-  const { http, dns, inline = false, logger, logLevel = "info", ...rest } = agentFields(options, setting("options"));
+  const {
+    http,
+    dns,
+    inline = false,
+    logger,
+    logLevel = "info",
+    ...rest
+  } = agentFields(options, setting("options"));
   const {
     acl: { tokens: givenTokens, tokenTtl, ...acl } = {},
     gossipLan: { probeInterval, probeTimeout, gossipInterval, ...gossipCounts } = {},

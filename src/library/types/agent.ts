@@ -86,7 +86,11 @@ export interface Kv {
   get(key: string, options?: RequestOptions): Promise<KvEntry | undefined>;
   list(prefix: string, options?: RequestOptions): Promise<KvEntry[]>;
   /** Resolves to false if `cas` did not match. */
-  put(key: string, value: string | Uint8Array, options?: KvWriteOptions & { flags?: number | bigint }): Promise<boolean>;
+  put(
+    key: string,
+    value: string | Uint8Array,
+    options?: KvWriteOptions & { flags?: number | bigint },
+  ): Promise<boolean>;
   /** Resolves to false if `cas` did not match. */
   delete(key: string, options?: KvWriteOptions): Promise<boolean>;
   deletePrefix(prefix: string, options?: RequestOptions): Promise<void>;
