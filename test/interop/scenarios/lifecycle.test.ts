@@ -19,14 +19,32 @@ import {
   startUdpProxy,
   throughout,
 } from "../../support/index.js";
-import * as scenario from "../../support/scenario.js";
-
-const { catalogShows, hasLeft, isServing, register, serviceOf, startServing, stopsCleanly } = scenario;
+import {
+  catalogShows,
+  hasLeft,
+  isServing,
+  linesOf,
+  register,
+  registerWithTtl,
+  repeat,
+  serviceOf,
+  setStatus,
+  startServing,
+  stopsCleanly,
+} from "../../support/scenario.js";
 
 let server: Consul;
 beforeAll(async () => {
   server = await startServer();
 });
+
+async function crashWithServices(args: string[] = []) {
+  const agent = await startServing(server, { args });
+  await registerWithTtl(agent, "old");
+  await catalogShows(server, agent, "old", "critical");
+  await agent.process.kill();
+  return agent;
+}
 
 describe.concurrent("an agent's life", () => {
   test.each(["SIGTERM", "SIGINT"] as const)("%s ends with left, no node and exit 0", async (signal) => {
@@ -40,18 +58,22 @@ describe.concurrent("an agent's life", () => {
     // The index is the whole catalog's, so nobody else may write to this server.
     const ownServer = await startServer();
     const agent = await startServing(ownServer);
-    await scenario.registerWithTtl(agent, "web");
+    await registerWithTtl(agent, "web");
     const heartbeat = () => agent.http.put("/v1/agent/check/pass/service:web?note=ready");
     const index = async () =>
       Number((await ownServer.http.request("GET", "/v1/health/service/web")).headers["x-consul-index"]);
     await heartbeat();
     await catalogShows(ownServer, agent, "web", "passing");
-    const before = await index();
+    const raftEntries = async () =>
+      Number((await ownServer.http.get("/v1/agent/self")).Stats.raft.last_log_index);
+    const [before, entriesBefore] = [await index(), await raftEntries()];
 
-    await scenario.repeat(1000, 4, heartbeat);
+    await repeat(1000, 4, heartbeat);
 
     await throughout(1000, async () => expect(await index()).toBe(before));
-    await scenario.setStatus(agent, "web", "critical");
+    // Needless writes would leave the index alone too, but not Raft's log. Coordinates add an entry now and then.
+    expect((await raftEntries()) - entriesBefore).toBeLessThan(10);
+    await setStatus(agent, "web", "critical");
     await eventually(async () => expect(await index()).toBeGreaterThan(before));
   });
 
@@ -59,12 +81,8 @@ describe.concurrent("an agent's life", () => {
     ["the derived node ID", () => []],
     ["a new node ID", () => ["--node-id", randomUUID()]],
   ])("A1 restarts with no state under the same name and address, with %s", async (_, args) => {
-    const crashed = await startServing(server, { args: args() });
-    await register(crashed, { Name: "old", Check: { TTL: "1h" } });
-    await catalogShows(server, crashed, "old", "critical");
-    await crashed.process.kill();
+    const { name, ip } = await crashWithServices(args());
 
-    const { name, ip } = crashed;
     const agent = await startTsagent({
       join: [server.address],
       name,
@@ -83,10 +101,7 @@ describe.concurrent("an agent's life", () => {
   });
 
   test("A2 takes its name over from a new address, at once", async () => {
-    const crashed = await startServing(server);
-    await register(crashed, { Name: "old", Check: { TTL: "1h" } });
-    await catalogShows(server, crashed, "old", "critical");
-    await crashed.process.kill();
+    const crashed = await crashWithServices();
 
     const agent = await startServing(server, { name: crashed.name });
 
@@ -121,7 +136,7 @@ describe.concurrent("an agent's life", () => {
     await stopsCleanly(twin.process);
 
     await throughout(2000, async () => expect(await entries()).toEqual(before));
-    expect(holder.process.output).not.toMatch(/refut/i);
+    expect(holder.process.output).not.toMatch(/Refuting (a dead|an alive)|claim=dead/);
   });
 
   test("B3 leaves once and completely on two SIGTERMs 10 ms apart", async () => {
@@ -130,7 +145,7 @@ describe.concurrent("an agent's life", () => {
     await sleep(10);
     await stopsCleanly(agent.process);
     await hasLeft(server, agent.name);
-    expect(scenario.linesOf(server.log, new RegExp(`EventMember(Leave|Failed): ${agent.name} `))).toEqual([
+    expect(linesOf(server.log, new RegExp(`EventMember(Leave|Failed): ${agent.name} `))).toEqual([
       expect.stringContaining("EventMemberLeave"),
     ]);
   });

@@ -1,0 +1,121 @@
+// These rows start hundreds of processes, so they run one after another.
+import { readFileSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import { expect, test } from "vitest";
+import { seededRandom } from "../../support/context.js";
+import {
+  type Consul,
+  eventually,
+  proxiedRpc,
+  startGoClient,
+  startServer,
+  startTsagent,
+  throughout,
+} from "../../support/index.js";
+import { isServing, register, repeat, startServing, stopsCleanly } from "../../support/scenario.js";
+
+const random = seededRandom(1);
+
+/** Below `limitMs`, and mostly far below, because the first milliseconds are when writes are in flight. */
+const randomPause = (limitMs: number) => sleep(limitMs * random() ** 4);
+
+async function catalogEndsEmpty(server: Consul, watchMs: number) {
+  const isEmpty = async () => {
+    expect(await server.http.get("/v1/health/service/web")).toEqual([]);
+    expect((await server.http.get("/v1/catalog/nodes")).map(({ Node }) => Node)).toEqual([server.name]);
+  };
+  await eventually(isEmpty);
+  await throughout(watchMs, isEmpty);
+}
+
+test("B1 leaves no instance behind when stopped within a second of registering, 100 times", async () => {
+  const server = await startServer();
+  await repeat(100, 4, async () => {
+    const agent = await startTsagent({ join: [server.address] });
+    await register(agent, { Name: "web" });
+    await randomPause(1000);
+    await stopsCleanly(agent.process);
+  });
+  await catalogEndsEmpty(server, 2000);
+  expect(server.log).toContain("EventMemberLeave");
+});
+
+test("B1 leaves no instance behind when its writes are delayed, 100 times", async () => {
+  // The longer delay outlasts the leave, so those writes reach the server after the node has gone.
+  await Promise.all(
+    [300, 4000].map(async (delayMs) => {
+      const { proxy, options } = await proxiedRpc();
+      const server = await startServer(options);
+      await repeat(50, 3, async () => {
+        const agent = await startServing(server);
+        proxy.victims.add(agent.ip);
+        proxy.delayMs = delayMs;
+        await register(agent, { Name: "web" });
+        await randomPause(1000);
+        await stopsCleanly(agent.process);
+      });
+      expect(proxy.delayedBytes).toBeGreaterThan(0);
+      await catalogEndsEmpty(server, 2 * delayMs);
+    }),
+  );
+});
+
+test("B6 keeps its queues and memory bounded through 500 joins and leaves of Go clients", async () => {
+  const server = await startServer();
+  const agent = await startServing(server);
+  const stats = async () => (await agent.http.get("/v1/agent/self")).Stats.serf_lan;
+  const privateMb = () =>
+    Number(/RssAnon:\s+(\d+)/.exec(readFileSync(`/proc/${agent.process.pid}/status`, "utf8"))![1]) / 1024;
+  const churn = () =>
+    repeat(250, 8, async () => {
+      const client = await startGoClient({ join: [server.address] });
+      client.process.signal("SIGTERM");
+      // A Go client lingers for seconds after its leave, which in this churn the server now and then misses.
+      await eventually(
+        async () => !client.process.running || (await server.memberStatus(client.name)) === "left",
+      );
+      await client.kill();
+      expect(Number((await stats()).intent_queue)).toBeLessThanOrEqual(4096);
+    });
+
+  await churn();
+  const halfwayMb = privateMb();
+  await churn();
+
+  await eventually(
+    async () => {
+      const present = (await agent.http.get("/v1/agent/members")).filter(({ Status }) => Status < 3);
+      expect(present.map(({ Name }) => Name).sort()).toEqual([server.name, agent.name]);
+      expect(await stats()).toMatchObject({ member_queue: "0", intent_queue: "0", event_queue: "0" });
+    },
+    { timeoutMs: 180_000 },
+  );
+  // Some come and go before gossip has told us of them.
+  expect(Number((await stats()).left)).toBeGreaterThan(250);
+  expect(privateMb() - halfwayMb).toBeLessThan(8);
+  await isServing(server, agent);
+});
+
+test("B7 is never seen passing when killed while registering a service with a critical check", async () => {
+  const server = await startServer();
+  const neverPassing = async () => expect(await server.passing("web")).toEqual([]);
+  await repeat(30, 3, async (round) => {
+    const agent = await startServing(server);
+    // More checks than fit in one of Consul's transactions, with the critical one last.
+    const passing = Array(round % 3 === 0 ? 70 : 0).fill({ TTL: "1h", Status: "passing" });
+    const killed = randomPause(300).then(() => agent.process.kill());
+    for (let id = 0; agent.process.running && id < 50; id++) {
+      const service = { ID: `web-${id}`, Name: "web", Checks: [...passing, { TTL: "1h" }] };
+      await register(agent, service).catch(() => killed);
+      await neverPassing();
+    }
+    await killed;
+    await neverPassing();
+  });
+
+  // This holds whether or not gossip has found the agents dead yet.
+  const instances = await server.http.get("/v1/health/service/web");
+  expect(instances.length).toBeGreaterThan(0);
+  for (const { Checks } of instances)
+    expect(Checks).toContainEqual(expect.objectContaining({ ServiceName: "web", Status: "critical" }));
+});
