@@ -1,8 +1,7 @@
 import { isIP } from "node:net";
 import { hostname } from "node:os";
 import type { NodeEntry } from "../catalog/entries.js";
-import { UUID } from "../catalog/store/consul-files.js";
-import { validateMeta } from "../catalog/validate.js";
+import { UUID, validateMeta } from "../catalog/validate.js";
 import { TsagentError } from "../runtime/errors.js";
 import type { AgentOptions } from "./options.js";
 

@@ -2,6 +2,7 @@ import { TsagentError } from "../runtime/errors.js";
 import type { CheckDefinition, NamedCheck, NamedService, Probe, ServiceDefinition } from "./definitions.js";
 import { CONSUL_SERVICE, SERF_HEALTH } from "./entries.js";
 
+export const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
 export const MAX_DEFINITION_BYTES = 128 * 1024;
 const MAX_META_PAIRS = 64;
 const MAX_META_KEY_LENGTH = 128;

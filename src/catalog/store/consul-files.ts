@@ -2,8 +2,7 @@ import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { errnoOf, messageOf } from "../../runtime/errors.js";
 import type { Logger } from "../../runtime/logger.js";
-
-export const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
+import { UUID } from "../validate.js";
 
 /** What Consul's client left in a data directory. We only ever read it. */
 export interface ConsulFiles {
