@@ -1,12 +1,9 @@
 // How members, status and leave reach a running agent, with the flags and variables of Consul's own commands.
-import { readdirSync } from "node:fs";
 import type { IncomingMessage } from "node:http";
 import type { RequestOptions } from "node:https";
 import { isIP } from "node:net";
-import { join } from "node:path";
-import { readText } from "../config/files.js";
 import { token, tokenFile } from "../config/secrets.js";
-import type { At } from "../config/shape.js";
+import { readTlsFiles } from "../rpc/tls/files.js";
 import { parseHostPort } from "../runtime/address.js";
 import { errnoOf, messageOf, TsagentError } from "../runtime/errors.js";
 import { type CommandLine, type Flag, truthOf, usageError } from "./command-line.js";
@@ -49,16 +46,17 @@ function isOn(variable: string, fallback: boolean): boolean {
   return text ? truthOf(text, variable) : fallback;
 }
 
+/** A flag beats a variable, and of two variables the file wins. */
 function tokenOf(line: CommandLine): string | undefined {
-  const at = (path: string): At => ({ dialect: "file", path });
-  const given = [
-    { source: "--token-file", value: line.text("token-file"), isFile: true },
-    { source: "--token", value: line.text("token") },
-    { source: "CONSUL_HTTP_TOKEN_FILE", value: process.env.CONSUL_HTTP_TOKEN_FILE, isFile: true },
-    { source: "CONSUL_HTTP_TOKEN", value: process.env.CONSUL_HTTP_TOKEN },
-  ].find(({ value }) => value);
-  if (!given) return undefined;
-  return given.isFile ? tokenFile(given.value, at(given.source))() : token(given.value, at(given.source));
+  const names = ["token", "token-file"];
+  const variables = names.map((name) => ({
+    name,
+    source: VARIABLES[name]!,
+    value: process.env[VARIABLES[name]!],
+  }));
+  const given = [...variables, ...line.given].findLast(({ name, value }) => value && names.includes(name));
+  const read = given?.name === "token" ? token : tokenFile;
+  return given && read(given.value, { dialect: "file", path: "", flag: given.source });
 }
 
 /** In a container, the variables that configure the agent also tell `tsagent status` where it listens. */
@@ -69,25 +67,18 @@ function defaultAddress(): string {
 }
 
 function tlsOptions(line: CommandLine): RequestOptions {
-  const pem = (name: string): string | undefined => {
-    const path = option(line, name);
-    return path && readText(path, `the file of --${name}`);
-  };
-  const folder = option(line, "ca-path");
-  const fromFolder = folder && readFolder(folder);
+  const { authorities, pair } = readTlsFiles({
+    caFile: option(line, "ca-file"),
+    caPath: option(line, "ca-path"),
+    certFile: option(line, "client-cert"),
+    keyFile: option(line, "client-key"),
+  });
   return {
-    ca: pem("ca-file") ?? fromFolder,
-    cert: pem("client-cert"),
-    key: pem("client-key"),
+    ...pair,
+    ca: authorities.length > 0 ? authorities : undefined,
     servername: option(line, "tls-server-name"),
     rejectUnauthorized: isOn("CONSUL_HTTP_SSL_VERIFY", true),
   };
-}
-
-function readFolder(folder: string): string[] {
-  return readdirSync(folder, { withFileTypes: true })
-    .filter((entry) => !entry.isDirectory() && !entry.name.startsWith("."))
-    .map((entry) => readText(join(folder, entry.name)));
 }
 
 function targetOf(address: string): { secure: boolean; where: RequestOptions } {
@@ -121,7 +112,7 @@ function explain(error: unknown): string {
   return errno === "ABORT_ERR" ? `no answer came in ${TIMEOUT_MS / 1000} s` : messageOf(error).trim();
 }
 
-/** The JSON of a 200 answer, or undefined if that is empty. */
+/** Throws unless the answer is a 200. A GET gives its JSON. */
 export async function callAgent<Reply>(
   line: CommandLine,
   method: "GET" | "PUT",
@@ -158,8 +149,8 @@ export async function callAgent<Reply>(
     );
   }
   try {
-    return (body ? JSON.parse(body) : undefined) as Reply;
+    return (method === "GET" ? JSON.parse(body) : undefined) as Reply;
   } catch {
-    throw fail("did not answer in JSON. Is that the port of its HTTP API?");
+    throw fail("did not answer with what was asked for. Is that the port of its HTTP API?");
   }
 }

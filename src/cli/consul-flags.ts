@@ -3,6 +3,7 @@ import { existsSync } from "node:fs";
 import { isIPv4 } from "node:net";
 import { join, resolve } from "node:path";
 import { readText } from "../config/files.js";
+import { localAddresses } from "../config/interfaces.js";
 import { loadConfig, type Loaded, type Source } from "../config/load.js";
 import { TsagentError } from "../runtime/errors.js";
 import {
@@ -102,12 +103,10 @@ function imageFiles(line: CommandLine, env: NodeJS.ProcessEnv): Source[] {
   return sources;
 }
 
-async function interfaceSetting(variable: string, key: string, env: NodeJS.ProcessEnv): Promise<Source[]> {
+function interfaceSetting(variable: string, key: string, env: NodeJS.ProcessEnv): Source[] {
   const wanted = env[variable];
   if (!wanted) return [];
-  const usable = (await import("../config/interfaces.js"))
-    .localAddresses()
-    .filter(({ address }) => isIPv4(address));
+  const usable = localAddresses().filter(({ address }) => isIPv4(address));
   const found = usable.find(({ name }) => name === wanted);
   if (found) return [setting(variable, key, found.address)];
   const names = [...new Set(usable.map(({ name }) => name))].join(", ");
@@ -124,8 +123,8 @@ export async function settingsFromConsulFlags(line: CommandLine, env = process.e
     ...imageFiles(line, env),
     ...fromFlags.filter((source) => !("keys" in source)),
     ...(env.CONSUL_DATA_DIR ? [setting("CONSUL_DATA_DIR", "data_dir", env.CONSUL_DATA_DIR)] : []),
-    ...(await interfaceSetting("CONSUL_BIND_INTERFACE", "bind_addr", env)),
-    ...(await interfaceSetting("CONSUL_CLIENT_INTERFACE", "client_addr", env)),
+    ...interfaceSetting("CONSUL_BIND_INTERFACE", "bind_addr", env),
+    ...interfaceSetting("CONSUL_CLIENT_INTERFACE", "client_addr", env),
     ...fromFlags.filter((source) => "keys" in source),
   ];
   const settings = await loadConfig(sources, { asConsul: true });

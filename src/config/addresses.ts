@@ -1,6 +1,7 @@
 // The keys that hold addresses. Each may be a go-sockaddr template, and may then give several.
 import { isIP } from "node:net";
 import { formatEndpoint, isUnspecified, parseHostPort } from "../runtime/address.js";
+import { localAddresses } from "./interfaces.js";
 import { type At, deferred, located, refuse } from "./shape.js";
 
 const UNIX = "unix://";
@@ -9,7 +10,6 @@ async function expand(given: string, at: At): Promise<string[]> {
   let expanded = given;
   if (given.includes("{{")) {
     const { expandTemplate } = await import("./sockaddr.js");
-    const { localAddresses } = await import("./interfaces.js");
     expanded = located(at, () => expandTemplate(given, localAddresses()));
     if (expanded.trim() === "") refuse(at, "the template matches no address of this machine");
   }

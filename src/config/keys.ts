@@ -1,6 +1,8 @@
 // Every key of Consul's configuration, and what we do with it: use it, ignore it, or refuse to start.
 import { advertised, ipList, ipsOrSockets, oneIp, peers } from "./addresses.js";
 import { checkDefinition, defaultTenant, enterprise, serviceDefinition, serviceMesh } from "./definitions.js";
+import { readText } from "./files.js";
+import { parseNetwork } from "./interfaces.js";
 import { SECURITY_KEYS } from "./security.js";
 import {
   blocks,
@@ -11,9 +13,11 @@ import {
   integer,
   isEmpty,
   list,
+  located,
   map,
   object,
   oneOf,
+  parsed,
   type Reader,
   refuse,
   text,
@@ -68,6 +72,19 @@ const ownerId: Reader<number | undefined> = (value, at) => {
   return digits ? Number(digits) : undefined;
 };
 
+const userId: Reader<number | undefined> = (value, at) => {
+  const name = text(value, at);
+  if (/^\d*$/.test(name)) return ownerId(name, at);
+  const accounts = located(at, () => readText("/etc/passwd")).split("\n");
+  const account = accounts.find((line) => line.startsWith(`${name}:`)) ?? refuse(at, "there is no such user");
+  return Number(account.split(":")[2]);
+};
+
+const network = parsed((cidr) => {
+  parseNetwork(cidr);
+  return cidr.includes("/") ? cidr : `${cidr}/${cidr.includes(":") ? 128 : 32}`;
+});
+
 const autoConfig = object({
   enabled: unsupported("auto_config is not supported: use auto_encrypt and a token"),
   ...each("intro_token intro_token_file server_addresses dns_sans ip_sans authorization", ignored),
@@ -113,7 +130,7 @@ export const configKeys = object({
       ignored,
     ),
   }),
-  unix_sockets: object({ mode: fileMode, user: ownerId, group: ownerId }),
+  unix_sockets: object({ mode: fileMode, user: userId, group: ownerId }),
 
   retry_join: list(peers),
   start_join: list(peers),
@@ -156,7 +173,7 @@ export const configKeys = object({
   discovery_max_stale: interval,
   http_config: object({
     block_endpoints: texts,
-    allow_write_http_from: texts,
+    allow_write_http_from: list(network),
     response_headers: map(text),
     ...each("use_cache max_header_bytes", ignored),
   }),

@@ -28,7 +28,11 @@ function readSecret(path: string, at: At): string {
   return located(at, () => readText(path, "the file")).trim() || refuse(at, "the file is empty");
 }
 
-export const tokenFile = deferred((path, at) => path && token(readSecret(path, at), at));
+/** The token in a file. An empty path stands for no file. */
+export const tokenFile: Reader<string | undefined> = (value, at) => {
+  const path = text(value, at);
+  return path ? token(readSecret(path, at), at) : undefined;
+};
 
 /** One key a line, or the JSON list that Consul keeps in serf/local.keyring. The first is the primary. */
 export const keyFile = deferred((path, at): string[] => {

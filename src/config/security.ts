@@ -107,7 +107,7 @@ export const SECURITY_KEYS = {
 
 export type Security = Fields<typeof SECURITY_KEYS>;
 
-/** Moves one source's old spellings to the new, so that a later source wins whichever it uses. */
+/** Moves one source's old spellings and token files to the new keys, so that a later source always wins. */
 export function modernised<Source extends Security>(source: Source): Source {
   const { ca_file, ca_path, cert_file, key_file, tls_min_version, verify_incoming, verify_outgoing } = source;
   const fromOld: Security = {
@@ -128,14 +128,8 @@ export function modernised<Source extends Security>(source: Source): Source {
       },
     },
   };
-  const modern = merge(fromOld as Source, source);
-  return { ...modern, ...withFilesRead(modern) };
-}
-
-/** Likewise for a secret that one source gives outright and another in a file. */
-function withFilesRead({ acl, tsagent }: Security): Security {
-  const files = Object.entries(tsagent?.token_files ?? {}).map(([kind, read]) => [kind, read() || undefined]);
-  return { acl: merge({ tokens: Object.fromEntries(files) }, acl ?? {}) };
+  const fromFiles: Security = { acl: { tokens: source.tsagent?.token_files } };
+  return merge(merge(fromOld, fromFiles) as Source, source);
 }
 
 function commonTls(keys: Fields<typeof TLS_KEYS>): HttpsSettings {

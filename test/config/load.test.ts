@@ -115,6 +115,8 @@ test.each([
   ['bind_addr = "localhost"', 'bind_addr: "localhost" is not an IP address'],
   ['advertise_addr = "0.0.0.0"', "cannot reach us at 0.0.0.0"],
   ['retry_join = ["http://a"]', "with no scheme"],
+  ['http_config { allow_write_http_from = ["10/8"] }', "is not a network"],
+  ['unix_sockets { user = "no such user" }', "there is no such user"],
   ['log_level = "loud"', "must be one of trace, debug"],
   ["ports { https = 8501 }", "needs cert_file and key_file"],
   ['watches = [{ type = "key", args = ["x"] }]', 'a key watch needs "key"'],
@@ -169,5 +171,6 @@ test("client_addr, addresses and ports decide what listens", async () => {
     { host: "::1", port: 8501, secure: true },
   ]);
   expect(dns.listen).toEqual([{ host: "127.0.0.3", port: 53 }]);
+  expect((await loadHcl('unix_sockets { user = "root" }')).socketOwner).toEqual({ uid: 0, gid: -1 });
   expect((await loadHcl("ports { http = -1 }")).http).toBeUndefined();
 });

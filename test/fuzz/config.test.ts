@@ -1,5 +1,12 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import {
+  AGENT_FLAGS,
+  SERVICE_FLAGS,
+  servicesFromFlags,
+  sourcesFromFlags,
+} from "../../src/cli/agent-flags.js";
+import { parseCommandLine } from "../../src/cli/command-line.js";
 import { checkFromApi, serviceFromApi } from "../../src/config/definitions.js";
 import { decodeText } from "../../src/config/files.js";
 import { parseHcl } from "../../src/config/hcl.js";
@@ -110,5 +117,27 @@ test("a damaged address template gives text or is refused", () => {
       const result = attempt(() => expandTemplate(String(bytes), machine));
       return result === REFUSED || typeof result === "string";
     }),
+  );
+});
+
+test("a damaged command line is read or refused", () => {
+  const flags = [
+    ...SERVICE_FLAGS,
+    ...AGENT_FLAGS.filter(({ name }) => /^(node|log-json|http-port)/.test(name)),
+  ];
+  const spec = { name: "join", description: "", examples: [], operands: "[address...]", flags };
+  const lines = mutated("a --service web:80 -ttl=1s --log-json=false -node-meta k:v --http-port -1 -- -b");
+  const split = lines.map((bytes) => String(bytes).split(" "));
+  fuzz(
+    fc.property(
+      split.filter((argv) => !argv.some((word) => /^--?h(elp)?(=|$)/.test(word))),
+      (argv) => {
+        const read = () => {
+          const line = parseCommandLine(spec, argv, {});
+          return [servicesFromFlags(line), sourcesFromFlags(line, flags)];
+        };
+        expect(attempt(read)).toBeDefined();
+      },
+    ),
   );
 });

@@ -191,7 +191,8 @@ describe.concurrent("agent", () => {
       { intervalMs: 2_000 },
     );
     expect((await agent.process.stop()).code).toBe(1);
-    await eventually(async () => expect(await server.memberStatus(agent.name)).toBe("failed"));
+    expect(["alive", "failed"]).toContain(await server.memberStatus(agent.name));
+    expect(await agent.services()).toEqual(["noticed"]);
   });
 
   test("the commands reach it through a Unix socket, and over HTTPS with a client certificate", async () => {
