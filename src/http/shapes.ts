@@ -88,6 +88,8 @@ export function tokenJson(token: Go.AclToken): object {
     ...withoutZeros({ ...token }),
     Description: token.Description,
     Local: token.Local,
+    // A relic of the old ACL system.
+    Type: undefined,
     CreateTime: timeJson(token.CreateTime),
     ExpirationTime: timeJson(token.ExpirationTime),
     Hash: base64(token.Hash),

@@ -1,5 +1,6 @@
 import { text } from "../../config/shape.js";
 import type { KeyringResponse } from "../../rpc/types.js";
+import { messageOf } from "../../runtime/errors.js";
 import { struct } from "../bodies.js";
 import { forward, readRoute } from "../forward.js";
 import { EMPTY, HttpError } from "../reply.js";
@@ -13,6 +14,11 @@ function failuresOf({ WAN, Datacenter, Error, Messages }: KeyringResponse): stri
   if (!Error) return [];
   const byNode = Object.entries(Messages ?? {}).map(([node, message]) => `${node}: ${message}`);
   return [`${WAN ? "WAN" : `${Datacenter} (LAN)`} error: ${Error}`, ...byNode];
+}
+
+/** Older servers word this one refusal unlike all the others. */
+function rethrow(error: unknown): never {
+  throw messageOf(error).endsWith("denied by ACLs") ? new HttpError(403, messageOf(error)) : error;
 }
 
 /** A server asks every member, ourselves included. */
@@ -33,7 +39,8 @@ function keyring(method: Route["method"], Operation: string): Route {
       if (LocalOnly && !lists)
         throw new HttpError(400, "Invalid use of local-only: it is only for listing keys");
       const args = { Operation, Key, RelayFactor, LocalOnly };
-      const responses = (await forward(api, request, "Internal.KeyringOperation", args)).Responses ?? [];
+      const responses =
+        (await forward(api, request, "Internal.KeyringOperation", args).catch(rethrow)).Responses ?? [];
       const failures = responses.flatMap(failuresOf);
       if (failures.length > 0) throw new HttpError(500, failures.join("\n"));
       if (!lists) return EMPTY;

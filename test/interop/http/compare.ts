@@ -41,17 +41,20 @@ const INVENTED = ["ContentHash", "Hash", "CreateTime", "AccessorID"];
 /** The tags that describe the program and its settings. */
 const OWN_TAGS = ["build", "tsagent", "rc_tm", "acls"];
 
-export async function ask({ http, values }: Side, { request, body, headers, token, save }: Case) {
-  const fill = (text: string) => text.replace(/\$(\w+)/g, (whole, name) => values[name] ?? whole);
-  const [method, path] = fill(request).split(/ (.*)/s);
+export const fill = ({ values }: Side, text: string) =>
+  text.replace(/\$(\w+)/g, (whole, name) => values[name] ?? whole);
+
+export async function ask(side: Side, { request, body, headers, token, save }: Case) {
+  const { http, values } = side;
+  const [method, path] = fill(side, request).split(/ (.*)/s);
   const payload =
     body === undefined || Buffer.isBuffer(body)
       ? body
-      : fill(typeof body === "string" ? body : JSON.stringify(body));
+      : fill(side, typeof body === "string" ? body : JSON.stringify(body));
   const reply = await http.request(method, path.replaceAll(" ", "%20"), {
     body: payload,
     headers,
-    token: token && fill(token),
+    token: token && fill(side, token),
   });
   if (save) values[save] = reply.json.ID ?? reply.json.SecretID;
   return reply;
