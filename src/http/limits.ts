@@ -1,5 +1,5 @@
 import type { IncomingMessage } from "node:http";
-import { TsagentError } from "../runtime/errors.js";
+import { HUNG_UP } from "./hang-up.js";
 import { HttpError } from "./reply.js";
 
 /** On each listener. Prometheus holds one for each service that it watches. */
@@ -53,7 +53,7 @@ export class BodyReader {
       };
       message.on("data", onData);
       message.on("end", finish);
-      message.on("error", () => finish(new TsagentError("ABORTED", "the caller hung up")));
+      message.on("error", () => finish(HUNG_UP));
     });
   }
 }

@@ -3,8 +3,9 @@ import { parseDuration } from "../codec/duration.js";
 import { REQUEST_BODY } from "../config/definitions.js";
 import type { Reader } from "../config/shape.js";
 import type { Uint64 } from "../rpc/types.js";
-import { hasCode, TsagentError } from "../runtime/errors.js";
+import { hasCode } from "../runtime/errors.js";
 import { parseGoBoolean } from "./go-boolean.js";
+import { hangUpSignal } from "./hang-up.js";
 import { parseJson } from "./json.js";
 import { HttpError } from "./reply.js";
 
@@ -18,7 +19,7 @@ export class ApiRequest {
   /** Read beforehand, and only for a route that declares a body. */
   bytes: Buffer = NO_BYTES;
   readonly #response: ServerResponse;
-  #abort: AbortController | undefined;
+  #signal: AbortSignal | undefined;
 
   constructor(
     readonly message: IncomingMessage,
@@ -40,16 +41,7 @@ export class ApiRequest {
 
   /** Fires when the caller hangs up. Made on first use, because most requests never wait. */
   get signal(): AbortSignal {
-    if (!this.#abort) {
-      const abort = (this.#abort = new AbortController());
-      const hangUp = (): void => abort.abort(new TsagentError("ABORTED", "the caller hung up"));
-      // The socket's event, because a pipelined request that waits for its turn gets none of its own.
-      const { socket } = this.message;
-      if (socket.destroyed) hangUp();
-      socket.once("close", hangUp);
-      this.#response.once("close", () => socket.destroyed || socket.off("close", hangUp));
-    }
-    return this.#abort.signal;
+    return (this.#signal ??= hangUpSignal(this.message.socket, this.#response));
   }
 
   /** For the flags that count by presence: `stale=false` is stale. */

@@ -16,9 +16,11 @@ function failuresOf({ WAN, Datacenter, Error, Messages }: KeyringResponse): stri
   return [`${WAN ? "WAN" : `${Datacenter} (LAN)`} error: ${Error}`, ...byNode];
 }
 
-/** Older servers word this one refusal unlike all the others. */
+/** Older servers word these refusals unlike all the others. */
 function rethrow(error: unknown): never {
-  throw messageOf(error).endsWith("denied by ACLs") ? new HttpError(403, messageOf(error)) : error;
+  throw /keyring denied (by|due to) ACLs$/.test(messageOf(error))
+    ? new HttpError(403, messageOf(error))
+    : error;
 }
 
 /** A server asks every member, ourselves included. */

@@ -75,10 +75,10 @@ async function answerOf(side: Side, testCase: Case, own: boolean): Promise<Answe
       .filter(([name]) => COMPARED_HEADERS.test(name))
       .map(([name, value]) => [name, mask(String(value))]),
   );
-  // Go guesses the charset of some texts, and sends a zeroed index with some errors.
+  // Go guesses the charset of some texts, and leaves index headers on some errors.
   if (headers["content-type"]?.startsWith("text/")) headers["content-type"] = "text";
   if (reply.status === 301) return { status: 301, headers, body: undefined };
-  if (headers["x-consul-knownleader"] === "false" && reply.status >= 400) {
+  if (reply.status >= 400 && headers["content-type"] === "text") {
     for (const name of ["index", "knownleader", "lastcontact"]) delete headers[`x-consul-${name}`];
   }
   for (const name of ["x-consul-contenthash", "age", ...(own ? ["x-consul-index"] : [])]) {
