@@ -47,7 +47,12 @@ export const POOL_FLAGS: ConfigFlag[] = [
   { name: "config-file", value: "path", repeatable: true, help: "a Consul config file, JSON or HCL" },
   { name: "config-dir", value: "path", repeatable: true, help: "a directory of them, read in name order" },
   { name: "config-format", value: "json|hcl", help: "read config files as this, whatever their names" },
-  { name: "hcl", value: "text", help: "config keys as HCL, such as 'verify_outgoing = true'" },
+  {
+    name: "hcl",
+    value: "hcl",
+    repeatable: true,
+    help: "config keys as HCL, such as 'verify_outgoing = true'",
+  },
 ];
 
 /** All that a running agent takes. */

@@ -22,7 +22,7 @@ function fixedAtStart({ agent, http, dns, log, pidFile, socketOwner }: Settings)
   };
 }
 
-/** The config's names for what differs and a reload does not apply. */
+/** Names, and never values, of the settings that differ and that a reload does not apply. */
 export function needingRestart(running: Settings, wanted: Settings): string[] {
   const [before, after] = [fixedAtStart(running), fixedAtStart(wanted)];
   return Object.keys({ ...before, ...after })

@@ -162,7 +162,8 @@ function fromEnvironment({ name, value, repeatable }: Flag, env: NodeJS.ProcessE
   const text = env[source]?.trim();
   if (!text) return [];
   if (!value) return [{ name, source, value: String(truthOf(text, source)) }];
-  const values = repeatable ? text.split(",").map((item) => item.trim()) : [text];
+  // HCL has commas of its own.
+  const values = repeatable && value !== "hcl" ? text.split(",").map((item) => item.trim()) : [text];
   return values.filter(Boolean).map((item) => ({ name, source, value: item }));
 }
 
