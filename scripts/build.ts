@@ -1,12 +1,10 @@
-import { existsSync, mkdirSync, writeFileSync } from "node:fs";
+import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { buildCli } from "./build-cli.js";
 import { buildLibrary } from "./build-library.js";
-import { bundle, licenceNotices } from "./lib/bundle.js";
-import { DIST, ROOT } from "./lib/paths.js";
+import { licenceNotices } from "./lib/bundle.js";
+import { DIST } from "./lib/paths.js";
 
 mkdirSync(DIST, { recursive: true });
-const bundledPackages = await Promise.all([
-  existsSync(join(ROOT, "src/cli/main.ts")) ? bundle("src/cli/main.ts", "dist/cli.cjs") : [],
-  buildLibrary(),
-]);
+const bundledPackages = await Promise.all([buildCli(), buildLibrary()]);
 writeFileSync(join(DIST, "THIRD-PARTY-NOTICES.txt"), licenceNotices(bundledPackages.flat()));

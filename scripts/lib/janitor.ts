@@ -21,8 +21,9 @@ let pipe: Socket | undefined;
 function tell(line: string): void {
   if (!pipe) {
     const janitor = spawn("/bin/sh", ["-c", SCRIPT], { detached: true, stdio: ["pipe", "ignore", "ignore"] });
-    janitor.unref();
-    pipe = (janitor.stdin as Socket).unref();
+    // Where there is no shell to be had, we go on without this safety net.
+    janitor.on("error", () => {}).unref();
+    pipe = (janitor.stdin as Socket).on("error", () => {}).unref();
   }
   pipe.write(`${line}\n`);
 }

@@ -1,0 +1,34 @@
+const { readFileSync } = require("node:fs");
+const { join } = require("node:path");
+const { Script } = require("node:vm");
+
+const DIST = join(__dirname, "..", "dist");
+const BUNDLE = join(DIST, "cli.cjs");
+/** Bytecode is safe only on the Node that made it. Any other finds no file, and compiles the bundle itself. */
+const CODE_CACHE = join(DIST, `cli-${process.version}-${process.platform}-${process.arch}.cache`);
+
+/** Setting a V8 flag voids Node's own bytecode for its modules, so those that every agent needs go first. */
+const BUILT_INS = "assert child_process crypto dgram dns fs/promises http net os worker_threads";
+
+function readCodeCache() {
+  try {
+    return readFileSync(CODE_CACHE);
+  } catch {
+    return undefined;
+  }
+}
+
+/** Loads the CLI from its bytecode, which saves about 3 MB and a quarter of the start-up time. */
+function load() {
+  for (const name of BUILT_INS.split(" ")) require(`node:${name}`);
+  // An agent mostly waits: the optimising compilers and a growing young heap would cost megabytes for nothing.
+  require("node:v8").setFlagsFromString("--no-opt --no-maglev --semi-space-growth-factor=1");
+  // The build keeps the bundle ASCII.
+  const source = `(function (module, require, __dirname, __filename) {${readFileSync(BUNDLE, "latin1")}\n})`;
+  const script = new Script(source, { filename: BUNDLE, cachedData: readCodeCache() });
+  const bundle = { exports: {} };
+  script.runInThisContext()(bundle, require, DIST, BUNDLE);
+  return { main: bundle.exports.main, script };
+}
+
+module.exports = { load, CODE_CACHE };
