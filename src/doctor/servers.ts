@@ -12,7 +12,7 @@ import { addRule, RENEW_TOKEN, rule } from "./tokens.js";
 
 const RPC_TIMEOUT_MS = 10_000;
 const ONCE = { retry: false, timeoutMs: RPC_TIMEOUT_MS };
-const FIX_TLS = "see the TLS table in docs/troubleshooting.md";
+const FIX_TLS = "make the CA, our certificate, the datacenter and the domain agree with the servers'";
 const FIX_LEADER =
   "start enough servers for a quorum and let them reach each other; `consul operator raft list-peers -stale` lists the voters";
 

@@ -87,7 +87,7 @@ export class ServerPool {
     if (!this.#remove(pooled)) return;
     this.#order.push(pooled);
     if (pooled.lastError?.code !== error.code) {
-      this.#context.log.warn({ server: pooled.server.name, error: error.message }, "a server failed a call");
+      this.#context.log.warn({ server: pooled.server.name, error: error.message }, "trouble with a server");
     }
     pooled.lastError = error;
   }

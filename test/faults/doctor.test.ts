@@ -52,6 +52,19 @@ describe.concurrent("doctor, on a real network", () => {
     expect(faults).toEqual(lines(/^tcp: .*10.200.0.250:8301.* advertise an address/, /^rpc: /));
   });
 
+  test("only warns when one server of several is cut off, and names it", async () => {
+    const own = await Network.create("ipv6");
+    const [one, two, host] = await own.addHosts(3);
+    const first = await startServer({ host: one });
+    const second = await startServer({ host: two, join: [first.address] });
+    expect(await runDoctor([first.address], { host })).toEqual({ faults: [], warnings: [], skipped: [] });
+    await host.filter({
+      outgoing: ["udp dport 8301", "tcp dport 8300"].map((port) => `ip6 daddr ${second.ip} ${port} drop`),
+    });
+    const warnings = lines(`^udp-out: .*${second.name}`, `^rpc: RPC to ${second.name}`);
+    expect(await runDoctor([first.address], { host })).toEqual({ faults: [], warnings, skipped: [] });
+  });
+
   test("warns that the name of a failed member is reserved", async () => {
     const agent = await startTsagent({ host: await network.addHost(), join: [server.address] });
     await eventually(() => agent.http.get("/v1/tsagent/ready"));

@@ -1,6 +1,8 @@
 import { randomUUID } from "node:crypto";
-import { readFileSync } from "node:fs";
+import { copyFileSync, readFileSync, writeFileSync } from "node:fs";
 import { beforeAll, describe, expect, test } from "vitest";
+import { embed, MODES } from "../library/embed.js";
+import { Authority } from "../rpc/tls/authority.js";
 import { Api, eventually, newIp, runCli, tempDir } from "../support/index.js";
 import { documentedRules, fileOf, newKey, newNode, SecuredCluster } from "./secured-cluster.js";
 
@@ -170,6 +172,68 @@ describe.concurrent("tokens", () => {
     );
     await http.put("/v1/agent/token/agent", { Token: good }, { token: recovery });
     await eventually(async () => expect((await status()).node.sync.state).toBe("synced"));
+  });
+});
+
+describe.concurrent("credentials", () => {
+  test("are read again on SIGHUP: a CA, a certificate and a token file", async () => {
+    const node = newNode();
+    const recovery = randomUUID();
+    const stale = cluster.authority.issue("client.dc1.consul", { days: [-2, -1] });
+    const [caFile, tokenFile] = [new Authority().caFile, fileOf(randomUUID(), "token")];
+    const config = {
+      ...cluster.clientConfig(stale),
+      ca_file: caFile,
+      acl_agent_master_token: recovery,
+      tsagent: { token_files: { default: tokenFile } },
+    };
+    const { http, process } = await cluster.startAgent(node, config, {
+      args: ["--service", "renewed"],
+      token: recovery,
+    });
+    const reloadUntil = (expected: string) => {
+      process.signal("SIGHUP");
+      return eventually(async () =>
+        expect((await http.request("GET", "/v1/tsagent/ready", { token: recovery })).text).toMatch(expected),
+      );
+    };
+
+    await reloadUntil("not signed by the configured CA");
+    copyFileSync(cluster.authority.caFile, caFile);
+    await reloadUntil("our certificate, which expired");
+    const fresh = cluster.authority.issue("client.dc1.consul");
+    copyFileSync(fresh.certFile, stale.certFile);
+    copyFileSync(fresh.keyFile, stale.keyFile);
+    await reloadUntil("ACL not found");
+    writeFileSync(tokenFile, await cluster.token(write("service", "renewed")));
+    process.signal("SIGHUP");
+    await eventually(async () => expect(await cluster.servicesOf(node.name)).toEqual(["renewed"]));
+  });
+
+  test.each(MODES)("work from the library $mode, with all three protections", async ({ inline }) => {
+    const { ip, name } = newNode();
+    const service = `embedded-${name}`;
+    const [agentToken, token, discovery] = await Promise.all(
+      ["agent", "service", "discovery"].map((policy) =>
+        cluster.token(...documentedRules(policy, name, service)),
+      ),
+    );
+    const agent = await embed({
+      inline,
+      node: name,
+      bind: ip,
+      join: [cluster.server.address],
+      encrypt: { file: fileOf(cluster.key, "key") },
+      tls: { caFile: cluster.authority.caFile, verifyServerHostname: true, autoEncrypt: true },
+      acl: { tokens: { agent: { file: fileOf(agentToken, "token") }, default: discovery } },
+    });
+    await (await agent.register({ name: service, token })).synced();
+    expect(await agent.discover(service)).toHaveLength(1);
+    await expect((await agent.register({ name: "forbidden" })).synced()).rejects.toMatchObject({
+      code: "PERMISSION_DENIED",
+    });
+    await agent.leave();
+    await eventually(async () => expect(await cluster.server.node(name)).toBeNull());
   });
 });
 

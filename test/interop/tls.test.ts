@@ -103,7 +103,9 @@ describe.concurrent("TLS to a real server", () => {
 
   test("never falls back to plaintext", async () => {
     const plain = await startServer({ ready: false });
-    await expect(connect(ours, plain.ip).ping()).rejects.toMatchObject(refusal("may have no certificate"));
+    // Once elected, a newer server falls back on a certificate from its own internal CA.
+    const why = /may have no certificate|not signed by the configured CA/;
+    await expect(connect(ours, plain.ip).ping()).rejects.toMatchObject(refusal(why));
     expect(await connect(undefined, plain.ip).ping()).toEqual({});
   });
 

@@ -10,5 +10,5 @@ export interface TlsSettings {
   verifyServerHostname?: boolean;
   minVersion?: "TLSv1.2" | "TLSv1.3";
   /** Get the client certificate from the servers. Implies `verifyOutgoing`. */
-  autoEncrypt?: { dnsSans?: string[]; ipSans?: string[]; serverPort?: number };
+  autoEncrypt?: { dnsSans?: string[]; ipSans?: string[] };
 }
