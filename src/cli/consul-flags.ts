@@ -128,13 +128,15 @@ export async function settingsFromConsulFlags(line: CommandLine, env = process.e
     ...fromFlags.filter((source) => "keys" in source),
   ];
   const settings = await loadConfig(sources, { asConsul: true });
-  const tokens = settings.agent.acl?.tokens ?? {};
-  if (tokens.default) return settings;
-  // Consul's agent does not lend this token to anonymous callers, so here it serves only the agent's own work.
-  const fromEnvironment = (await loadConfig(tokenFromEnvironment("default", env))).agent.acl?.tokens?.default;
-  if (fromEnvironment) {
-    tokens.agent ??= fromEnvironment;
-    tokens.registration ??= fromEnvironment;
-  }
+  const { agent: fromEnvironment } = await loadConfig(tokenFromEnvironment("default", env));
+  lendForOwnWork(settings, fromEnvironment.acl?.tokens?.default);
   return settings;
+}
+
+/** Consul's agent never lends CONSUL_HTTP_TOKEN to anonymous callers, as it would a default token. */
+function lendForOwnWork({ agent, watches }: Loaded, token: string | undefined): void {
+  if (!token) return;
+  for (const watch of watches) watch.token ||= token;
+  const tokens = agent.acl?.tokens ?? {};
+  if (!tokens.default) agent.acl = { ...agent.acl, tokens: { agent: token, registration: token, ...tokens } };
 }

@@ -184,6 +184,9 @@ describe("Consul's command line", () => {
 
   test("does not lend CONSUL_HTTP_TOKEN to anonymous callers", async () => {
     const env = { CONSUL_HTTP_TOKEN: "app" };
+    expect((await asConsul(["-hcl", 'watches { type = "nodes" args = ["x"] }'], env)).watches[0].token).toBe(
+      "app",
+    );
     expect((await asConsul([], env)).agent.acl.tokens).toEqual({ agent: "app", registration: "app" });
     expect((await asConsul(["-hcl", 'acl_token = "own"'], env)).agent.acl.tokens).toEqual({ default: "own" });
   });
