@@ -10,7 +10,15 @@ export async function checkSettings({ agent, dns }: Settings): Promise<void> {
   if (dns) (await import("../dns/settings.js")).resolveSettings(resolved.domain, dns);
 }
 
-function fixedAtStart({ agent, http, dns, log, pidFile, socketOwner }: Settings): Record<string, unknown> {
+function fixedAtStart({
+  agent,
+  http,
+  dns,
+  log,
+  pidFile,
+  socketOwner,
+  autoReload,
+}: Settings): Record<string, unknown> {
   const { services, checks, nodeMeta, tls, acl, ...rest } = agent;
   return {
     ...rest,
@@ -19,6 +27,7 @@ function fixedAtStart({ agent, http, dns, log, pidFile, socketOwner }: Settings)
     listeners: [http?.listeners, dns?.listen, socketOwner],
     logOutput: [log.json, log.file],
     pidFile,
+    autoReload,
   };
 }
 

@@ -75,13 +75,12 @@ export class Host {
   }
 
   async #open({ leave }: HostOptions): Promise<void> {
-    const { http, dns, pidFile, socketOwner } = this.settings;
+    const { http, dns, pidFile, socketOwner, autoReload } = this.settings;
     const dnsAddresses = (): string[] => this.#dns?.addresses.map(formatEndpoint) ?? [];
     if (dns) this.#dns = await (await import("../dns/server.js")).startDns(this.agent, dns);
     if (http) {
-      this.#http = await (
-        await import("../http/server.js")
-      ).startHttp(this.agent, http, {
+      const { startHttp } = await import("../http/server.js");
+      this.#http = await startHttp(this.agent, http, {
         leave,
         reload: () => this.reload(),
         subscribeToLog: (wanted, write) => this.#output.subscribe({ ...wanted, write }),
@@ -94,22 +93,25 @@ export class Host {
     }
     if (pidFile) {
       forKey("pid_file", () => writeFileSync(pidFile, String(process.pid)));
-      this.#removePidFile = () => rmSync(pidFile, { force: true });
+      this.#removePidFile = () => forKey("pid_file", () => rmSync(pidFile, { force: true }));
     }
-    await this.#startWatching();
+    await this.#runWatches();
+    if (autoReload) await this.#reloadOnChange();
     const addresses = { http: this.#http?.addresses.join(), dns: dnsAddresses().join() || undefined };
     this.log.info(addresses, "agent running");
   }
 
-  async #startWatching(): Promise<void> {
-    const { watches, autoReload } = this.settings;
+  async #runWatches(): Promise<void> {
+    const { watches } = this.settings;
     if (watches.length > 0)
       this.#watches ??= new (await import("./watches/runner.js")).WatchRunner(this.agent);
-    const fileChanges = autoReload ? await import("./file-changes.js") : undefined;
-    if (this.#stopping) return;
-    this.#watches?.replace(watches);
-    this.#unwatchFiles?.();
-    this.#unwatchFiles = fileChanges?.onFileChange(this.settings, () => void this.reload().catch(() => {}));
+    if (!this.#stopping) this.#watches?.replace(watches);
+  }
+
+  async #reloadOnChange(): Promise<void> {
+    const { onFileChange, watchedPaths } = await import("./file-changes.js");
+    const reload = (): void => void this.reload().catch(() => {}); // It has been logged.
+    this.#unwatchFiles = onFileChange(this.agent.context.clock, () => watchedPaths(this.settings), reload);
   }
 
   async #reload(): Promise<void> {
@@ -126,7 +128,7 @@ export class Host {
     if (next.dns) this.#dns?.reload(next.dns);
     this.#output.setLevel(next.log.level);
     this.settings = next;
-    await this.#startWatching();
+    await this.#runWatches();
     logNotices(this.log, next);
     const unapplied = needingRestart(this.#initial, next);
     if (unapplied.length > 0) this.log.warn({ settings: unapplied.join() }, "these changes need a restart");

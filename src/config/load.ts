@@ -15,7 +15,7 @@ export interface Loaded extends Settings {
   ignoredKeys: string[];
   /** The files that add nothing, although someone may think that they do. */
   skippedFiles: { path: string; reason: string }[];
-  /** The config files and directories that were read. */
+  /** The config files and directories that were given. */
   paths: string[];
 }
 
@@ -23,7 +23,6 @@ export interface Loaded extends Settings {
 export async function loadConfig(sources: Source[], { asConsul = false } = {}): Promise<Loaded> {
   const ignored = new Set<string>();
   const skippedFiles: Loaded["skippedFiles"] = [];
-  const paths = new Set<string>();
   let config: Config = {};
   const add = (document: object, flag?: string): void => {
     const keys = configKeys(document, { dialect: "file", path: "", flag, ignored });
@@ -37,12 +36,10 @@ export async function loadConfig(sources: Source[], { asConsul = false } = {}): 
     else {
       const { files, skipped } = findConfigFiles(source.path, source.format);
       for (const path of skipped) skippedFiles.push({ path, reason: "it is not named .json or .hcl" });
-      paths.add(source.path);
       for (const { path, format } of files) {
         const text = readText(path);
         if (text.trim() === "") skippedFiles.push({ path, reason: "it is empty" });
         else add(await parseText(path, text, format));
-        paths.add(path);
       }
     }
   }
@@ -50,6 +47,6 @@ export async function loadConfig(sources: Source[], { asConsul = false } = {}): 
     ...(await toSettings(config, asConsul)),
     ignoredKeys: [...ignored],
     skippedFiles,
-    paths: [...paths],
+    paths: sources.flatMap((source) => ("path" in source ? [source.path] : [])),
   };
 }

@@ -183,13 +183,8 @@ describe.concurrent("agent", () => {
   test("auto_reload_config notices a new file, and leave_on_terminate = false does not leave", async () => {
     const folder = folderOf({ "a.hcl": "auto_reload_config = true leave_on_terminate = false" });
     const agent = await startAsConsul(["-config-dir", folder]);
-    await eventually(
-      async () => {
-        writeFileSync(join(folder, "b.hcl"), 'service { name = "noticed" }');
-        expect(await agent.services()).toEqual(["noticed"]);
-      },
-      { intervalMs: 2_000 },
-    );
+    writeFileSync(join(folder, "b.hcl"), 'service { name = "noticed" }');
+    await eventually(async () => expect(await agent.services()).toEqual(["noticed"]));
     expect((await agent.process.stop()).code).toBe(1);
     expect(["alive", "failed"]).toContain(await server.memberStatus(agent.name));
     expect(await agent.services()).toEqual(["noticed"]);
