@@ -107,8 +107,9 @@ function explain(error: unknown): string {
   const errno = errnoOf(error);
   if (errno === "ECONNREFUSED" || errno === "ENOENT")
     return "nothing is there. Start the agent, or give --http-addr or CONSUL_HTTP_ADDR";
-  if (errno === "EPROTO") return "it does not speak HTTPS on this port";
-  if (errno === "ECONNRESET") return "it closed the connection. It may want https:// or a client certificate";
+  if (/wrong version number/.test(messageOf(error))) return "it does not speak HTTPS on this port";
+  if (errno === "ECONNRESET" || errno === "EPIPE")
+    return "it closed the connection. It may want https:// or a client certificate";
   return errno === "ABORT_ERR" ? `no answer came in ${TIMEOUT_MS / 1000} s` : messageOf(error).trim();
 }
 

@@ -65,7 +65,7 @@ test("each type of watch gives its handler what Consul's client gives", async ()
   const extra = [
     { ...WATCHES.key, handler_type: "http", http_handler_config },
     { ...WATCHES.absent, handler: "echo broken; exit 3" },
-    { ...WATCHES.absent, args: ["sleep", "600"] },
+    { ...WATCHES.absent, args: ["sleep", "120"] },
   ];
   const [agent] = await Promise.all([
     startTsagent({
@@ -88,7 +88,8 @@ test("each type of watch gives its handler what Consul's client gives", async ()
     await register(server, { ID, Name: "db", Tags, Check: { TTL: "1h", Status } });
   for (const payload of ["first", "second"]) {
     await server.http.put("/v1/event/fire/deploy", payload);
-    await eventually(() => expect(ours.last("event")).toMatchObject([{ Payload: btoa(payload) }]));
+    for (const side of [ours, theirs])
+      await eventually(() => expect(side.last("event")).toMatchObject([{ Payload: btoa(payload) }]));
   }
 
   await eventually(() => {
