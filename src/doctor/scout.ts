@@ -10,7 +10,7 @@ import { randomInt } from "../runtime/random.js";
 import { settlesWithin } from "../runtime/wait.js";
 
 const TRIES = 3;
-const ANSWER_MS = 700;
+const ANSWER_MS = 1_000;
 const TCP_TIMEOUT_MS = 3_000;
 
 export interface Named extends Endpoint {

@@ -29,7 +29,7 @@ const SERVER_ERRORS: [RegExp, ErrorCode, Fate][] = [
   [/try again later/, "RATE_LIMITED", "declined"],
   [/failed to get conn|failed to start stream|resubmit call for rechunking/, "SERVER_ERROR", "declined"],
   [
-    /^rpc error making call: .*(EOF|stream closed|session shutdown|connection reset)$/,
+    /^rpc error making call(:.*)?: ((unexpected )?EOF|stream closed|session shutdown|connection reset)$/,
     "SERVER_ERROR",
     "unknown",
   ],

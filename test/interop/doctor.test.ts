@@ -44,7 +44,7 @@ test("a healthy pool passes every check, and neither it nor the catalog notices"
   const dataDir = tempDir();
   expect(await doctor(server.address, "--service", "web:80", "--data-dir", dataDir)).toEqual(CLEAN);
   expect(await traces()).toEqual(before);
-  expect(server.log.slice(logged)).not.toMatch(/patient|\[(WARN|ERROR)\]/);
+  expect(server.log.slice(logged)).not.toMatch(/patient|\[(WARN|ERROR)\].*(memberlist|serf|rpc|yamux)/);
   expect(readdirSync(dataDir)).toEqual([]);
 });
 

@@ -1,25 +1,12 @@
 import { randomBytes, randomUUID } from "node:crypto";
-import { readFileSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { readFileSync } from "node:fs";
+import { fileOf as namedFile } from "../config/samples.js";
 import { Authority } from "../rpc/tls/authority.js";
-import {
-  Api,
-  type Consul,
-  eventually,
-  nameAt,
-  newIp,
-  startServer,
-  startTsagent,
-  tempDir,
-} from "../support/index.js";
+import { Api, type Consul, eventually, nameAt, newIp, startServer, startTsagent } from "../support/index.js";
 
 export const newKey = () => randomBytes(32).toString("base64");
 
-export function fileOf(content: string | object, name = "config.json") {
-  const path = join(tempDir(), name);
-  writeFileSync(path, typeof content === "string" ? content : JSON.stringify(content));
-  return path;
-}
+export const fileOf = (content: string | object, name = "config.json") => namedFile(name, content);
 
 const MANUAL = readFileSync(new URL("../../docs/security.md", import.meta.url), "utf8");
 

@@ -139,6 +139,10 @@ describe("retries", () => {
       "PERMISSION_DENIED",
     ],
     ["ACL not found", "TOKEN_NOT_FOUND"],
+    [
+      'rpc error making call: Failed to create boolean expression evaluator: expected: "or" or EOF',
+      "SERVER_ERROR",
+    ],
     ["No path to datacenter", "SERVER_ERROR"],
   ])("%j is final, and is not held against the server", async (text, code) => {
     const { client, servers } = setUp(2);

@@ -4,6 +4,7 @@ import { describe, expect, test } from "vitest";
 import { REREAD_MS, TlsCredentials } from "../../../src/rpc/tls/credentials.js";
 import { readTlsFiles } from "../../../src/rpc/tls/files.js";
 import { alternativeNames, createSigningRequest } from "../../../src/rpc/tls/signing-request.js";
+import { fileOf } from "../../config/samples.js";
 import { manualContext } from "../../support/context.js";
 import { tempDir } from "../../support/temp.js";
 import { Authority } from "./authority.js";
@@ -15,11 +16,7 @@ const pair = authority.issue("client.dc1.consul");
 const server = (useTls: boolean) => ({ name: "server", host: "192.0.2.1", port: 8300, useTls });
 const read = (path: string) => readFileSync(path, "utf8");
 
-function fileWith(content: string | Buffer) {
-  const path = join(tempDir(), "file.pem");
-  writeFileSync(path, content);
-  return path;
-}
+const fileWith = (content: string | Buffer) => fileOf("file.pem", content);
 
 function load(settings) {
   const context = manualContext();
