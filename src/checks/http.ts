@@ -99,7 +99,11 @@ async function send(hop: Hop, probe: ProbeOf<"http">, attempt: Attempt): Promise
       // Go accepts bare line feeds, which hand-written health endpoints often send. Nothing is proxied here.
       insecureHTTPParser: true,
     });
-    outgoing.on("response", resolve).on("upgrade", resolve).on("error", reject);
+    outgoing.on("response", resolve).on("error", reject);
+    // Node ends a request that is answered with a switch of protocols without either of those events.
+    outgoing.on("close", () =>
+      reject(new TsagentError("CONNECTION_FAILED", "the server stopped speaking HTTP")),
+    );
     if (url.username || url.password) {
       const credentials = process
         .getBuiltinModule("node:querystring")

@@ -1,4 +1,5 @@
 import { createSocket } from "node:dgram";
+import type { LookupAddress } from "node:dns";
 import { lookup } from "node:dns/promises";
 import { formatEndpoint } from "../runtime/address.js";
 import { TsagentError } from "../runtime/errors.js";
@@ -8,10 +9,14 @@ import { dialFailure, parseTarget, reasonOf } from "./dial.js";
 /** Sends an empty datagram. Only a refusal fails: many UDP services answer nothing, so silence passes. */
 export async function checkUdp(probe: ProbeOf<"udp">, { signal }: Attempt): Promise<Outcome> {
   const target = parseTarget(probe.address);
-  const { address, family } = await lookup(target.host, { verbatim: false }).catch((error: unknown) => {
-    throw dialFailure("udp", target, error);
+  const { address, family } = await new Promise<LookupAddress>((resolve, reject) => {
+    const timedOut = new TsagentError("TIMEOUT", `dial udp: lookup ${target.host}: i/o timeout`);
+    if (signal.aborted) return reject(timedOut);
+    signal.addEventListener("abort", () => reject(timedOut));
+    lookup(target.host, { verbatim: false }).then(resolve, (error) =>
+      reject(dialFailure("udp", target, error)),
+    );
   });
-  if (signal.aborted) throw new TsagentError("TIMEOUT", `dial udp: lookup ${target.host}: i/o timeout`);
 
   return new Promise((resolve) => {
     const socket = createSocket({ type: family === 6 ? "udp6" : "udp4", signal });

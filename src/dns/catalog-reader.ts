@@ -1,4 +1,4 @@
-import { isIPv4 } from "node:net";
+import { isIPv4, isIPv6 } from "node:net";
 import type { Watches } from "../catalog/watches.js";
 import type { Caller } from "../rpc/caller.js";
 import type { ReplyOf } from "../rpc/methods.js";
@@ -47,7 +47,8 @@ export class CatalogReader {
       Datacenter: datacenter,
       QueryIDOrName: query,
       Agent: { Datacenter: identity.datacenter, Node: identity.node },
-      Source: { Ip: clientIp },
+      // A dual-stack socket gives an IPv4 client as ::ffff:a.b.c.d, which matches no node.
+      Source: { Ip: clientIp && canonicalIp(clientIp) },
     });
   }
 
@@ -55,9 +56,7 @@ export class CatalogReader {
     // The filter spares us the whole catalog, but compares text, and IPv6 has many spellings.
     const args = { Filter: isIPv4(ip) ? `Address == "${ip}"` : "" };
     const { Nodes } = await this.#shared<ReplyOf<"Catalog.ListNodes">>("Catalog.ListNodes", args);
-    return Nodes?.find(
-      ({ Address }) => Address === ip || (Address.includes(":") && canonicalIp(Address) === ip),
-    );
+    return Nodes?.find(({ Address }) => Address === ip || (isIPv6(Address) && canonicalIp(Address) === ip));
   }
 
   async serviceAt(ip: string): Promise<ServiceNode | undefined> {

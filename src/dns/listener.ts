@@ -1,16 +1,15 @@
-import { createSocket, type Socket as UdpSocket } from "node:dgram";
 import { once } from "node:events";
-import { type AddressInfo, createServer, type Server, type Socket } from "node:net";
+import type { Socket } from "node:net";
 import { type Endpoint, formatEndpoint } from "../runtime/address.js";
 import type { Context } from "../runtime/context.js";
 import { errnoOf, messageOf, TsagentError } from "../runtime/errors.js";
+import { bindPortPair } from "../runtime/port-pair.js";
 import type { Responder } from "./responder.js";
 import { frame, unframe } from "./wire/stream.js";
 
 export const MAX_CONNECTIONS = 256;
 /** How long a TCP client may take to read its reply and send a whole query. */
 export const IDLE_MS = 8_000;
-const FREE_PORT_ATTEMPTS = 10;
 
 export interface Listener {
   readonly address: Endpoint;
@@ -19,7 +18,13 @@ export interface Listener {
 
 /** Serves DNS on one address, over UDP and TCP. */
 export async function listen(context: Context, endpoint: Endpoint, responder: Responder): Promise<Listener> {
-  const { udp, tcp } = await bindBoth(endpoint);
+  // Half open, because a client may close its side as soon as it has asked.
+  const tcpOptions = { allowHalfOpen: true, noDelay: true };
+  const pair = await bindPortPair(endpoint.host, endpoint.port, tcpOptions).catch((error: unknown) => {
+    throw bindFailure(endpoint, error);
+  });
+  const { tcp } = pair;
+  const udp = pair.udp.socket;
   const connections = new Set<Socket>();
   let closed = false;
   const noteError = (): void => context.counters.add("dns_socket_errors");
@@ -66,34 +71,10 @@ async function serveConnection({ clock }: Context, socket: Socket, responder: Re
   }
 }
 
-async function bindBoth(endpoint: Endpoint): Promise<{ udp: UdpSocket; tcp: Server }> {
-  const { host } = endpoint;
-  const family = host.includes(":") ? 6 : 4;
-  for (let attempt = 1; ; attempt++) {
-    // Half open, because a client may close its side as soon as it has asked.
-    const tcp = createServer({ allowHalfOpen: true, noDelay: true });
-    // We only ever send to the IP that asked, so there is nothing to look up.
-    const udp = createSocket({
-      type: `udp${family}`,
-      lookup: (ip, _options, done) => done(null, ip, family),
-    });
-    try {
-      await once(tcp.listen(endpoint), "listening");
-      const listening = once(udp, "listening");
-      udp.bind((tcp.address() as AddressInfo).port, host);
-      await listening;
-      return { udp, tcp };
-    } catch (error) {
-      tcp.close();
-      udp.close();
-      const inUse = errnoOf(error) === "EADDRINUSE";
-      if (inUse && endpoint.port === 0 && attempt < FREE_PORT_ATTEMPTS) continue;
-      const why = inUse ? "the port is in use" : messageOf(error);
-      throw new TsagentError(
-        inUse ? "ADDRESS_IN_USE" : "BIND_FAILED",
-        `DNS cannot listen on ${formatEndpoint(endpoint)}: ${why}. Choose another port with --dns-port, or -1 for no DNS`,
-        { cause: error },
-      );
-    }
-  }
+function bindFailure(endpoint: Endpoint, cause: unknown): TsagentError {
+  const problem = `DNS cannot listen on ${formatEndpoint(endpoint)}`;
+  if (errnoOf(cause) !== "EADDRINUSE")
+    return new TsagentError("BIND_FAILED", `${problem}: ${messageOf(cause)}`, { cause });
+  const advice = "choose another port with --dns-port (`dns` in the library)";
+  return new TsagentError("ADDRESS_IN_USE", `${problem}, which is in use: ${advice}`, { cause });
 }

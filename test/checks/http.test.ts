@@ -89,6 +89,11 @@ test("a target that does not answer times out, after 10 s by default", async () 
 test.each([
   ["HTTP/1.0 200 OK\n\nfine", "passing", /200 OK Output: fine$/],
   ["HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\ncut sh", "passing", /Output: cut sh$/],
+  [
+    "HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n",
+    "critical",
+    /stopped speaking HTTP|101/,
+  ],
   ["SSH-2.0-OpenSSH\r\n", "critical", /Parse Error/],
   ["", "critical", /: EOF$/],
 ])("the raw reply %j is %s", async (raw, status, output) => {

@@ -1,4 +1,4 @@
-import { readFileSync, writeFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { createServer as createHttp2Server, createSecureServer } from "node:http2";
 import { createServer as createHttpsServer } from "node:https";
@@ -12,9 +12,9 @@ import {
   runConsul,
   startGoClient,
   startServer,
-  startTsagent,
   tempDir,
 } from "../support/index.js";
+import { startOurs } from "./http/pair.js";
 
 const sh = (line: string) => ({ Args: ["sh", "-c", line] });
 
@@ -85,12 +85,6 @@ const CASES: Record<string, [string, (at: Record<string, string>) => object, "wo
 
 let server, go, ours, at, certificates;
 
-function configFile(config: object) {
-  const path = join(tempDir(), "config.json");
-  writeFileSync(path, JSON.stringify(config));
-  return ["--config-file", path];
-}
-
 const register = (agent, Name: string, definition: object) =>
   agent.http.put("/v1/agent/check/register", { Name, Interval: "1s", ...definition });
 
@@ -115,7 +109,7 @@ beforeAll(async () => {
   server = await startServer();
   [go, ours] = await Promise.all([
     startGoClient({ join: [server.address], config: { ...config, ports: { grpc: 8502 } } }),
-    startTsagent({ join: [server.address], args: configFile(config) }),
+    startOurs(server, config),
   ]);
   at = {
     http: await serve(createServer(httpRoutes)),
@@ -142,14 +136,13 @@ test.concurrent.each(Object.keys(CASES))("%s gives what Consul's client gives", 
 test.concurrent(
   "checks can trust the agent's CA and present its certificate, and still verify the name",
   async () => {
-    const args = configFile({
+    const agent = await startOurs(server, {
       enable_agent_tls_for_checks: true,
       check_update_interval: "0s",
       ca_file: join(certificates, "consul-agent-ca.pem"),
       cert_file: join(certificates, "dc1-server-consul-0.pem"),
       key_file: join(certificates, "dc1-server-consul-0-key.pem"),
     });
-    const agent = await startTsagent({ join: [server.address], args });
     const HTTP = `https://${at.mutual}/status/200`;
     await register(agent, "named", { HTTP, TLSServerName: "server.dc1.consul" });
     await register(agent, "misnamed", { HTTP, TLSServerName: "other.dc1.consul" });

@@ -1,16 +1,8 @@
-import { writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
 import { ask, type AskOptions, startRecursor } from "../dns/client.js";
-import {
-  consulIsAtLeast,
-  eventually,
-  startGoClient,
-  startServer,
-  startTsagent,
-  tempDir,
-} from "../support/index.js";
+import { consulIsAtLeast, eventually, startGoClient, startServer } from "../support/index.js";
 import { addInstances, fillCatalog } from "./dns-catalog.js";
+import { startOurs } from "./http/pair.js";
 
 const TUNED = {
   alt_domain: "example.internal",
@@ -126,11 +118,9 @@ let server;
 const pairs = {};
 
 async function startPair(config: object) {
-  const path = join(tempDir(), "config.json");
-  writeFileSync(path, JSON.stringify(config));
   const agents = await Promise.all([
     startGoClient({ join: [server.address], config }),
-    startTsagent({ join: [server.address], args: ["--dns-port", "8600", "--config-file", path] }),
+    startOurs(server, { ...config, ports: { dns: 8600 } }),
   ]);
   const [go, ours] = agents.map(({ ip }) => ({ host: ip, port: 8600 }));
   for (const agent of [go, ours])
@@ -233,4 +223,21 @@ test("answers are shuffled", async () => {
   await eventually(
     async () => firsts.add((await ask(pairs.default.ours, "web.service.consul")).answers[0]).size === 2,
   );
+});
+
+test("queries carry the default token, and show only what it may read", async () => {
+  const acl = { enabled: true, default_policy: "deny" };
+  const guarded = await startServer({
+    config: { primary_datacenter: "dc1", acl: { ...acl, tokens: { master: "root" } } },
+  });
+  const Rules = 'node_prefix "" { policy = "write" } service "open" { policy = "read" }';
+  const { ID } = await eventually(() => guarded.http.put("/v1/acl/policy", { Name: "dns", Rules }));
+  const { SecretID } = await guarded.http.put("/v1/acl/token", { Policies: [{ ID }] });
+  for (const Service of ["open", "secret"])
+    await guarded.http.put("/v1/catalog/register", { Node: "n1", Address: "10.0.0.1", Service: { Service } });
+
+  const { ip } = await startOurs(guarded, { ports: { dns: 8600 }, acl: { tokens: { default: SecretID } } });
+  const rcodeOf = async (service: string) =>
+    (await ask({ host: ip, port: 8600 }, `${service}.service.consul`)).rcode;
+  expect([await rcodeOf("open"), await rcodeOf("secret")]).toEqual(["NOERROR", "NXDOMAIN"]);
 });
