@@ -15,7 +15,7 @@ export interface Departure {
 }
 
 /** Go works through queued packets newest first, and a death that overtakes its intent shows as a failure. */
-const GAP_MS = 20;
+export const ORDERING_GAP_MS = 20;
 const ACK_WAIT_MS = 100;
 const UDP_TRIES = 3;
 const TCP_WAIT_MS = 300;
@@ -41,7 +41,7 @@ export async function announceDeparture(
   };
   const tell = async (peer: GossipNode): Promise<void> => {
     if (await overUdp(peer, userMessage(intent))) {
-      await sleep(clock, GAP_MS);
+      await sleep(clock, ORDERING_GAP_MS);
       if (await overUdp(peer, death)) return;
     } else {
       // The intent may have arrived even though no ack did.

@@ -1,6 +1,7 @@
 import type { Endpoint } from "../runtime/address.js";
 import { repeat } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
+import { randomInt } from "../runtime/random.js";
 import { Topic } from "../runtime/topic.js";
 import type { Link } from "./link.js";
 import { readCoordinate, Vivaldi } from "./serf/coordinate.js";
@@ -10,7 +11,7 @@ import { Serf } from "./serf/serf.js";
 import { Detector } from "./swim/detector.js";
 import { retransmitLimit } from "./swim/formulas.js";
 import { Outbox } from "./swim/outbox.js";
-import { isLive, type Peer } from "./swim/peer-table.js";
+import { isLive } from "./swim/peer-table.js";
 import { Pinger } from "./swim/pinger.js";
 import { type MemberPolicy, REMEMBER_GONE_MS, Swim } from "./swim/swim.js";
 import { UdpWatch } from "./swim/udp-watch.js";
@@ -53,6 +54,7 @@ export class Pool {
   readonly roster: Roster;
   readonly serf: Serf;
   readonly vivaldi: Vivaldi;
+  readonly sender: number;
   readonly udp = new UdpWatch();
   /** The process did not run for some seconds. */
   readonly stalled = new Topic();
@@ -74,6 +76,7 @@ export class Pool {
     this.#context = context;
     this.#options = options;
     this.link = link;
+    this.sender = randomInt(random, 2 ** 32);
     this.timings = timings;
     const outbox = new Outbox(counters, link.packetRoomBytes, () => retransmitLimit(timings, swim.size));
     const swim: Swim = new Swim(context, options.self, outbox, options.policy);
@@ -129,7 +132,7 @@ export class Pool {
   /** Our side of a push/pull. Without `others` it tells of nobody but us. */
   state(join: boolean, others: boolean): PoolState {
     const records = others ? this.swim.records() : [this.swim.ownRecord()];
-    return { join, records, serf: this.serf.state(others) };
+    return { join, records, serf: this.serf.state(others), sender: this.sender };
   }
 
   async merge({ records, serf }: PoolState): Promise<void> {
@@ -138,12 +141,10 @@ export class Pool {
     this.#hasMerged = true;
     const { epoch } = this.swim;
     if (serf) this.serf.mergeClocks(serf, !spread);
-    // Before the records, so that a member that has left does not show as failed first.
-    if (serf) this.serf.mergeLeavers(serf);
     await inSlices(records.length, this.link.pause, (index) => {
       if (this.engaged && this.swim.epoch === epoch) this.#mergeRecord(records[index]!, spread);
     });
-    if (serf && this.engaged) this.serf.mergeRest(serf);
+    if (serf && this.engaged) this.serf.mergeState(serf);
   }
 
   #mergeRecord({ node, incarnation, state }: NodeRecord, spread: boolean): void {
@@ -200,7 +201,7 @@ export class Pool {
       this.noticeStall();
       this.#roundIsDue = false;
       this.#nextRoundAt = clock.now() + this.timings.gossipIntervalMs;
-      const targets: Peer[] = this.swim.peers.pick(this.timings.gossipNodes);
+      const targets = this.swim.peers.pick(this.timings.gossipNodes);
       for (const { node } of targets) if (!this.outbox.empty) this.link.send(node, ...this.outbox.fill());
       if (!this.outbox.empty && targets.length > 0) this.#scheduleRound();
     });
@@ -209,8 +210,6 @@ export class Pool {
   #handlePacket(contents: Message[], from: Endpoint): void {
     this.noticeStall();
     this.udp.sawPacket();
-    // Deaths last: Go packs a member's death ahead of its intent to leave, which would show it as failed first.
-    contents.sort((a, b) => Number(a.kind === "dead") - Number(b.kind === "dead"));
     for (const message of contents) {
       try {
         this.#handleMessage(message, from);

@@ -1,6 +1,7 @@
-import { announceDeparture } from "../../gossip/departure.js";
+import { announceDeparture, ORDERING_GAP_MS } from "../../gossip/departure.js";
 import type { Pool } from "../../gossip/pool.js";
 import { HELPERS, NACK_ALLOWANCE } from "../../gossip/swim/detector.js";
+import { userMessage } from "../../gossip/wire/messages.js";
 import { type GossipNode, sameAddress } from "../../gossip/wire/node.js";
 import { inSlices, type NodeRecord, type PoolState } from "../../gossip/wire/stream.js";
 import { type Endpoint, formatEndpoint } from "../../runtime/address.js";
@@ -18,6 +19,7 @@ const TAKEOVER_ROUNDS = 3;
 const EVICTION_CLIENTS = 32;
 /** A server that missed our arrival, or was not yet ready to accept it, gets it again. */
 const REPEAT_AFTER_MS = [250, 2_000];
+const RETRACT_WAIT_MS = 100;
 const MAX_VOTERS = 5;
 
 /**
@@ -100,7 +102,7 @@ export class Admission {
       if (standing.kind === "held") refusal = nameHeldBy(node);
       else if (standing.kind === "reserved") refusal = nameReservedFor(node);
       else if (incarnation >= swim.incarnation) swim.outbid(incarnation);
-      if (standing.kind === "reserved" && waitMs > 0) break;
+      if (standing.kind === "held" || (standing.kind === "reserved" && waitMs > 0)) break;
     }
     if (!wasEngaged) pool.disengage();
     throw refusal;
@@ -156,6 +158,12 @@ export class Admission {
     const intent = pool.serf.leaveIntentFor(record.node.name, false);
     await announceDeparture({ clock, link: pool.link, pinger: pool.pinger }, { record, intent, audience });
     await sleep(clock, 2 * pool.timings.gossipIntervalMs);
+    // A server that had erased us is keeping that intent for our return, and would take us back as leaving.
+    const retraction = userMessage(pool.serf.ownIntent("join"));
+    await Promise.all(
+      others.filter(isServer).map((server) => pool.pinger.ping(server, RETRACT_WAIT_MS, retraction)),
+    );
+    await sleep(clock, ORDERING_GAP_MS);
   }
 
   /** One peer's word is not enough to give up our name: it may merely be behind. A tie goes to the lower address. */

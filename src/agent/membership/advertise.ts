@@ -1,12 +1,19 @@
 import { isIP } from "node:net";
+import type { Swim } from "../../gossip/swim/swim.js";
+import type { Transport } from "../../gossip/transport.js";
+import { createNode, tagsOf } from "../../gossip/wire/node.js";
 import {
   canonicalIp,
+  formatEndpoint,
   type Endpoint,
   isLoopback,
   isUnspecified,
   parseHostPort,
 } from "../../runtime/address.js";
 import { TsagentError } from "../../runtime/errors.js";
+import type { Logger } from "../../runtime/logger.js";
+import { isServer } from "./consul-tags.js";
+import type { Answer } from "./dialer.js";
 
 export interface Advertised extends Endpoint {
   /** Why this address, for the log. */
@@ -40,6 +47,37 @@ export function initialAddress(
   const ips = interfaces.flatMap((entry) => (entry && isRoutable(entry.address) ? [entry.address] : []));
   const host = ips.find((ip) => isIP(ip) === 4) ?? ips[0] ?? "127.0.0.1";
   return { host: canonicalIp(host), port, reason: "it is this machine's first address", guessed: true };
+}
+
+/** Chooses our address. Where nobody has said which, it is the one from which we reach the pool. */
+export class Advertiser {
+  readonly initial: Advertised;
+  readonly #log: Logger;
+  readonly #transport: Transport;
+  #loggedHost: string | undefined;
+
+  constructor(log: Logger, transport: Transport, options: { advertise?: string; bind?: string }) {
+    this.#log = log;
+    this.#transport = transport;
+    this.initial = initialAddress(options, transport.port);
+    log.debug({ address: formatEndpoint(this.initial), reason: this.initial.reason }, "advertising");
+  }
+
+  /** `mayChange` says whether the pool has yet to hear of our present address. */
+  async followRoute(swim: Swim, { peer, state }: Answer, mayChange: () => boolean): Promise<void> {
+    if (!this.initial.guessed || !mayChange()) return;
+    // A peer on loopback may belong to a pool that is not.
+    const server = isLoopback(peer.host) ? state.records.find(({ node }) => isServer(node))?.node : undefined;
+    const destination = server ?? peer;
+    const source = await this.#transport.sourceFor(destination);
+    if (source === undefined || !mayChange()) return;
+    const address = { host: canonicalIp(source), port: this.initial.port };
+    swim.self = createNode(swim.self.name, address, tagsOf(swim.self));
+    if (address.host === this.#loggedHost) return;
+    this.#loggedHost = address.host;
+    const reason = `it is the source address of the route to ${destination.host}`;
+    this.#log.info({ address: formatEndpoint(address), reason }, "advertising");
+  }
 }
 
 function isRoutable(ip: string): boolean {

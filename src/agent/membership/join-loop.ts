@@ -1,11 +1,12 @@
 import type { Pool } from "../../gossip/pool.js";
 import { pushPullIntervalMs } from "../../gossip/swim/formulas.js";
+import { sameAddress } from "../../gossip/wire/node.js";
+import { formatEndpoint } from "../../runtime/address.js";
 import { type Cancel, repeat } from "../../runtime/clock.js";
 import type { Context } from "../../runtime/context.js";
 import { hasCode, messageOf, TsagentError } from "../../runtime/errors.js";
 import { backoffMs, randomInt, shuffle } from "../../runtime/random.js";
 import { Topic } from "../../runtime/topic.js";
-import { sameAddress } from "../../gossip/wire/node.js";
 import type { Admission } from "./admission.js";
 import { isServer } from "./consul-tags.js";
 import { type Answer, type Dialer, explainFailures, type Target } from "./dialer.js";
@@ -70,7 +71,7 @@ export class JoinLoop {
     pool.swim.changed.on(({ peer, was }) => {
       if (was === "alive" || was === "suspect") {
         if (pool.swim.anchors.size === 0 && isServer(peer.node)) this.prompt();
-      } else if (this.problem && !this.#attempting && pool.swim.anchors.has(peer)) this.prompt();
+      } else if (this.problem && pool.swim.anchors.has(peer)) this.prompt();
     });
     pool.stalled.on(() => {
       this.#report(false, undefined);
@@ -180,6 +181,7 @@ export class JoinLoop {
 
     if (settled() || (admitted && !this.#wantsServer)) {
       this.#failures = 0;
+      if (settled()) this.#report(this.confirmed, undefined);
       if (this.#promptedMeanwhile || swim.unsure) this.prompt();
       return;
     }
@@ -233,12 +235,15 @@ export class JoinLoop {
     const admitted = this.admitting.then(async () => {
       if (needless()) return;
       const { admission, prepare } = this.#options;
+      // A join name often lists the joiner too.
+      if (answer.state.sender === this.#pool.sender)
+        throw new TsagentError("JOIN_FAILED", `${formatEndpoint(answer.peer)} is this agent itself`);
       await prepare(answer);
-      if (isOnlyUs(answer, this.#pool))
-        throw new TsagentError("JOIN_FAILED", "the join address is this agent's own");
       try {
         const told = await admission.enter(answer.peer, answer.state);
         const returned = told && this.everConfirmed;
+        // We were drawn in by a peer, and the servers have yet to hear of us.
+        if (!told && !this.everConfirmed) this.#pool.proclaim(this.#pool.serf.ownIntent("join"));
         this.everConfirmed = true;
         this.#report(true, this.#pool.swim.anchors.size > 0 ? undefined : this.#lackOfServers());
         if (returned) this.readmitted.emit();
@@ -263,11 +268,6 @@ export class JoinLoop {
     this.problem = problem;
     this.changed.emit();
   }
-}
-
-/** A join name often lists the joiner too. */
-function isOnlyUs({ peer }: Answer, { swim }: Pool): boolean {
-  return sameAddress(peer, swim.self);
 }
 
 function noServer(failures: readonly unknown[]): TsagentError {

@@ -1,51 +1,33 @@
 import { Link } from "../../gossip/link.js";
-import { Pool } from "../../gossip/pool.js";
+import type { Pool } from "../../gossip/pool.js";
 import type { Coordinate } from "../../gossip/serf/coordinate.js";
 import type { MemberEventType, RosterEntry } from "../../gossip/serf/roster.js";
 import type { UserEvent } from "../../gossip/serf/serf.js";
 import { Sockets } from "../../gossip/sockets.js";
-import { LAN_TIMINGS } from "../../gossip/timings.js";
 import type { Transport } from "../../gossip/transport.js";
-import { Envelope } from "../../gossip/wire/envelope.js";
+import { Envelope, keyMismatch } from "../../gossip/wire/envelope.js";
 import type { Keyring } from "../../gossip/wire/keyring.js";
 import { createNode, tagsOf } from "../../gossip/wire/node.js";
-import type { PoolState } from "../../gossip/wire/stream.js";
-import {
-  canonicalIp,
-  type Endpoint,
-  formatEndpoint,
-  isLoopback,
-  parseHostPort,
-} from "../../runtime/address.js";
+import { type Endpoint, formatEndpoint } from "../../runtime/address.js";
 import type { Context } from "../../runtime/context.js";
 import { messageOf, TsagentError } from "../../runtime/errors.js";
 import { Topic } from "../../runtime/topic.js";
 import { waitFor } from "../../runtime/wait.js";
 import { Admission } from "./admission.js";
-import { initialAddress } from "./advertise.js";
-import {
-  asServer,
-  isServer,
-  type Member,
-  objectionTo,
-  ownTags,
-  type PoolServer,
-  requestedReapMs,
-  toMember,
-} from "./consul-tags.js";
-import { type Answer, Dialer, systemResolver, type Target } from "./dialer.js";
+import { Advertiser } from "./advertise.js";
+import { createPool } from "./consul-pool.js";
+import { asServer, type Member, type PoolServer, toMember } from "./consul-tags.js";
+import { type Answer, Dialer, systemResolver } from "./dialer.js";
 import { JoinLoop } from "./join-loop.js";
 import { leavePool } from "./leave.js";
 import {
-  DEFAULT_ADVERTISED_RECONNECT_TIMEOUT_MS,
   DEFAULT_GOSSIP_PORT,
-  DEFAULT_RECONNECT_TIMEOUT_MS,
   DEFAULT_RETRY_INTERVAL_MS,
   type MembershipOptions,
   type MembershipSeams,
-  TOMBSTONE_MS,
+  parseTarget,
 } from "./options.js";
-import { refusalFor, standingIn } from "./standing.js";
+import { serfStats } from "./stats.js";
 import { TimerScope } from "./timer-scope.js";
 
 export type { Coordinate, Member, MembershipOptions, MembershipSeams, PoolServer, UserEvent };
@@ -74,13 +56,14 @@ export class Membership {
   readonly #context: Context & { clock: TimerScope };
   readonly #options: MembershipOptions;
   readonly #transport: Transport;
+  readonly #advertiser: Advertiser;
   readonly #pool: Pool;
   readonly #admission: Admission;
   readonly #loop: JoinLoop;
   readonly #servers = new Map<string, PoolServer>();
   readonly #closed = new Topic();
   #state: MembershipState = { phase: "alone" };
-  #addressIsGuess: boolean;
+
   #announcements = 0;
   #leaving: Promise<void> | undefined;
   #ended: "leaving" | "left" | undefined;
@@ -115,26 +98,10 @@ export class Membership {
     this.#context = context;
     this.#options = options;
     this.#transport = transport;
-    const address = initialAddress(options, transport.port);
-    this.#addressIsGuess = address.guessed;
+    this.#advertiser = new Advertiser(context.log, transport, options);
     const { encryptVerifyIncoming: verifyIncoming, encryptVerifyOutgoing: verifyOutgoing } = options;
     const link = new Link(context, transport, new Envelope({ keyring, verifyIncoming, verifyOutgoing }));
-    const tags = ownTags(
-      options,
-      options.advertiseReconnectTimeoutMs ?? DEFAULT_ADVERTISED_RECONNECT_TIMEOUT_MS,
-    );
-    const failedMs = options.reconnectTimeoutMs ?? DEFAULT_RECONNECT_TIMEOUT_MS;
-
-    const pool = new Pool(context, {
-      link,
-      self: createNode(options.node, address, tags),
-      timings: withDefaults(options.gossip),
-      policy: { admits: (node) => objectionTo(node, options) === undefined, isAnchor: isServer },
-      reapAfterMs: (node, status) => requestedReapMs(node) ?? (status === "left" ? TOMBSTONE_MS : failedMs),
-      coordinates: !options.disableCoordinates,
-      saveKeys: async (keys) => options.saveKeys?.(keys),
-      vet: (theirs) => this.#vet(theirs),
-    });
+    const pool = createPool(context, link, this.#advertiser.initial, options);
     this.#pool = pool;
     this.#admission = new Admission(context, pool, options);
     this.#loop = new JoinLoop(context, {
@@ -158,7 +125,6 @@ export class Membership {
       if (claim === "dead") this.refuted.emit();
     });
     pool.roster.events.on(({ type, entry }) => this.#onRosterEvent(type, entry));
-    context.log.debug({ address: formatEndpoint(address), reason: address.reason }, "advertising");
   }
 
   /** Unless it was configured or bound, this can change once more, just before we first become a member. */
@@ -204,23 +170,7 @@ export class Membership {
 
   /** Consul's `serf_lan` figures. */
   stats(): Record<string, string> {
-    const { roster, serf, outbox, detector, vivaldi, link } = this.#pool;
-    const figures = {
-      members: this.size,
-      failed: roster.departed("failed").length,
-      left: roster.departed("left").length,
-      health_score: detector.healthScore,
-      member_time: serf.memberClock.time,
-      event_time: serf.events.clock.time,
-      query_time: serf.queries.recent.clock.time,
-      member_queue: outbox.sizeOf("own") + outbox.sizeOf("members"),
-      intent_queue: outbox.sizeOf("intents"),
-      event_queue: outbox.sizeOf("events"),
-      query_queue: outbox.sizeOf("queries"),
-      encrypted: link.envelope.keyring !== undefined,
-      coordinate_resets: vivaldi.resets,
-    };
-    return Object.fromEntries(Object.entries(figures).map(([name, value]) => [name, String(value)]));
+    return serfStats(this.#pool);
   }
 
   start(): void {
@@ -325,52 +275,22 @@ export class Membership {
     });
   }
 
-  /** A peer has dialled us. */
-  #vet(theirs: PoolState): void {
-    const { engaged, swim } = this.#pool;
-    if (swim.leaving) throw new TsagentError("CLOSED", "this agent is leaving the pool");
-    for (const record of theirs.join || !engaged ? theirs.records : []) {
-      const refusal = refusalFor(record, this.#options);
-      if (refusal) throw refusal;
-    }
-    const { kind } = standingIn(theirs, swim.self);
-    if (!engaged && (kind === "held" || kind === "reserved" || kind === "stuck")) {
-      throw new TsagentError("NAME_CONFLICT", "the pool has another record under this agent's name");
-    }
+  async #prepare(answer: Answer): Promise<void> {
+    if (answer.key) this.#adoptKey(answer.key);
+    const mayChange = (): boolean => !this.#pool.engaged && !this.#loop.everConfirmed;
+    await this.#advertiser.followRoute(this.#pool.swim, answer, mayChange);
   }
 
-  async #prepare({ peer, state, key }: Answer): Promise<void> {
-    const { link, swim } = this.#pool;
+  #adoptKey(key: Buffer): void {
     const { log } = this.#context;
-    if (key) {
-      link.envelope.keyring!.use(key);
-      log.warn({}, "the pool does not accept our primary gossip key; sending with another of our keys");
-      this.#options.saveKeys?.(this.keys()).catch((error: unknown) => {
-        log.warn({ error: messageOf(error) }, "cannot store the gossip keys");
-      });
-    }
-    if (!this.#addressIsGuess || this.#pool.engaged) return;
-    // A peer on loopback may belong to a pool that is not.
-    const server = isLoopback(peer.host) ? state.records.find(({ node }) => isServer(node))?.node : undefined;
-    const source = await this.#transport.sourceFor(server ?? peer);
-    if (source === undefined || this.#pool.engaged) return;
-    const address = { host: canonicalIp(source), port: swim.self.port };
-    const isNews = address.host !== swim.self.host || !this.#loop.problem;
-    swim.self = createNode(swim.self.name, address, tagsOf(swim.self));
-    const reason = `it is the source address of the route to ${(server ?? peer).host}`;
-    if (isNews) log.info({ address: formatEndpoint(address), reason }, "advertising");
+    const { link, swim } = this.#pool;
+    // One straggler with an old key is no reason to stop using the key that the servers accept.
+    if ([...swim.anchors].some(({ responsive }) => responsive))
+      throw keyMismatch("the peer lacks our primary key");
+    link.envelope.keyring!.use(key);
+    log.warn({}, "the pool does not accept our primary gossip key; sending with another of our keys");
+    this.#options.saveKeys?.(this.keys()).catch((error: unknown) => {
+      log.warn({ error: messageOf(error) }, "cannot store the gossip keys");
+    });
   }
-}
-
-function parseTarget(address: string): Target {
-  const { host, port = DEFAULT_GOSSIP_PORT } = parseHostPort(address);
-  return { host, port };
-}
-
-/** A key that is present but undefined must not hide its default. */
-function withDefaults(given: MembershipOptions["gossip"] = {}): typeof LAN_TIMINGS {
-  return {
-    ...LAN_TIMINGS,
-    ...Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined)),
-  };
 }

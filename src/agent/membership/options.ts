@@ -1,4 +1,5 @@
 import type { Transport } from "../../gossip/transport.js";
+import { type Endpoint, parseHostPort } from "../../runtime/address.js";
 import type { AgentOptions } from "../options.js";
 import type { Identity } from "./consul-tags.js";
 import type { Resolver } from "./dialer.js";
@@ -34,7 +35,8 @@ export interface MembershipSeams {
 
 export const DEFAULT_GOSSIP_PORT = 8301;
 export const DEFAULT_RETRY_INTERVAL_MS = 5_000;
-export const DEFAULT_RECONNECT_TIMEOUT_MS = 72 * 3_600_000;
-export const DEFAULT_ADVERTISED_RECONNECT_TIMEOUT_MS = 15 * 60_000;
-/** How long a member that has left stays listed. */
-export const TOMBSTONE_MS = 24 * 3_600_000;
+
+export function parseTarget(address: string): Endpoint {
+  const { host, port = DEFAULT_GOSSIP_PORT } = parseHostPort(address);
+  return { host, port };
+}

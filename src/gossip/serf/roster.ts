@@ -71,11 +71,12 @@ export class Roster {
     }
   }
 
-  /** SWIM holds the node to be gone. */
-  sawGone(name: string): void {
+  /** SWIM holds the node to be gone. If it said so itself it has left, even if its intent has not reached us. */
+  sawGone(name: string, voluntarily: boolean): void {
     const entry = this.#entries.get(name);
-    if (entry && !this.#departed.has(entry))
-      this.#depart(entry, entry.status === "leaving" ? "left" : "failed");
+    if (!entry || entry.status === "left") return;
+    if (voluntarily || entry.status === "leaving") this.#depart(entry, "left");
+    else if (entry.status === "alive") this.#depart(entry, "failed");
   }
 
   /** Whether the intent was news. */

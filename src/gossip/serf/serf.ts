@@ -18,6 +18,9 @@ export interface UserEvent {
   readonly ltime: bigint;
 }
 
+/** Go adds one to a left member's time at every push/pull, so an old leave can overtake an intent that is only just newer. */
+const INTENT_LEAD = 16n;
+
 /** The layer above SWIM: intents to join and leave, user events and queries, each ordered by a Lamport clock. */
 export class Serf {
   readonly userEvents = new Topic<UserEvent>();
@@ -41,7 +44,7 @@ export class Serf {
     this.queries = new Queries(context, options);
     options.swim.changed.on(({ peer }) => {
       if (isLive(peer)) this.#roster.sawAlive(peer.node);
-      else this.#roster.sawGone(peer.node.name);
+      else this.#roster.sawGone(peer.node.name, peer.state === "left");
     });
   }
 
@@ -71,6 +74,7 @@ export class Serf {
 
   /** A new intent of our own, which overrides any earlier word on our status. */
   ownIntent(kind: "join" | "leave"): Buffer {
+    this.memberClock.witness(this.memberClock.time + INTENT_LEAD);
     this.#ownTime = this.memberClock.take();
     return serfMessages.encode(kind, { LTime: this.#ownTime, Node: this.#swim.self.name });
   }
@@ -85,8 +89,7 @@ export class Serf {
     const StatusLTimes = new Map([[this.#swim.self.name, this.#ownTime]]);
     const LeftMembers: string[] = [];
     for (const { node, status, ltime } of others ? this.#roster.all() : []) {
-      // Go reads a time here as an intent to join, which would hide a leave that it has yet to hear of.
-      StatusLTimes.set(node.name, status === "leaving" ? ltime - 1n : ltime);
+      StatusLTimes.set(node.name, ltime);
       if (status === "left") LeftMembers.push(node.name);
     }
     if (this.#swim.leaving) LeftMembers.push(this.#swim.self.name);
@@ -106,18 +109,19 @@ export class Serf {
     if (skipHistory) this.events.ignoreBefore(theirs.EventLTime);
   }
 
-  mergeLeavers({ LeftMembers, StatusLTimes }: SerfBody<"state">): void {
-    for (const name of LeftMembers) {
-      const known = name === this.#swim.self.name || (this.#roster.get(name)?.status ?? "left") !== "left";
-      // One more, as in Go, because the peer may hold only the time at which that member joined.
-      if (known) this.#applyIntent(name, { kind: "leave", ltime: (StatusLTimes.get(name) ?? 0n) + 1n });
-    }
-  }
-
-  mergeRest(theirs: SerfBody<"state">): void {
+  mergeState(theirs: SerfBody<"state">): void {
     const left = new Set(theirs.LeftMembers);
     for (const [name, ltime] of theirs.StatusLTimes) {
-      if (!left.has(name) && this.#roster.get(name)) this.#applyIntent(name, { kind: "join", ltime });
+      const status = this.#roster.get(name)?.status;
+      if (name === this.#swim.self.name) {
+        // A time that is not one of ours can only be a leave, even if the peer merely shows us as leaving.
+        this.#applyIntent(name, { kind: "leave", ltime: left.has(name) ? ltime + 1n : ltime });
+      } else if (left.has(name)) {
+        // One more, as in Go, because the peer may hold only the time at which that member joined.
+        if (status === "failed") this.#applyIntent(name, { kind: "leave", ltime: ltime + 1n });
+      } else if (status === "alive" || status === "leaving") {
+        this.#applyIntent(name, { kind: "join", ltime });
+      }
     }
     for (const slot of theirs.Events) {
       for (const { Name, Payload } of slot?.Events ?? []) this.#acceptEvent(slot!.LTime, Name, Payload);

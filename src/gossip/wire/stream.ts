@@ -1,5 +1,5 @@
 /** What travels over TCP, inside its envelope. A connection carries one request and at most one reply. */
-import { bool, decodeAs, struct, text, u32, u8 } from "../../codec/msgpack-reader.js";
+import { bool, decodeAs, optional, struct, text, u32, u8 } from "../../codec/msgpack-reader.js";
 import { encode } from "../../codec/msgpack.js";
 import { TsagentError } from "../../runtime/errors.js";
 import { MAX_FRAME_BYTES, MAX_MEMBERS } from "../limits.js";
@@ -32,6 +32,8 @@ export interface PoolState {
   readonly join: boolean;
   readonly records: readonly NodeRecord[];
   readonly serf?: SerfBody<"state">;
+  /** A field of our own, which Go ignores: a number by which a member knows that it has dialled itself. */
+  readonly sender?: number;
 }
 
 export type StreamMessage = Message | { kind: "pushPull"; state: PoolState };
@@ -50,7 +52,7 @@ export async function inSlices(count: number, pause: Pause, step: (index: number
   }
 }
 
-const stateHeader = struct({ Nodes: u32, UserStateLen: u32, Join: bool });
+const stateHeader = struct({ Nodes: u32, UserStateLen: u32, Join: bool, Sender: optional(u32) });
 const userHeader = struct({ UserMsgLen: u32 });
 const wireRecord = struct({ Name: text, State: u8, ...nodeFields });
 
@@ -59,6 +61,7 @@ interface Header {
   values: number;
   tailBytes: number;
   join: boolean;
+  sender?: number;
   end: number;
 }
 
@@ -72,17 +75,23 @@ export function readHeader(bytes: Buffer, at: number): Header {
   if (value.Nodes > MAX_MEMBERS) {
     throw new TsagentError("LIMIT_EXCEEDED", `a peer lists more than ${MAX_MEMBERS} members`);
   }
-  return { values: value.Nodes, tailBytes: value.UserStateLen, join: value.Join, end };
+  return { values: value.Nodes, tailBytes: value.UserStateLen, join: value.Join, sender: value.Sender, end };
 }
 
 export function encodeUserStream(payload: Buffer): Buffer {
   return Buffer.concat([withType(USER, encode({ UserMsgLen: payload.length })), payload]);
 }
 
-export async function encodePoolState({ join, records, serf }: PoolState, pause: Pause): Promise<Buffer> {
+export async function encodePoolState(
+  { join, records, serf, sender }: PoolState,
+  pause: Pause,
+): Promise<Buffer> {
   const tail = serf ? serfMessages.encode("state", serf) : Buffer.alloc(0);
   const parts = [
-    withType(PUSH_PULL, encode({ Nodes: records.length, UserStateLen: tail.length, Join: join })),
+    withType(
+      PUSH_PULL,
+      encode({ Nodes: records.length, UserStateLen: tail.length, Join: join, Sender: sender }),
+    ),
   ];
   await inSlices(records.length, pause, (index) => {
     const { node, incarnation, state } = records[index]!;
@@ -124,5 +133,5 @@ export async function decodeStream(
   if (bytes[0] === USER) return { kind: "user", payload: tail };
   const serf = tail.length > 0 ? serfMessages.decode(tail) : undefined;
   if (serf && serf.kind !== "state") throw malformed("a push/pull does not end in Serf's state");
-  return { kind: "pushPull", state: { join: header.join, records, serf: serf?.body } };
+  return { kind: "pushPull", state: { join: header.join, sender: header.sender, records, serf: serf?.body } };
 }
