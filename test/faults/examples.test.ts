@@ -39,7 +39,7 @@ test.concurrent("the wrapped program is found at its address, and goes on SIGTER
   const [{ Node, Service }] = await server.http.get("/v1/health/service/hello");
   expect((await apiAt(network, Node.Address, Service.Port).request("GET", "/")).text).toMatch(/^Hello from /);
   expect(await program.stop()).toMatchObject({ code: 0, stdout: "listening on port 8080\n" });
-  expect(await server.http.get("/v1/catalog/service/hello")).toEqual([]);
+  await eventually(async () => expect(await server.http.get("/v1/catalog/service/hello")).toEqual([]));
 });
 
 test.concurrent(

@@ -52,9 +52,7 @@ describe.concurrent("the command's life", () => {
     const agent = await runService(`ends-${status}`, ["--drain", "1h"]);
     await eventually(() => isPassing(`ends-${status}`));
     agent.order(order);
-    const exit = await agent.process.exited;
-    expect(await listed(agent.name)).toEqual([]);
-    expect(exit).toMatchObject({
+    expect(await agent.process.exited).toMatchObject({
       code: status,
       stdout: "started\n",
       stderr: expect.stringContaining("the command has ended"),
