@@ -23,6 +23,7 @@ const COMMANDS: Record<string, Entry> = {
   members: { summary: "list the members of the pool", load: () => import("./members.js") },
   status: { summary: "show membership, servers and sync state", load: () => import("./status.js") },
   leave: { summary: "make a running agent leave and exit", load: () => import("./leave.js") },
+  bench: { summary: "put a pool under load, and measure it", load: () => import("./bench.js"), serves: true },
 };
 
 function help(): string {

@@ -1,0 +1,117 @@
+import type { Agent } from "../agent/agent.js";
+import type { ReplyOf } from "../rpc/methods.js";
+import type { QueryMeta } from "../rpc/types.js";
+import type { Query } from "../catalog/watches.js";
+import type { Cancel } from "../runtime/clock.js";
+import { messageOf } from "../runtime/errors.js";
+import type { Account, Ledger } from "./ledger.js";
+
+/** A member that is back this soon after failing was most likely never down. */
+const FLAP_MS = 30_000;
+const CALL_OPTIONS = { timeoutMs: 10_000 };
+
+/** Passes on each fresh answer, and logs each failure. */
+export function follow<Reply extends QueryMeta>(
+  agent: Agent,
+  query: Query,
+  onReply: (reply: Reply) => void,
+): Cancel {
+  return agent.watches.watch<Reply>(query, ({ reply, error }) => {
+    if (!error) onReply(reply!);
+    else if (error.code !== "CLOSED") agent.context.log.warn({ reason: error.message }, "a watch failed");
+  });
+}
+
+/** One more agent, first in and last out, through which the run sees the catalog and the rest of the pool. */
+export class Observer {
+  /** Failures of members that are not ours. */
+  otherFailures = 0;
+  /** The first of those to come back at once. */
+  flapped: string | undefined;
+  readonly #ledger: Ledger;
+  readonly #runName: string;
+  readonly #following = new Map<Account, Cancel>();
+  readonly #failedAt = new Map<string, number>();
+  #auditing: Promise<string[] | undefined> | undefined;
+
+  constructor(
+    readonly agent: Agent,
+    ledger: Ledger,
+    runName: string,
+  ) {
+    this.#ledger = ledger;
+    this.#runName = runName;
+    agent.membership.memberEvents.on(({ type, member: { name } }) => {
+      if (name.startsWith(runName)) return;
+      const now = agent.context.clock.now();
+      const failedAt = this.#failedAt.get(name);
+      this.#failedAt.delete(name);
+      if (type === "failed") {
+        this.otherFailures++;
+        this.#failedAt.set(name, now);
+      } else if (failedAt !== undefined && now - failedAt < FLAP_MS) {
+        if (type === "join") this.flapped ??= name;
+        // Its intent to leave was overtaken by the news that it had gone.
+        else if (type === "leave") this.otherFailures--;
+      }
+    });
+  }
+
+  /** One small watch for each node, so that the cost of seeing a change does not grow with their number. */
+  follow(account: Account, onChange: () => void): void {
+    const query = { method: "Health.NodeChecks", args: { Node: account.name } };
+    const stop = follow<ReplyOf<"Health.NodeChecks">>(this.agent, query, ({ HealthChecks }) => {
+      this.#ledger.sawNode(account, HealthChecks ?? []);
+      onChange();
+    });
+    this.#following.set(account, stop);
+  }
+
+  forgetGone(): void {
+    for (const [account, stop] of this.#following) {
+      if (account.phase !== "gone") continue;
+      stop();
+      this.#following.delete(account);
+    }
+  }
+
+  /** Looks for nodes that are back in the catalog after leaving. Gives all of ours that are listed, if it can tell. */
+  audit(): Promise<string[] | undefined> {
+    return (this.#auditing ??= this.#audit().finally(() => (this.#auditing = undefined)));
+  }
+
+  /** For when every node has left. Gives the names that are still listed after that, if it can tell. */
+  async removeGhosts(): Promise<string[] | undefined> {
+    const { servers, tokens, context } = this.agent;
+    await this.#auditing;
+    const ghosts = await this.audit();
+    if (!ghosts?.length) return ghosts;
+    const remove = (Node: string): Promise<unknown> =>
+      servers
+        .call("Catalog.Deregister", { Node, Token: tokens.forAgent() }, CALL_OPTIONS)
+        .catch((error: unknown) => context.log.warn({ reason: messageOf(error) }, "cannot remove a ghost"));
+    await Promise.all(ghosts.map(remove));
+    return this.audit();
+  }
+
+  async #audit(): Promise<string[] | undefined> {
+    const { servers, identity, context } = this.agent;
+    const judge = this.#ledger.beginAudit();
+    try {
+      const args = { Filter: `Node matches "^${this.#runName}-"` };
+      const { Nodes } = await servers.call<ReplyOf<"Catalog.ListNodes">>(
+        "Catalog.ListNodes",
+        args,
+        CALL_OPTIONS,
+      );
+      // Filtered here too: a server that ignored the filter must not get real nodes removed.
+      const names = (Nodes ?? []).map(({ Node }) => Node);
+      const ours = names.filter((name) => name.startsWith(`${this.#runName}-`) && name !== identity.node);
+      judge(ours);
+      return ours;
+    } catch (error) {
+      context.log.warn({ reason: messageOf(error) }, "cannot list the catalog's nodes");
+      return undefined;
+    }
+  }
+}

@@ -1,0 +1,72 @@
+import { expect, test } from "vitest";
+import { htmlChart, svgChart } from "../../src/load/chart.js";
+import { ErrorTally } from "../../src/load/error-tally.js";
+import { Latency } from "../../src/load/latency.js";
+import { problemsOf } from "../../src/load/report.js";
+import { Counters } from "../../src/runtime/counters.js";
+
+const none = new Latency().overall();
+const held = {
+  run: "tsagent-bench-0a0b0c0d",
+  servers: [{ name: "s1", version: "1.7.3" }],
+  plan: {
+    nodes: 2,
+    services: 1,
+    flipsPerSecond: 5,
+    churnPerMinute: 0,
+    watchers: 1,
+    durationMs: 2_000,
+    maxLagMs: 250,
+  },
+  heldMs: 2_000,
+  stoppedBecause: null,
+  latencyMs: { joinToPassing: none, flipToWatcher: none, leaveToGone: none, eventLoopLag: none },
+  flips: { asked: 100, made: 90 },
+  replacements: { asked: 0, made: 0 },
+  rates: { cpuPercent: 90 },
+  peakRssBytes: 1e8,
+  ...{ falseFailures: 0, ghosts: 0, lostUpdates: 0, lateSeconds: 0 },
+  ...{ errorKinds: [], incidents: [], leftBehind: [], problems: [], timeline: [] },
+};
+
+test("a load that was held has no problems", () => {
+  expect(problemsOf(held)).toEqual([]);
+});
+
+test.each([
+  [{ falseFailures: 2 }, "2 false failures"],
+  [{ flips: { asked: 100, made: 89 } }, "only 89 of 100 flips"],
+  [{ lateSeconds: 1 }, "ran over 250ms late in 1 second,"],
+  [{ rates: { cpuPercent: 97 } }, "used 97% of a core"],
+  [{ leftBehind: ["a", "b"] }, "force-leave`: a b"],
+  [{ leftBehind: null }, "look for nodes named tsagent-bench-0a0b0c0d-*"],
+])("%o is a problem", (change, text) => {
+  expect(problemsOf({ ...held, ...change })).toEqual([expect.stringContaining(text)]);
+});
+
+test("a peer's text stays text in a chart", () => {
+  const text = '<script>"&\u0000';
+  const errorKinds = [{ what: "failed", count: 1, example: text }];
+  const page = htmlChart({ ...held, servers: [{ version: text }], problems: [text], errorKinds });
+  expect(page).not.toContain("<script");
+  expect(page.split("&#60;script&#62;&#34;&#38;\ufffd")).toHaveLength(5);
+});
+
+test("a run that ended before its first sample still has a chart", () => {
+  expect(svgChart(held)).toContain("Held for 2s");
+  expect(svgChart(held)).not.toMatch(/NaN|Infinity/);
+});
+
+test("errors are counted by kind, logged or not, and our own flips are none", () => {
+  const counters = new Counters();
+  const errors = new ErrorTally(counters);
+  errors.warn({ check: "web" }, "check is now critical");
+  errors.info({}, "joined the pool");
+  for (const reason of ["first", "second"]) errors.warn({ check: "web", reason }, "not synced");
+  counters.add("gossip_send_errors", 3);
+  expect(errors.kinds()).toEqual([
+    { what: "gossip_send_errors", count: 3 },
+    { what: "not synced", count: 2, example: "first" },
+  ]);
+  expect(errors.total).toBe(5);
+});
