@@ -1,0 +1,136 @@
+// Holds a load on three real servers, or raises it in steps until something gives.
+// Usage: npm run bench:hold -- [--duration 10m] [--chart hold.svg] [--ramp nodes | flips | churn]...
+import { parseArgs } from "node:util";
+import { Child } from "../scripts/lib/child.js";
+import type { Percentiles } from "../src/load/latency.js";
+import { describePlan, type Report, tablesOf, verdictOf } from "../src/load/report.js";
+import { markdownTable, rounded } from "./lib/figures.js";
+import { describeMachine, type LoadFlags, reportOf, startLoad } from "./lib/load.js";
+import { agentArgs, CONSUL_BIN, newIp, type Server, startServers, until } from "./lib/peers.js";
+import { cpuMs } from "./lib/usage.js";
+
+const GO_CLIENTS = 5;
+const BASE = { nodes: 200, services: 5, churn: "10%", flips: 10, watchers: 10 };
+/** Each ramp raises one thing, and keeps the rest as in BASE. */
+const RAMPS: Record<string, number[]> = {
+  nodes: [200, 300, 400, 500, 600, 800, 1000, 1500, 2000],
+  flips: [20, 50, 100, 200, 500, 1000, 2000, 5000],
+  churn: [60, 120, 240, 480, 960, 1920],
+};
+
+interface Outcome {
+  report: Report;
+  /** Of one core, over the whole run. */
+  serversCpuPercent: number;
+  /** Times that a Go member had to defend itself, by the logs of them all. */
+  refutations: number;
+  /** What the Go members saw go wrong. This does not rest on the generator's own books. */
+  objections: string[];
+}
+
+async function ask<Reply>({ ip }: Server, path: string): Promise<Reply> {
+  return (await fetch(`http://${ip}:8500/v1/${path}`)).json() as Reply;
+}
+
+async function startPool(): Promise<{ servers: Server[]; members: Server[] }> {
+  const servers = await startServers(3, { log_level: "info" });
+  const clients = Array.from({ length: GO_CLIENTS }, newIp).map((ip) => ({
+    ip,
+    child: new Child(CONSUL_BIN, agentArgs(ip, { retry_join: servers.map((server) => server.ip) })),
+  }));
+  const members = [...servers, ...clients];
+  const listed = (): Promise<unknown[]> => ask(servers[0]!, "catalog/nodes");
+  await until("the Go clients have joined", async () => (await listed()).length === members.length);
+  return { servers, members };
+}
+
+/** Every load gets a new pool, so that none inherits another's departed members. */
+async function measure(flags: LoadFlags): Promise<Outcome> {
+  const { servers, members } = await startPool();
+  const serversCpuMs = (): number => servers.reduce((sum, { child }) => sum + cpuMs(child.pid), 0);
+  const linesLike = (pattern: RegExp): string[] =>
+    members.flatMap(({ child }) => child.output.match(pattern) ?? []);
+  try {
+    const [startedAt, cpuBefore] = [performance.now(), serversCpuMs()];
+    const report = await reportOf(startLoad(servers, flags));
+    const serversCpuPercent = (100 * (serversCpuMs() - cpuBefore)) / (performance.now() - startedAt);
+    const listed = await ask<unknown[]>(servers[0]!, "catalog/nodes");
+    const counts = {
+      "members marked critical by the leader": linesLike(/failed, marking health critical/g).length,
+      "failures of Go members": linesLike(/EventMemberFailed: node-/g).length,
+      "leaders lost": linesLike(/cluster leadership lost/g).length,
+      "nodes too many in the catalog": listed.length - members.length,
+    };
+    const objections = Object.entries(counts).flatMap(([what, count]) =>
+      count === 0 ? [] : `${what}: ${count}`,
+    );
+    return {
+      report,
+      serversCpuPercent,
+      objections,
+      refutations: linesLike(/Refuting a (suspect|dead)/g).length,
+    };
+  } finally {
+    await Promise.all(members.map(({ child }) => child.kill()));
+  }
+}
+
+async function hold(flags: Record<string, string>): Promise<void> {
+  const { report, serversCpuPercent, refutations, objections } = await measure({ ...BASE, ...flags });
+  const [latencies, figures, ...details] = tablesOf(report);
+  figures!.push(
+    ["Servers", `${rounded(serversCpuPercent)}% of a core, all three together`],
+    ["Go members suspected", String(refutations)],
+    ["Faults in the Go members' logs and catalog", objections.join("; ") || "none"],
+  );
+  const tables = [latencies!, figures!, ...details].map(([header, ...rows]) => markdownTable(header!, rows));
+  console.log(
+    [`${describePlan(report)}, with ${GO_CLIENTS} Go clients.`, ...tables, ...verdictOf(report)].join("\n\n"),
+  );
+  if (report.problems.length + objections.length > 0) process.exitCode = 1;
+}
+
+async function ramp(raised: string, duration: string): Promise<void> {
+  const spread = ({ p50, p99 }: Percentiles): string => `${p50 ?? "-"} / ${p99 ?? "-"}`;
+  const rows: string[][] = [];
+  for (const step of RAMPS[raised]!) {
+    const { report, serversCpuPercent, refutations, objections } = await measure({
+      ...BASE,
+      duration,
+      [raised]: step,
+    });
+    const { joinToPassing, flipToWatcher, leaveToGone, eventLoopLag } = report.latencyMs;
+    const gave = [...report.problems, ...objections];
+    rows.push([
+      String(step),
+      ...[joinToPassing, flipToWatcher, leaveToGone, eventLoopLag].map(spread),
+      String(report.rates.catalogWritesPerSecond),
+      `${rounded(report.rates.cpuPercent)} / ${rounded(serversCpuPercent)}`,
+      [report.falseFailures, report.ghosts, report.lostUpdates, refutations].join(" / "),
+      gave.join("; ") || "held",
+    ]);
+    if (gave.length > 0) break;
+  }
+  const latencies = ["Join", "Flip", "Leave", "Lag"].map((name) => `${name} ms, p50 / p99`);
+  const faults = "False failures / ghosts / lost / Go members suspected";
+  const header = [`--${raised}`, ...latencies, "Writes/s", "CPU %, generator / servers", faults, "Outcome"];
+  console.log(`${markdownTable(header, rows)}\n`);
+}
+
+const { values } = parseArgs({
+  options: {
+    duration: { type: "string" },
+    chart: { type: "string" },
+    ramp: { type: "string", multiple: true },
+  },
+});
+const { ramp: ramps, ...flags } = values;
+if (ramps?.some((name) => !Object.hasOwn(RAMPS, name)) || (ramps && flags.chart)) {
+  const choices = Object.keys(RAMPS).join(" | ");
+  console.error(`Usage: npm run bench:hold -- [--duration 10m] [--chart PATH | --ramp ${choices}...]`);
+  process.exit(2);
+}
+
+console.log(`${await describeMachine()}.\n`);
+if (!ramps) await hold({ duration: "10m", ...flags });
+for (const raised of ramps ?? []) await ramp(raised, flags.duration ?? "1m");

@@ -1,0 +1,36 @@
+import { cpus, totalmem } from "node:os";
+import { Child, run } from "../../scripts/lib/child.js";
+import { TSAGENT_BIN } from "../../scripts/lib/paths.js";
+import type { Report } from "../../src/load/report.js";
+import { CONSUL_BIN, newIp, type Server } from "./peers.js";
+
+const NODES_PER_ADDRESS = 50;
+
+export type LoadFlags = { nodes: number } & Record<string, string | number>;
+
+/** Starts the built `tsagent bench`, and passes its progress on. */
+export function startLoad(servers: Server[], flags: LoadFlags, nodeFlags: string[] = []): Child {
+  const addresses = Array.from({ length: Math.ceil(flags.nodes / NODES_PER_ADDRESS) }, newIp);
+  const generator = new Child(process.execPath, [
+    ...nodeFlags,
+    TSAGENT_BIN,
+    "bench",
+    ...servers.map(({ ip }) => ip),
+    ...addresses.map((ip) => `--bind=${ip}`),
+    ...Object.entries({ json: "-", ...flags }).map(([name, value]) => `--${name}=${value}`),
+  ]);
+  generator.process.stderr.pipe(process.stderr, { end: false });
+  return generator;
+}
+
+export async function reportOf(generator: Child): Promise<Report> {
+  const { stdout, stderr } = await generator.exited;
+  if (stdout === "") throw new Error(`tsagent bench gave no report:\n${stderr.slice(-2000)}`);
+  return JSON.parse(stdout) as Report;
+}
+
+export async function describeMachine(): Promise<string> {
+  const [consul] = (await run(CONSUL_BIN, ["version"])).split("\n");
+  const memory = `${Math.round(totalmem() / 2 ** 30)} GiB`;
+  return `${consul}, Node ${process.version}, ${cpus().length} cores of ${cpus()[0]?.model}, ${memory}`;
+}
