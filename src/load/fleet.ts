@@ -62,7 +62,7 @@ export class Fleet {
   }
 
   get replacing(): boolean {
-    return this.#slots.some(({ leaving }) => leaving);
+    return this.#slots.some(({ leaving }) => leaving !== undefined);
   }
 
   grow(): void {
