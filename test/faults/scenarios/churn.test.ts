@@ -12,52 +12,60 @@ import {
   startTsagent,
   throughout,
 } from "../../support/index.js";
-import { isServing, register, repeat, startServing, stopsCleanly } from "../../support/scenario.js";
+import { hasLeft, isServing, register, repeat, startServing, stopsCleanly } from "../../support/scenario.js";
 
 const random = seededRandom(1);
 
 /** Below `limitMs`, and mostly far below, because the first milliseconds are when writes are in flight. */
 const randomPause = (limitMs: number) => sleep(limitMs * random() ** 4);
 
-async function catalogEndsEmpty(server: Consul, watchMs: number) {
-  const isEmpty = async () => {
-    expect(await server.http.get("/v1/health/service/web")).toEqual([]);
-    expect((await server.http.get("/v1/catalog/nodes")).map(({ Node }) => Node)).toEqual([server.name]);
-  };
-  await eventually(isEmpty);
-  await throughout(watchMs, isEmpty);
-}
+const nodeNames = async (server: Consul) =>
+  (await server.http.get("/v1/catalog/nodes")).map(({ Node }) => Node);
 
 test("B1 leaves no instance behind when stopped within a second of registering, 100 times", async () => {
   const server = await startServer();
+  const instances = () => server.http.get("/v1/health/service/web");
   await repeat(100, 4, async () => {
     const agent = await startTsagent({ join: [server.address] });
     await register(agent, { Name: "web" });
     await randomPause(1000);
     await stopsCleanly(agent.process);
+    // Looked for as we go, because the leader sweeps up once a minute.
+    for (const { Checks } of await instances()) expect(Checks).toMatchObject([{ CheckID: "serfHealth" }]);
   });
-  await catalogEndsEmpty(server, 2000);
+
+  await eventually(async () => expect(await nodeNames(server)).toEqual([server.name]));
+  await throughout(2000, async () => expect(await instances()).toEqual([]));
   expect(server.log).toContain("EventMemberLeave");
 });
 
 test("B1 leaves no instance behind when its writes are delayed, 100 times", async () => {
   // The longer delay outlasts the leave, so those writes reach the server after the node has gone.
-  await Promise.all(
-    [300, 4000].map(async (delayMs) => {
-      const { proxy, options } = await proxiedRpc();
-      const server = await startServer(options);
-      await repeat(50, 3, async () => {
-        const agent = await startServing(server);
-        proxy.victims.add(agent.ip);
-        proxy.delayMs = delayMs;
-        await register(agent, { Name: "web" });
-        await randomPause(1000);
-        await stopsCleanly(agent.process);
-      });
-      expect(proxy.delayedBytes).toBeGreaterThan(0);
-      await catalogEndsEmpty(server, 2 * delayMs);
-    }),
-  );
+  await repeat(2, 2, async (which) => {
+    const delayMs = [300, 4000][which];
+    const { proxy, options } = await proxiedRpc();
+    const server = await startServer(options);
+    const gone = new Set();
+    const noneIsBack = async () => {
+      const goneBefore = new Set(gone);
+      expect((await nodeNames(server)).filter((name) => goneBefore.has(name))).toEqual([]);
+    };
+    await repeat(50, 3, async () => {
+      const agent = await startServing(server);
+      proxy.victims.add(agent.ip);
+      proxy.delayMs = delayMs;
+      await register(agent, { Name: "web" });
+      await randomPause(1000);
+      await stopsCleanly(agent.process);
+      await hasLeft(server, agent.name);
+      gone.add(agent.name);
+      await noneIsBack();
+    });
+
+    await throughout(2 * delayMs, noneIsBack);
+    expect(await server.http.get("/v1/health/service/web")).toEqual([]);
+    expect(proxy.delayedBytes).toBeGreaterThan(0);
+  });
 });
 
 test("B6 keeps its queues and memory bounded through 500 joins and leaves of Go clients", async () => {

@@ -27,6 +27,7 @@ import {
   stopsCleanly,
 } from "../../support/scenario.js";
 
+const PROBE_INTERVAL_MS = 1000;
 const PUSH_PULL_INTERVAL_MS = 30_000;
 
 /** Servers and Go clients on hosts of their own, and one more host for tsagent. */
@@ -74,6 +75,7 @@ describe.concurrent("network", () => {
     await allSeeAllAlive([agent, ...others], 120_000);
     await isServing(server, agent);
     await nobodyChanged();
+    expect(accusationsBy(agent, others)).toEqual([]);
   });
 
   test.each([
@@ -155,6 +157,7 @@ describe.concurrent("network", () => {
     await eventually(() => directFailures().length >= 6, { timeoutMs: 90_000 });
 
     expect((await client.member(agent.name)).Port).toBe(18301);
+    await allSeeAllAlive([agent, ...others], 0);
     expect(others.flatMap(({ log }) => linesOf(log, /Suspect .* has failed/))).toEqual([]);
     expect(accusationsBy(agent, others)).toEqual([]);
     await isServing(server, agent);
@@ -189,7 +192,11 @@ describe.concurrent("network", () => {
     await allSeeAllAlive([agent, ...others]);
     const before = await serfHealthOf(server, others);
 
+    // An ack takes a millisecond. Holding it up makes sure that the pause falls inside a probe.
+    await host.filter({ incoming: ["drop"] });
+    await sleep(PROBE_INTERVAL_MS);
     agent.process.signal("SIGSTOP");
+    await host.heal();
     await sleep(20_000);
     await eventually(async () => expect(await server.memberStatus(agent.name)).toBe("failed"));
     agent.process.signal("SIGCONT");
