@@ -51,9 +51,13 @@ async function demo(): Promise<void> {
   const checks = (): Promise<{ CheckID: string; Status: string; Output: string }[]> =>
     askServer(`health/node/${NODE}`);
   const members = (): Promise<string> => run(consul, ["members", `-http-addr=${serverUrl}`]);
-  const showChecksOnceWebIs = async (status: string): Promise<void> => {
+  const showChecksOnceWebIs = async (
+    status: string,
+    beforeEachLook?: () => Promise<unknown>,
+  ): Promise<void> => {
     let seen: Awaited<ReturnType<typeof checks>> = [];
     await until(`web is ${status}`, async () => {
+      await beforeEachLook?.();
       seen = await checks();
       return seen.some((check) => check.CheckID === "service:web" && check.Status === status);
     });
@@ -87,9 +91,8 @@ async function demo(): Promise<void> {
   console.log(indented(await members()));
 
   const heartbeat = `http://${HOST}:${agentHttpPort}/v1/agent/check/pass/service:web?note=ready`;
-  console.log(`\n3. Send a heartbeat: curl -X PUT '${heartbeat}'`);
-  await until("the heartbeat is taken", async () => (await fetch(heartbeat, { method: "PUT" })).ok);
-  await showChecksOnceWebIs("passing");
+  console.log(`\n3. Send heartbeats: curl -X PUT '${heartbeat}'`);
+  await showChecksOnceWebIs("passing", () => fetch(heartbeat, { method: "PUT" }));
 
   console.log(`\n4. Send no more, and after ${TTL} the check lapses`);
   await showChecksOnceWebIs("critical");
