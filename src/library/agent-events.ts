@@ -13,7 +13,7 @@ const eventName = oneOf("problem", "member", "userEvent");
 export class AgentEvents {
   readonly #link: Link;
   readonly #problems = new Topic<TsagentError>();
-  #joinProblem: TsagentError | undefined;
+  #standingProblem: TsagentError | undefined;
 
   constructor(link: Link, logger: Logger | undefined) {
     this.#link = link;
@@ -22,16 +22,16 @@ export class AgentEvents {
     link.logLines.on(log);
     link.failures.on((error) => {
       log(["error", { reason: error.message }, "restarting the agent"]);
-      this.#joinProblem = undefined;
+      this.#standingProblem = undefined;
       this.#problems.emit(error);
     });
     link.notices.on((notice) => {
       if (notice.type === "reaped") {
         const message = `the service ${JSON.stringify(notice.id)} was deregistered for being critical too long`;
         this.#problems.emit(new TsagentError("NOT_FOUND", message));
-      } else if (notice.type === "joinProblem") {
-        this.#joinProblem = notice.error && fromErrorData(notice.error);
-        if (this.#joinProblem) this.#problems.emit(this.#joinProblem);
+      } else if (notice.type === "problem") {
+        this.#standingProblem = notice.error && fromErrorData(notice.error);
+        if (this.#standingProblem) this.#problems.emit(this.#standingProblem);
       }
     });
   }
@@ -43,7 +43,7 @@ export class AgentEvents {
     const deliver = (event: unknown): void => queueMicrotask(() => isOn && listener(event));
     const cancel =
       name === "problem" ? this.#problems.on(deliver) : this.#link.feed(name, undefined, deliver, () => {});
-    if (name === "problem" && this.#joinProblem) deliver(this.#joinProblem);
+    if (name === "problem" && this.#standingProblem) deliver(this.#standingProblem);
     return () => {
       isOn = false;
       cancel();

@@ -59,7 +59,7 @@ export type Notice =
   | { type: "reaped"; id: string }
   | { type: "keys"; keys: string[] }
   | { type: "servers"; addresses: string[] }
-  | { type: "joinProblem"; error?: ErrorData };
+  | { type: "problem"; error?: ErrorData };
 
 /** Items come a batch at a time, each after the `ack` of the last. This ID stands for the log's. */
 export const LOG_ID = 0;

@@ -15,6 +15,8 @@ interface Registration extends ReadService {
   /** Set while the agent has dropped the service for being critical too long. */
   isReaped?: boolean;
   returning?: Promise<void>;
+  /** A call that replaces or removes it is on its way, and a return must not undo that. */
+  isOutgoing?: boolean;
 }
 
 /** The application's services and checks: their handles, their functions, and their return after being reaped. */
@@ -32,7 +34,7 @@ export class Registrations {
 
   async addService(given: ReadService): Promise<Service> {
     const { id, name } = given.service;
-    await this.#register(given);
+    await this.#whileOutgoing(id, this.#register(given));
     const old = this.#services.get(id);
     this.#forgetService(id);
     this.#services.set(id, { ...given, maintenance: old?.isReaped ? undefined : old?.maintenance });
@@ -111,7 +113,8 @@ export class Registrations {
       fail: report("critical"),
       synced: async (options) => this.#link.call("synced", item, waitOptions(options, OPTIONS).signal),
       deregister: async () => {
-        await this.#link.call("deregister", item);
+        const removal = this.#link.call("deregister", item);
+        await (item.kind === "service" ? this.#whileOutgoing(item.id, removal) : removal);
         forget();
       },
     };
@@ -136,7 +139,7 @@ export class Registrations {
       await this.#link.call("heartbeat", { checkIds, result });
     } catch (error) {
       const registration = this.#services.get(serviceId);
-      if (!hasCode(error, "NOT_FOUND") || !registration?.isReaped) throw error;
+      if (!hasCode(error, "NOT_FOUND") || !registration?.isReaped || registration.isOutgoing) throw error;
       // A service that is still failing stays out.
       if (result.status === "critical") return;
       await (registration.returning ??= this.#bringBack(registration));
@@ -155,6 +158,15 @@ export class Registrations {
     } finally {
       registration.returning = undefined;
     }
+  }
+
+  async #whileOutgoing(serviceId: string, change: Promise<void>): Promise<void> {
+    const registration = this.#services.get(serviceId);
+    if (registration) registration.isOutgoing = true;
+    await change.catch((error: unknown) => {
+      if (registration) registration.isOutgoing = false;
+      throw error;
+    });
   }
 
   #register({ service, checks }: ReadService): Promise<void> {

@@ -100,15 +100,22 @@ export async function startAgent(options: AgentOptions = {}): Promise<Agent> {
     reload: createReload(link, checkpoint, tokens),
     async leave(options) {
       const { drain = 0, signal } = leaveOptions(options, OPTIONS);
-      await link
-        .call("leave", signal?.aborted ? 0 : drain, signal?.aborted ? undefined : signal)
-        .catch((error: unknown) => {
-          // With no worker to leave through, all that remains is to stop trying for one.
-          if (hasCode(error, "WORKER_FAILED")) link.close();
-        });
+      await leave(link, drain, signal);
       await closed;
     },
   };
+}
+
+async function leave(link: Link, drainMs: number, signal?: AbortSignal): Promise<void> {
+  try {
+    await link.call("leave", drainMs, signal);
+  } catch (error) {
+    if (hasCode(error, "CLOSED")) return;
+    // The abort may have come before the engine heard of the leave.
+    if (signal?.aborted) return leave(link, 0);
+    // With no worker to leave through, all that remains is to stop trying for one.
+    link.close();
+  }
 }
 
 function createReload(link: Link, checkpoint: Checkpoint, firstTokens: TokenSources): Agent["reload"] {

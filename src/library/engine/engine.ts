@@ -92,6 +92,7 @@ export class Engine {
       failure = error;
       await (setup.restore ? agent?.close() : agent?.leave());
     }
+    this.#calls = undefined;
     for (const call of this.#running.values())
       call.abort(new TsagentError("CLOSED", "the agent has stopped"));
     await listeners?.close();
@@ -100,6 +101,8 @@ export class Engine {
   }
 
   async #answer({ id, name, args }: ToEngine & { type: "call" }): Promise<void> {
+    // The application fails whatever is unanswered when it hears that we have stopped.
+    if (!this.#calls) return;
     const call = new RunningCall(() => new Outbox(id, this.#post));
     const calls = this.#calls as unknown as Record<string, (args: unknown, call: Call) => unknown>;
     this.#running.set(id, call);

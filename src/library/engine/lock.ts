@@ -1,11 +1,13 @@
 import type { Agent } from "../../agent/agent.js";
 import { writeKv } from "../../catalog/kv.js";
 import { sessionDefaults } from "../../catalog/sessions.js";
+import { isRefusal } from "../../catalog/writer.js";
 import { formatDuration, toNanoseconds } from "../../codec/duration.js";
 import type { ReplyOf } from "../../rpc/methods.js";
 import type { KvEntry } from "../../rpc/types.js";
 import type { Cancel } from "../../runtime/clock.js";
-import { hasCode, messageOf, TsagentError } from "../../runtime/errors.js";
+import { hasCode, TsagentError } from "../../runtime/errors.js";
+import { backoffMs } from "../../runtime/random.js";
 import { sleep, waitFor } from "../../runtime/wait.js";
 import type { JoinGate } from "./join-gate.js";
 import { queryFor } from "./queries.js";
@@ -13,10 +15,10 @@ import { queryFor } from "./queries.js";
 /** How Consul's own clients mark a key as a lock. */
 const LOCK_FLAGS = 3304740253564472344n;
 const RETRY_MS = 1_000;
-/** The leader lists a new member within milliseconds, and until then refuses it a session. */
-const UNLISTED_RETRY_MS = 50;
-const UNLISTED = /Missing (check|node)|is in critical state/;
-const SESSION_GONE = /invalid session/;
+const FIRST_RETRY_MS = 10;
+/** Server errors that pass: the leader has yet to list this node, the session ended, or forwarding failed. */
+const PASSING_ERRORS =
+  /Missing (check|node)|in critical state|invalid session|^rpc error.*(EOF|conn|stream|shutdown)/;
 
 export interface LockRequest {
   key: string;
@@ -36,8 +38,7 @@ const lost = (why: string): TsagentError => new TsagentError("LOCK_LOST", `the l
 
 const mayPass = (error: unknown): boolean =>
   hasCode(error, "NO_SERVERS", "NO_LEADER", "RATE_LIMITED", "CONNECTION_FAILED", "TIMEOUT", "LOCK_LOST") ||
-  (hasCode(error, "SERVER_ERROR") &&
-    (SESSION_GONE.test(error.message) || /^rpc error.*(EOF|conn|stream|session)/.test(error.message)));
+  (hasCode(error, "SERVER_ERROR") && PASSING_ERRORS.test(error.message));
 
 /** Waits for the lock, tells `granted`, and holds it until `signal` fires. Rejects with LOCK_LOST if it is lost. */
 export async function holdLock(
@@ -47,19 +48,15 @@ export async function holdLock(
   signal: AbortSignal,
   granted: (grant: Grant) => void,
 ): Promise<void> {
-  for (;;) {
+  const { clock, random } = agent.context;
+  for (let failures = 1; ; failures++) {
     await gate.joined(signal);
     const attempt = new Attempt(agent, request, signal);
     try {
       return await attempt.run(granted);
     } catch (error) {
-      const isUnlisted = UNLISTED.test(messageOf(error));
-      if (attempt.wasGranted || !(isUnlisted || mayPass(error))) throw error;
-      await sleep(
-        agent.context.clock,
-        isUnlisted && agent.local.backlog.size > 0 ? UNLISTED_RETRY_MS : RETRY_MS,
-        signal,
-      );
+      if (attempt.wasGranted || !mayPass(error)) throw error;
+      await sleep(clock, backoffMs(random, failures, FIRST_RETRY_MS, RETRY_MS), signal);
     }
   }
 }
@@ -201,10 +198,11 @@ class Attempt {
   #untilKey(holds: (entry: KvEntry | undefined, index: number | bigint) => boolean): Promise<void> {
     const { key, token } = this.#request;
     return waitFor(
-      (resolve) =>
+      (resolve, reject) =>
         this.#agent.watches.watch<ReplyOf<"KVS.Get">>(
           queryFor({ kind: "key", name: key, token }),
-          ({ reply }) => {
+          ({ reply, error }) => {
+            if (isRefusal(error)) reject(error);
             if (reply && holds(reply.Entries?.[0], reply.Index)) resolve();
           },
         ),

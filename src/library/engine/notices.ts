@@ -1,7 +1,10 @@
 import type { Agent } from "../../agent/agent.js";
 import { formatEndpoint } from "../../runtime/address.js";
-import type { ErrorCode } from "../../runtime/errors.js";
+import { repeat } from "../../runtime/clock.js";
+import type { ErrorCode, TsagentError } from "../../runtime/errors.js";
 import { type Notice, type Setup, toErrorData } from "../protocol.js";
+
+const SYNC_LOOK_MS = 1_000;
 
 /** Tells the application of trouble, and of all that a successor would need if this engine died. */
 export function sendNotices(agent: Agent, notify: (notice: Notice) => void): void {
@@ -32,13 +35,34 @@ export function sendNotices(agent: Agent, notify: (notice: Notice) => void): voi
       .map(({ host, gossipPort }) => formatEndpoint({ host, port: gossipPort }));
     if (addresses.length > 0) notify({ type: "servers", addresses });
   });
+  sendProblems(agent, notify);
+}
 
+/** What stands between this node and the catalog, each time that it changes. */
+function sendProblems(
+  { membership, local, context, stopped }: Agent,
+  notify: (notice: Notice) => void,
+): void {
   let reported: ErrorCode | undefined;
-  membership.stateChanged.on(() => {
-    const { problem } = membership.state;
-    if (problem?.code !== reported) notify({ type: "joinProblem", error: problem && toErrorData(problem) });
+  let lastSeen: TsagentError | undefined;
+  let syncProblem: TsagentError | undefined;
+  const report = (): void => {
+    const problem = membership.state.problem ?? syncProblem;
+    if (problem?.code !== reported) notify({ type: "problem", error: problem && toErrorData(problem) });
     reported = problem?.code;
-  });
+  };
+  // Only what is seen twice in a row counts: most obstacles pass in moments.
+  const lookAtSync = (): void => {
+    const { backlog } = local;
+    const cause =
+      backlog.obstacle ?? backlog.changes().find(({ kind, refusal }) => refusal && kind !== "node")?.refusal;
+    const seen = membership.state.phase === "member" && cause?.code !== "CLOSED" ? cause : undefined;
+    syncProblem = seen?.code === lastSeen?.code ? seen : undefined;
+    lastSeen = seen;
+    report();
+  };
+  membership.stateChanged.on(report);
+  void stopped.then(repeat(context.clock, () => SYNC_LOOK_MS, lookAtSync));
 }
 
 /** It waits for no I/O, so the first comparison with the catalog finds everything back in place. */

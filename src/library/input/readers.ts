@@ -3,6 +3,8 @@ import { isRecord } from "../../config/document.js";
 import { type At, duration, type Fields, type Reader, refuse, text } from "../../config/shape.js";
 import { didYouMean } from "../../config/suggest.js";
 
+const MAX_DURATION_MS = 100 * 365 * 24 * 3_600_000;
+
 /** Where a refusal is INVALID_CONFIG. */
 export const setting = (path: string): At => ({ dialect: "file", path });
 /** Where a refusal is INVALID_ARGUMENT. */
@@ -29,7 +31,9 @@ export const optionalText: Reader<string> = (value = "", at) => text(value, at);
 
 export const milliseconds: Reader<number> = (value, at) => {
   const ms = typeof value === "number" ? value : duration(value, at);
-  return Number.isFinite(ms) && ms >= 0 ? ms : refuse(at, `a duration is 0 or more, and this is ${ms}`);
+  return ms >= 0 && ms <= MAX_DURATION_MS
+    ? ms
+    : refuse(at, `a duration is from 0 to 100 years, not ${ms} ms`);
 };
 
 export const positiveMilliseconds: Reader<number> = (value, at) =>

@@ -51,7 +51,7 @@ export interface Agent {
 }
 
 export interface AgentEvents {
-  /** Trouble that no call reports. The agent keeps trying. A new listener is told what stands in the way of joining. */
+  /** Trouble that no call reports. The agent keeps trying. A new listener is told of a problem that still stands. */
   problem: TsagentError;
   member: MemberEvent;
   userEvent: UserEvent;
