@@ -72,7 +72,7 @@ const tlsFields = fields({
   ...CERTIFICATE_FILES,
   verifyOutgoing: boolean,
   verifyServerHostname: boolean,
-  autoEncrypt: switchable(fields({ dnsSans: texts, ipSans: list(ip), serverPort: port })),
+  autoEncrypt: switchable(fields({ dnsSans: texts, ipSans: list(ip) })),
 });
 const tls: Reader<TlsSettings> = (value, at) => ({ verifyOutgoing: true, ...tlsFields(value, at) });
 

@@ -91,7 +91,7 @@ export interface TlsOptions extends CertificateFiles {
   /** Require the name `server.<datacenter>.<domain>`. */
   verifyServerHostname?: boolean;
   /** Get the client certificate from the servers, and renew it. */
-  autoEncrypt?: boolean | { dnsSans?: readonly string[]; ipSans?: readonly string[]; serverPort?: number };
+  autoEncrypt?: boolean | { dnsSans?: readonly string[]; ipSans?: readonly string[] };
 }
 
 export interface Tokens {
