@@ -20,6 +20,9 @@ const OTHER_EXPORTS = {
   "src/library/start.ts": ["startAgent"],
 };
 
+/** The compiler declares this member of TsagentError twice, and `instanceof` needs no declaration of it. */
+const HAS_INSTANCE = /^( *\/\*\*.*\*\/\n)? *static \[Symbol\.hasInstance\].*\n/gm;
+
 /** Writes the library as ESM and as CommonJS, and returns the folders of the packages that went into it. */
 export async function buildLibrary(): Promise<string[]> {
   const [packages] = await Promise.all([
@@ -95,7 +98,7 @@ async function writeDeclarations(): Promise<void> {
         const name = (statement as { name?: { text: string } }).name?.text;
         return name !== undefined && (names?.includes(name) ?? true);
       })
-      .map((statement) => statement.getFullText(file).trim());
+      .map((statement) => statement.getFullText(file).trim().replace(HAS_INSTANCE, ""));
   });
   for (const output of outputs) writeFileSync(output, `${declarations.join("\n\n")}\n`);
 }

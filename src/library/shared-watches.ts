@@ -64,15 +64,14 @@ export class SharedWatches {
     }
   }
 
-  /** Not a generator, whose `return` would wait for the next change while a `next` is pending. */
+  /** Wraps the generator, whose own `return` would wait for the next change while a `next` is pending. */
   iterate<Asked extends Question>(question: Asked, signal: AbortSignal | undefined): Watch<AnswerTo<Asked>> {
     const returning = new AbortController();
-    const stop = (): void => returning.abort();
     const answers = this.#answers(question, returning.signal, signal);
     return {
       next: () => answers.next() as ReturnType<Watch<AnswerTo<Asked>>["next"]>,
       return: async () => {
-        stop();
+        returning.abort();
         await answers.return();
         return { done: true, value: undefined };
       },
@@ -89,6 +88,9 @@ export class SharedWatches {
   ): AsyncGenerator<object, void> {
     if (signal?.aborted) throw abortError(signal);
     const shared = this.#use(question);
+    // An abort frees the query even if nobody asks for the next answer.
+    const release = (): void => this.#release(shared);
+    signal?.addEventListener("abort", release);
     try {
       let given: State | undefined;
       while (!returned.aborted) {
@@ -107,7 +109,8 @@ export class SharedWatches {
         }, signal);
       }
     } finally {
-      this.#release(shared);
+      signal?.removeEventListener("abort", release);
+      if (!signal?.aborted) release();
     }
   }
 

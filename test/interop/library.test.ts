@@ -110,6 +110,35 @@ describe.concurrent.each(MODES)("the library $mode", ({ inline }) => {
     await shows({ Status: "critical", Output: "no database" });
   });
 
+  test("runs the agent's own kinds of check", async () => {
+    const host = newIp();
+    const agent = await join({ bind: host, http: { host }, enableLocalScriptChecks: true });
+    const every = { interval: 100, timeout: "30s" };
+    await agent.register({
+      name: "probed",
+      checks: [
+        {
+          id: "http",
+          http: `${agent.httpAddress}/v1/agent/metrics?format=prometheus`,
+          interval: 500,
+          timeout: "30s",
+        },
+        { id: "tcp", tcp: `${host}:8500`, ...every },
+        { id: "script", args: ["sh", "-c", "exit 1"], ...every },
+        { id: "manual", ttl: "1h" },
+      ],
+    });
+    await (await agent.check("manual")).pass();
+    await eventually(async () =>
+      expect(await server.checks(agent.node.name)).toMatchObject({
+        http: "passing",
+        tcp: "passing",
+        script: "warning",
+        manual: "passing",
+      }),
+    );
+  });
+
   test("discovers and watches another agent's services", async () => {
     const [provider, consumer] = await Promise.all([join(), join()]);
     const name = unique("db");

@@ -1,9 +1,9 @@
+import { isDeepStrictEqual } from "node:util";
 import type { Agent } from "../../agent/agent.js";
 import type { AgentOptions } from "../../agent/options.js";
 import type { EventRequest } from "../../agent/user-events.js";
 import type { Item } from "../../catalog/backlog.js";
 import type { CheckResult, NamedCheck, NamedService } from "../../catalog/definitions.js";
-import { same } from "../../catalog/entries.js";
 import { type KvWrite, writeKv } from "../../catalog/kv.js";
 import type { QueryMeta } from "../../rpc/types.js";
 import { hasCode } from "../../runtime/errors.js";
@@ -138,7 +138,7 @@ export class Calls {
           const answer = reply && answerFrom(question, reply);
           const observation = { answer, stale: staleSince !== undefined, error: error && toErrorData(error) };
           // The index also moves for what the answer leaves out, such as a check's output.
-          if (!same(observation, last)) items.replace((last = observation));
+          if (!isDeepStrictEqual(observation, last)) items.replace((last = observation));
         }),
       signal,
     );
