@@ -53,8 +53,10 @@ test.each([{ dataDir: false }, { dataDir: true }])(
     expect(await server.member(name)).toMatchObject({ Port: agent.node.port, Status: 1 });
     await web.fail();
     await answerWhere(watch, ({ instances, stale }) => instances.length === 0 && !stale);
-    await agent.fireEvent(name);
-    await eventually(() => expect(events).toContainEqual(expect.objectContaining({ name })));
+    await eventually(async () => {
+      await agent.fireEvent(name);
+      expect(events).toContainEqual(expect.objectContaining({ name }));
+    });
     await lock.release();
     await agent.lock(name);
     await agent.leave();

@@ -310,10 +310,13 @@ describe.concurrent.each(MODES)("the library $mode", ({ inline }) => {
       members.filter(({ member }) => member.name === other.node.name).map(({ type }) => type);
     await eventually(() => expect(typesFor()).toContain("join"));
     const name = unique("deploy");
-    const id = await other.fireEvent(name, "v2");
-    await server.cli(["event", `-name=${name}`, "v3"]);
-    await eventually(() => {
-      expect(events).toContainEqual({ id, name, payload: "v2", bytes: new Uint8Array([118, 50]) });
+    const ids: string[] = [];
+    // Gossip does not promise to deliver any one event.
+    await eventually(async () => {
+      ids.push(await other.fireEvent(name, "v2"));
+      await server.http.request("PUT", `/v1/event/fire/${name}`, { body: "v3" });
+      const bytes = new Uint8Array([118, 50]);
+      expect(events).toContainEqual({ id: expect.toBeOneOf(ids), name, payload: "v2", bytes });
       expect(events).toContainEqual(expect.objectContaining({ name, payload: "v3" }));
     });
     await other.leave();

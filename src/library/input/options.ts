@@ -43,7 +43,10 @@ const pathIn = (value: unknown, at: At): string =>
   fileField(value, at).file ?? refuse(at, "expected a string or { file }");
 
 const tokenSource: Reader<() => string> = (value, at) => {
-  if (isRecord(value)) return tokenFile(pathIn(value, at), at);
+  if (isRecord(value)) {
+    const path = pathIn(value, at);
+    return () => tokenFile(path, at)!;
+  }
   const secret = token(value, at);
   return () => secret;
 };
