@@ -139,7 +139,7 @@ export const TABLE: Row[] = [
     "DELETE operator/keyring",
   ),
   rows(rule("keyring", "write"), { oursOnly: true, body: { Key: "$primaryKey" } }, "PUT operator/keyring"),
-  rows(nodeRead, { hidden: "ext" }, "GET coordinate/node/ext", "GET coordinate/nodes"),
+  rows(nodeRead, { hidden: "Coord" }, "GET coordinate/node/ext", "GET coordinate/nodes"),
   rows(nodeWrite, { body: { Node: "ext" } }, "PUT catalog/deregister"),
   rows(agentWrite, { oursOnly: true }, "PUT agent/leave"),
 ].flat();
