@@ -157,6 +157,7 @@ async function httpOptions(
     kvMaxValueSize: limits.kv_max_value_size || undefined,
     txnMaxRequestSize: limits.txn_max_req_len || undefined,
     discoveryMaxStaleMs: config.discovery_max_stale || undefined,
+    translateWanAddresses: config.translate_wan_addrs,
   });
 }
 

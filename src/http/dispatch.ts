@@ -25,11 +25,11 @@ export class Dispatcher {
   /** Never rejects. */
   async serve(message: IncomingMessage, response: ServerResponse): Promise<void> {
     const { counters, log } = this.#api.agent.context;
-    const { responseHeaders } = this.#api.options;
+    const { commonHeaders } = this.#api;
     counters.add("http_requests");
     this.inProgress++;
     try {
-      send(response, await this.#answer(message, response), responseHeaders, PRETTY.test(message.url!));
+      send(response, await this.#answer(message, response), commonHeaders, PRETTY.test(message.url!));
     } catch (error) {
       const reply = errorReply(error);
       if (reply.status! >= 400 && !message.socket.destroyed) counters.add("http_requests_failed");
@@ -38,7 +38,7 @@ export class Dispatcher {
         log.error({ method: message.method, reason: messageOf(error) }, "an HTTP request failed");
       }
       if (response.headersSent) response.destroy();
-      else send(response, reply, responseHeaders, false);
+      else send(response, reply, commonHeaders, false);
     } finally {
       this.inProgress--;
     }

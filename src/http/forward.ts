@@ -11,6 +11,7 @@ import {
 import type { Headers, Reply } from "./reply.js";
 import type { ApiRequest } from "./request.js";
 import type { Api, Route } from "./route.js";
+import { atWanAddresses } from "./wan.js";
 
 /** The datacenter and the token that the caller asked for. The agent fills in what is left undefined. */
 export function scopeOf(request: ApiRequest): { Datacenter?: string; Token?: string } {
@@ -41,26 +42,26 @@ export interface Read<Result> {
 
 /** A call with blocking, consistency, filter and cache options, and the headers that go with its answer. */
 export async function read<M extends Method>(
-  { agent, cache, options }: Api,
+  api: Api,
   request: ApiRequest,
   method: M,
   ownArgs: object | undefined,
-  traits: ReadTraits = {},
+  { discovery, cache }: ReadTraits = {},
 ): Promise<Read<ReplyOf<M>>> {
+  const { agent, options } = api;
   const blocking = blockingOf(request);
   const control = cacheControlOf(request);
-  const mayDefaultToStale = traits.discovery && !method.startsWith("PreparedQuery.");
+  const mayDefaultToStale = discovery && !method.startsWith("PreparedQuery.");
   const consistency = consistencyOf(request, mayDefaultToStale ? options.discoveryMaxStaleMs : 0);
   const args = { ...scopeOf(request), Filter: request.text("filter"), ...ownArgs };
   let { mode } = consistency;
   let result: unknown;
   let headers: Headers = {};
 
-  if (traits.cache && request.has("cached")) {
-    ({ result, headers } =
-      traits.cache === "follow"
-        ? await cache.follow(method, args, blocking, request)
-        : await cache.keep(method, { ...args, ...CONSISTENCY_FIELDS[mode] }, control));
+  if (cache && request.has("cached")) {
+    ({ result, headers } = await (cache === "follow"
+      ? api.cache.follow(method, args, blocking, request)
+      : api.cache.keep(method, { ...args, ...CONSISTENCY_FIELDS[mode] }, control)));
   } else {
     const callOptions = blocking.index === 0 ? undefined : { signal: request.signal };
     const ask = (): Promise<unknown> =>
@@ -76,15 +77,22 @@ export async function read<M extends Method>(
     }
   }
 
-  if (hasMeta(result)) {
-    // Never 0, on which a client's next query would not block.
-    headers["X-Consul-Index"] = String(result.Index || 1);
-    headers["X-Consul-KnownLeader"] = String(result.KnownLeader);
-    headers["X-Consul-LastContact"] = String(Math.max(0, Math.floor(Number(result.LastContact) / 1e6)));
-    if (traits.discovery) headers["X-Consul-Effective-Consistency"] = mode;
-    if (result.ResultsFilteredByACLs) headers["X-Consul-Results-Filtered-By-ACLs"] = "true";
+  if (hasMeta(result)) addMetaHeaders(headers, result);
+  if (discovery) headers["X-Consul-Effective-Consistency"] = mode;
+  if (discovery && options.translateWanAddresses) {
+    // A prepared query may have failed over, and says where to.
+    const from = (result as { Datacenter?: string }).Datacenter ?? args.Datacenter;
+    if (from !== undefined && from !== agent.identity.datacenter) result = atWanAddresses(result as object);
   }
   return { result: result as ReplyOf<M>, headers };
+}
+
+function addMetaHeaders(headers: Headers, meta: QueryMeta): void {
+  // Never 0, on which a client's next query would not block.
+  headers["X-Consul-Index"] = String(meta.Index || 1);
+  headers["X-Consul-KnownLeader"] = String(meta.KnownLeader);
+  headers["X-Consul-LastContact"] = String(Math.max(0, Math.floor(Number(meta.LastContact) / 1e6)));
+  if (meta.ResultsFilteredByACLs) headers["X-Consul-Results-Filtered-By-ACLs"] = "true";
 }
 
 function hasMeta(result: unknown): result is QueryMeta {

@@ -33,6 +33,8 @@ export interface HttpOptions {
   txnMaxRequestSize?: number;
   /** `discovery_max_stale`: catalog and health reads that name no consistency may be this stale. */
   discoveryMaxStaleMs?: number;
+  /** `translate_wan_addrs`: give other datacenters' WAN addresses. */
+  translateWanAddresses?: boolean;
 }
 
 export type MonitorLevel = "debug" | "info" | "warn" | "error";

@@ -57,12 +57,7 @@ export function throwAsRelayed(error: unknown): never {
 
 export const PLAIN_TEXT = "text/plain; charset=utf-8";
 
-export function send(
-  response: ServerResponse,
-  reply: Reply,
-  common: Headers | undefined,
-  pretty: boolean,
-): void {
+export function send(response: ServerResponse, reply: Reply, common: Headers, pretty: boolean): void {
   const headers: Headers = { ...common, ...reply.headers };
   if (reply.stream) {
     response.writeHead(200, headers).flushHeaders();

@@ -7,7 +7,7 @@ import type { Feeds } from "./feeds.js";
 import { MAX_BODY_BYTES } from "./limits.js";
 import type { HttpHooks, HttpOptions } from "./options.js";
 import type { OwnWrites } from "./own-writes.js";
-import type { Reply } from "./reply.js";
+import type { Headers, Reply } from "./reply.js";
 import type { ApiRequest } from "./request.js";
 
 /** What the routes of one server share. */
@@ -20,6 +20,7 @@ export interface Api {
   /** Fires when the server starts to close. */
   readonly closing: Topic;
   options: HttpOptions;
+  commonHeaders: Headers;
   readonly addresses: string[];
   /** `allow_write_http_from`. */
   mayWrite(socket: Socket): boolean;

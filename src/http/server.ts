@@ -32,7 +32,7 @@ export async function startHttp(
     hooks,
     ...checked(options),
     cache: new ReadCache(agent),
-    ownWrites: new OwnWrites(agent),
+    ownWrites: new OwnWrites(clock, agent.local.backlog),
     feeds: new Feeds(agent.context),
     closing: new Topic(),
     addresses: [],
@@ -106,7 +106,7 @@ function warnOfExposure({ context, settings }: Agent, address: string): void {
 }
 
 /** Throws INVALID_CONFIG now for what would otherwise fail on every request. */
-function checked(options: HttpOptions): Pick<Api, "options" | "mayWrite"> {
+function checked(options: HttpOptions): Pick<Api, "options" | "commonHeaders" | "mayWrite"> {
   try {
     for (const [name, value] of Object.entries(options.responseHeaders ?? {})) {
       validateHeaderName(name);
@@ -115,8 +115,10 @@ function checked(options: HttpOptions): Pick<Api, "options" | "mayWrite"> {
   } catch (error) {
     throw new TsagentError("INVALID_CONFIG", `http_config.response_headers: ${messageOf(error)}`);
   }
+  const translates = options.translateWanAddresses ? { "X-Consul-Translate-Addresses": "true" } : undefined;
   return {
     options,
+    commonHeaders: { ...options.responseHeaders, ...translates },
     mayWrite: options.allowWriteFrom?.length ? isWithin(options.allowWriteFrom) : () => true,
   };
 }

@@ -28,10 +28,9 @@ export function localCheckJson(entry: CheckEntry): object {
   return { ...entry, Definition: {}, CreateIndex: 0, ModifyIndex: 0 };
 }
 
-/** The answer to a request that changes local state. */
-export async function changed({ ownWrites }: Api, change: Promise<unknown>): Promise<Reply> {
-  await change;
-  ownWrites.note();
+/** The answer to a request that has changed a service or a check. */
+export function changed({ ownWrites }: Api, kind: "service" | "check", id: string): Reply {
+  ownWrites.note({ kind, id });
   return EMPTY;
 }
 
@@ -46,16 +45,15 @@ async function list(api: Api, request: ApiRequest): Promise<Reply> {
   };
 }
 
-async function heartbeat({ agent, ownWrites }: Api, id: string, result: CheckResult): Promise<Reply> {
+async function heartbeat(api: Api, id: string, result: CheckResult): Promise<Reply> {
   try {
-    await agent.registry.updateCheck(id, result);
+    await api.agent.registry.updateCheck(id, result);
   } catch (error) {
     // Clients register again, or retry, on this status and these words.
     if (!hasCode(error, "NOT_FOUND", "INVALID_ARGUMENT")) throw error;
     throw new HttpError(500, `CheckID ${JSON.stringify(id)} does not have associated TTL`);
   }
-  ownWrites.note();
-  return EMPTY;
+  return changed(api, "check", id);
 }
 
 function mark(verb: string, status: CheckStatus): Route {
@@ -105,13 +103,15 @@ export const checkRoutes: Route[] = [
       const owner = writeIfService(api, serviceId);
       return [...(owner.length > 0 ? owner : nodeWrite(api)), ...writeIfCheck(api, id)];
     },
-    handle: (api, _request, check) => changed(api, api.agent.registry.registerCheck(check, "api")),
+    handle: async (api, _request, check) =>
+      changed(api, "check", await api.agent.registry.registerCheck(check, "api")),
   }),
   {
     method: "PUT",
     path: "/v1/agent/check/deregister/*",
     missing: "Missing check ID",
     access: checkWrite,
-    handle: (api, { argument }) => changed(api, api.agent.registry.deregisterCheck(argument)),
+    handle: (api, { argument }) =>
+      api.agent.registry.deregisterCheck(argument).then(() => changed(api, "check", argument)),
   },
 ];

@@ -1,3 +1,4 @@
+import { maintenanceCheckId } from "../../agent/maintenance.js";
 import type { CheckStatus, ServiceDefinition } from "../../catalog/definitions.js";
 import type { ServiceEntry } from "../../catalog/entries.js";
 import { worstStatus } from "../../catalog/health.js";
@@ -133,6 +134,11 @@ function needsToRegister(api: Api, _request: ApiRequest, definition: ServiceDefi
   ];
 }
 
+async function register(api: Api, request: ApiRequest, service: ServiceDefinition): Promise<Reply> {
+  const replaceChecks = request.flag("replace-existing-checks");
+  return changed(api, "service", await api.agent.registry.registerService(service, "api", replaceChecks));
+}
+
 function maintenance(path: string, access: Route["access"], missing?: string): Route {
   return withInput({
     method: "PUT",
@@ -144,9 +150,10 @@ function maintenance(path: string, access: Route["access"], missing?: string): R
       return request.flag("enable", `Invalid value for enable: ${JSON.stringify(enable)}`);
     },
     access,
-    handle(api, request, enable) {
+    async handle(api, request, enable) {
       const wanted = { enable, reason: request.text("reason"), token: request.token };
-      return changed(api, api.agent.registry.setMaintenance(request.argument, wanted, "api"));
+      await api.agent.registry.setMaintenance(request.argument, wanted, "api");
+      return changed(api, "check", maintenanceCheckId(request.argument));
     },
   });
 }
@@ -174,18 +181,15 @@ export const serviceRoutes: Route[] = [
     maxBodyBytes: usualBody,
     input: definitionOf,
     access: needsToRegister,
-    handle: (api, request, service) =>
-      changed(
-        api,
-        api.agent.registry.registerService(service, "api", request.flag("replace-existing-checks")),
-      ),
+    handle: register,
   }),
   {
     method: "PUT",
     path: "/v1/agent/service/deregister/*",
     missing: "Missing service ID",
     access: serviceWrite,
-    handle: (api, { argument }) => changed(api, api.agent.registry.deregisterService(argument)),
+    handle: (api, { argument }) =>
+      api.agent.registry.deregisterService(argument).then(() => changed(api, "service", argument)),
   },
   maintenance("/v1/agent/service/maintenance/*", serviceWrite, "Missing service ID"),
   maintenance("/v1/agent/maintenance", nodeWrite),

@@ -394,6 +394,41 @@ const queries = [
   each("DELETE", ["query/$query", "query/$query"]),
 ];
 
+const far = {
+  Datacenter: "dc2",
+  Node: "far",
+  Address: "10.3.3.3",
+  TaggedAddresses: { wan: "192.0.2.3" },
+  Service: {
+    Service: "far",
+    Address: "10.3.3.4",
+    Port: 1,
+    TaggedAddresses: { wan: { Address: "192.0.2.4", Port: 2 } },
+  },
+};
+
+const otherDatacenter = [
+  put("catalog/register", far),
+  get(
+    [
+      "catalog/nodes",
+      "catalog/service/far",
+      "catalog/node/far",
+      "catalog/node/none",
+      "health/service/far",
+      "health/node/far",
+    ].map((path) => `${path}?dc=dc2`),
+  ),
+  get(["health/service/far?dc=dc2&cached", "status/leader?dc=dc2"]),
+  put("kv/far?dc=dc2", "v"),
+  get(["kv/far?dc=dc2", "kv/far"]),
+  each("POST", ["query"], {
+    body: { Service: { Service: "far", Failover: { Datacenters: ["dc2"] } } },
+    save: "query",
+  }),
+  get(["query/$query/execute"]),
+];
+
 const protocol = [
   each("OPTIONS", ["kv/a", "agent/self", "query"]),
   each("POST", ["kv/a", "agent/checks"]),
@@ -409,4 +444,4 @@ const protocol = [
   get(["operator/keyring?relay-factor=9"], wording),
 ];
 
-export const CASES: Case[] = [local, catalog, sessions, kv, queries, protocol].flat(2);
+export const CASES: Case[] = [local, catalog, sessions, kv, queries, otherDatacenter, protocol].flat(2);

@@ -122,7 +122,5 @@ export async function expectSame(ours: Side, go: Side, testCase: Case) {
     if (differs) INTENDED[differs](mine, theirs);
     expect(mine).toEqual(theirs);
   };
-  await (request.startsWith("GET")
-    ? eventually(compare, { timeoutMs: Number(process.env.DIFF_MS ?? 20_000) })
-    : compare());
+  await (request.startsWith("GET") ? eventually(compare, { timeoutMs: 20_000 }) : compare());
 }

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { get } from "node:http";
 import { beforeAll, expect, test } from "vitest";
-import { type Consul, eventually, startGoClient, startServer } from "../../support/index.js";
+import { type Consul, eventually, newIp, startGoClient, startServer } from "../../support/index.js";
 import { hasLeft } from "../../support/scenario.js";
 import { CASES } from "./cases.js";
 import { expectSame, type Side, sideOf } from "./compare.js";
@@ -14,8 +14,15 @@ let server: Consul;
 let ours: Side;
 let go: Side;
 beforeAll(async () => {
-  const config = { encrypt: primaryKey };
-  server = await startServer({ config });
+  const config = { encrypt: primaryKey, translate_wan_addrs: true };
+  const ip = newIp();
+  [server] = await Promise.all([
+    startServer({ ip, config }),
+    startServer({
+      config: { ...config, datacenter: "dc2", retry_join_wan: [ip], retry_interval_wan: "250ms" },
+    }),
+  ]);
+  await eventually(() => server.http.get("/v1/catalog/nodes?dc=dc2"));
   const clients = [startOurs(server, config), startGoClient({ join: [server.address], config })];
   [ours, go] = await Promise.all(clients.map(async (client) => sideOf(await client)));
   for (const side of [ours, go]) Object.assign(side.values, { server: server.ip, primaryKey, key });
