@@ -30,13 +30,16 @@ const GO_SYNTAX = new Map([
 
 /** Runs `work`, which must change nothing, and throws TIMEOUT if its matching does not end in time. */
 export function withMatchTimeout<T>(work: () => T): T {
-  // A script's timeout is the only way to interrupt a match.
-  try {
-    return process
-      .getBuiltinModule("node:vm")
-      .runInNewContext("work()", { work }, { timeout: MATCH_TIMEOUT_MS }) as T;
-  } catch (error) {
-    if (errnoOf(error) !== "ERR_SCRIPT_EXECUTION_TIMEOUT") throw error;
-    throw new TsagentError("TIMEOUT", `a regular expression took more than ${MATCH_TIMEOUT_MS} ms to match`);
+  const vm = process.getBuiltinModule("node:vm");
+  const before = process.cpuUsage();
+  // The timeout runs on while a throttled container does not, so only time spent on the CPU is held against it.
+  while (process.cpuUsage(before).user < (MATCH_TIMEOUT_MS / 2) * 1000) {
+    try {
+      // A script's timeout is the only way to interrupt a match.
+      return vm.runInNewContext("work()", { work }, { timeout: MATCH_TIMEOUT_MS }) as T;
+    } catch (error) {
+      if (errnoOf(error) !== "ERR_SCRIPT_EXECUTION_TIMEOUT") throw error;
+    }
   }
+  throw new TsagentError("TIMEOUT", `a regular expression took more than ${MATCH_TIMEOUT_MS} ms to match`);
 }

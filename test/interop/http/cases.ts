@@ -423,7 +423,7 @@ const otherDatacenter = [
   put("kv/far?dc=dc2", "v"),
   get(["kv/far?dc=dc2", "kv/far"]),
   each("POST", ["query"], {
-    body: { Service: { Service: "far", Failover: { Datacenters: ["dc2"] } } },
+    body: { Name: "far-$me", Service: { Service: "far", Failover: { Datacenters: ["dc2"] } } },
     save: "query",
   }),
   get(["query/$query/execute"]),

@@ -77,6 +77,8 @@ async function answerOf(side: Side, testCase: Case, own: boolean): Promise<Answe
   );
   // Go guesses the charset of some texts, and leaves index headers on some errors.
   if (headers["content-type"]?.startsWith("text/")) headers["content-type"] = "text";
+  // Go refuses and redirects paths before it adds this one.
+  if (reply.status !== 200) delete headers["x-consul-translate-addresses"];
   if (reply.status === 301) return { status: 301, headers, body: undefined };
   if (reply.status >= 400 && headers["content-type"] === "text") {
     for (const name of ["index", "knownleader", "lastcontact"]) delete headers[`x-consul-${name}`];
