@@ -1,4 +1,5 @@
 import type { Clock } from "../runtime/clock.js";
+import { hasCode } from "../runtime/errors.js";
 import { settlesWithin, sleep } from "../runtime/wait.js";
 import type { Link } from "./link.js";
 import type { Pinger } from "./swim/pinger.js";
@@ -46,7 +47,10 @@ export async function announceDeparture(
     } else {
       // The intent may have arrived even though no ack did.
       link.send(peer, death);
-      await link.request(peer, encodeUserStream(intent), TCP_WAIT_MS);
+      await link.request(peer, encodeUserStream(intent), TCP_WAIT_MS).catch((error: unknown) => {
+        // A slow peer has the intent by now, and will read the death after it.
+        if (!hasCode(error, "TIMEOUT")) throw error;
+      });
     }
     await link.pushPull(peer, { join: false, records: [{ ...record, state: "left" }] }, TCP_WAIT_MS);
   };

@@ -98,7 +98,14 @@ export class Link {
     key?: Buffer,
   ): Promise<StreamMessage | undefined> {
     const frame = this.#counted(this.envelope.addLabel(this.envelope.sealFrame(message, key)));
+    const { clock } = this.#context;
+    const staleAt = clock.now() + timeoutMs + STREAM_TIMEOUT_MS;
     const replyFrame = await this.#transport.request(to, frame, timeoutMs);
+    if (clock.now() > staleAt)
+      throw new TsagentError(
+        "TIMEOUT",
+        `the reply from ${formatEndpoint(to)} went stale while we were paused`,
+      );
     const reply = replyFrame && (await this.#read(replyFrame));
     if (reply?.kind !== "error") return reply;
     const why = `${formatEndpoint(to)} answered ${JSON.stringify(reply.body.Error.slice(0, MAX_ERROR_LENGTH))}`;

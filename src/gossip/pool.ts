@@ -258,7 +258,9 @@ export class Pool {
   }
 
   async #answerPushPull(theirs: PoolState): Promise<Buffer> {
-    if (theirs.records.length > 0) {
+    // What arrives just after a pause may have waited in the kernel for all of it.
+    const mayBeStale = this.engaged && this.swim.unsure && !theirs.join;
+    if (theirs.records.length > 0 && !mayBeStale) {
       this.#options.vet(theirs);
       const invited = !this.engaged;
       this.engaged = true;

@@ -1,9 +1,11 @@
 import { DgramAsPromised, type SocketAsPromised } from "dgram-as-promised";
 import { once } from "node:events";
-import { type AddressInfo, connect, createServer, isIP, type Server, type Socket } from "node:net";
+import { type AddressInfo, connect, isIP, type Server, type Socket } from "node:net";
 import { type Endpoint, formatEndpoint, isUnspecified } from "../runtime/address.js";
+import type { Cancel } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
 import { errnoOf, messageOf, TsagentError } from "../runtime/errors.js";
+import { bindPortPair } from "../runtime/port-pair.js";
 import { MAX_INBOUND_BYTES, MAX_INBOUND_STREAMS, STREAM_TIMEOUT_MS } from "./limits.js";
 import type { Transport, TransportHandlers } from "./transport.js";
 import { FrameReader } from "./wire/frame-reader.js";
@@ -11,8 +13,6 @@ import { FrameReader } from "./wire/frame-reader.js";
 /** Allows one lost SYN. A join tries again soon, so waiting longer for a silent address gains nothing. */
 const CONNECT_TIMEOUT_MS = 2_500;
 const RECEIVE_BUFFER_BYTES = 2 * 1024 * 1024;
-/** A port that is free for TCP may be taken for UDP. */
-const FREE_PORT_TRIES = 20;
 const MAPPED_IPV4 = "::ffff:";
 
 const ignore = (): void => {};
@@ -33,22 +33,10 @@ export class Sockets implements Transport {
 
   /** Without `host`, listens on every interface, IPv6 included where the machine has it. */
   static async bind(context: Context, host: string | undefined, port: number): Promise<Sockets> {
-    for (let tries = 1; ; tries++) {
-      const server = createServer({ noDelay: true });
-      let udp: SocketAsPromised | undefined;
-      try {
-        await once(server.listen({ host, port, exclusive: true }), "listening");
-        const bound = server.address() as AddressInfo;
-        udp = createUdpSocket(bound.address);
-        await udp.bind({ address: bound.address, port: bound.port, exclusive: true });
-        return new Sockets(context, server, udp);
-      } catch (error) {
-        server.close();
-        udp?.socket.close();
-        const tryAnother = port === 0 && errnoOf(error) === "EADDRINUSE" && tries < FREE_PORT_TRIES;
-        if (!tryAnother) throw bindError(error, host, port);
-      }
-    }
+    const { tcp, udp } = await bindPortPair(host, port, { noDelay: true }).catch((error: unknown) => {
+      throw bindError(error, host, port);
+    });
+    return new Sockets(context, tcp, udp);
   }
 
   private constructor(context: Context, server: Server, udp: SocketAsPromised) {
@@ -97,12 +85,17 @@ export class Sockets implements Transport {
       const { clock } = this.#context;
       const deadline = clock.now() + timeoutMs;
       let connected = false;
-      let cancelTimer = clock.after(Math.min(timeoutMs, CONNECT_TIMEOUT_MS), () => unreachable("no answer"));
+      // Timers run before sockets are read, so after a stall the answer may be there already.
+      const giveUp = (ms: number, run: () => void): Cancel => clock.after(ms, () => setImmediate(run));
+      let cancelTimer = giveUp(
+        Math.min(timeoutMs, CONNECT_TIMEOUT_MS),
+        () => connected || unreachable("no answer"),
+      );
       this.#connections.add(socket);
       socket.on("connect", () => {
         connected = true;
         cancelTimer();
-        cancelTimer = clock.after(deadline - clock.now(), () =>
+        cancelTimer = giveUp(deadline - clock.now(), () =>
           fail(
             new TsagentError("TIMEOUT", `${formatEndpoint(to)} accepted the connection but did not answer`),
           ),
@@ -128,7 +121,7 @@ export class Sockets implements Transport {
   }
 
   async sourceFor({ host, port }: Endpoint): Promise<string | undefined> {
-    const { socket } = createUdpSocket(host);
+    const { socket } = DgramAsPromised.createSocket(host.includes(":") ? "udp6" : "udp4");
     try {
       socket.connect(port, host);
       await once(socket, "connect");
@@ -216,17 +209,6 @@ function readFrame(socket: Socket, onError: (error: Error) => void, onFrame: (fr
     }
   };
   socket.on("data", onData);
-}
-
-function createUdpSocket(host: string): SocketAsPromised {
-  const family = host.includes(":") ? 6 : 4;
-  // We only ever give IPs. Answering in place spares each datagram a trip through node:dns and the tick queue.
-  const lookup = (
-    ip: string,
-    _options: unknown,
-    done: (error: null, ip: string, family: number) => void,
-  ): void => done(null, ip, family);
-  return DgramAsPromised.createSocket({ type: `udp${family}`, lookup });
 }
 
 function closed(): TsagentError {

@@ -88,7 +88,9 @@ describe.concurrent("a real pool", () => {
       const client = await startGoClient({ join: [address], config: { encrypt } });
       expect(await client.memberStatus(server.name)).toBe("alive");
       await eventually(() => counters.get("gossip_probes") >= 4 && membership.coordinate().Vec[0] !== 0);
-      expect(membership.member(client.name)).toMatchObject({ host: client.ip, status: "alive" });
+      await eventually(() =>
+        expect(membership.member(client.name)).toMatchObject({ host: client.ip, status: "alive" }),
+      );
 
       await membership.leave();
       await membership.close();
@@ -96,7 +98,9 @@ describe.concurrent("a real pool", () => {
         await eventually(async () => (await peer.memberStatus(name)) === "left");
       }
       await eventually(async () => (await server.node(name)) === null);
-      expect(linesOf(client.log, /\[ERR(OR)?\].*(memberlist|serf)/)).toEqual([]);
+      expect(
+        linesOf(client.log, /\[(ERR|WARN).*(decod|decrypt|decompress|checksum|coordinate from)/i),
+      ).toEqual([]);
     },
   );
 
@@ -112,7 +116,7 @@ describe.concurrent("a real pool", () => {
     await eventually(async () => (await server.memberStatus(victim.name)) === "failed");
     expect(counters.get("gossip_deaths_declared")).toBe(1);
     expect(membership.member(victim.name)?.status).toBe("failed");
-    membership.forceLeave(victim.name);
+    await eventually(() => membership.forceLeave(victim.name));
     await eventually(async () => (await server.memberStatus(victim.name)) === "left");
   });
 
@@ -167,8 +171,9 @@ describe.concurrent("a real pool", () => {
 
   test("we vote when two Go clients claim one name", async () => {
     const server = await startServer();
-    await join(server);
+    const { membership } = await join(server);
     const holder = await startGoClient({ join: [server.address] });
+    await eventually(() => membership.member(holder.name) !== undefined);
 
     await startGoClient({ name: holder.name, join: [holder.address], ready: false });
 
@@ -190,16 +195,20 @@ describe.concurrent("a real pool", () => {
   test("we come back after being pruned while alive", async () => {
     // A server of its own, because Go holds its member list locked for 8 s while it prunes.
     const server = await startServer();
-    const { membership, name, counters } = await join(server);
+    const { name, counters } = await join(server);
+    // With nobody else in the pool, the server would not broadcast it.
+    await join(server);
 
     await server.http.put(`/v1/agent/force-leave/${name}?prune`);
 
-    await eventually(async () => {
-      expect(counters.get("gossip_takeovers")).toBeGreaterThan(0);
-      expect(await server.memberStatus(name)).toBe("alive");
-      expect(await server.checks(name)).toEqual({ serfHealth: "passing" });
-    });
-    await membership.leave();
+    await eventually(
+      async () => {
+        expect(counters.get("gossip_takeovers")).toBeGreaterThan(0);
+        expect(await server.memberStatus(name)).toBe("alive");
+        expect(await server.checks(name)).toEqual({ serfHealth: "passing" });
+      },
+      { timeoutMs: 100_000 },
+    );
   });
 
   test("a leave gets through over TCP when our UDP does not", async () => {

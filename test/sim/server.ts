@@ -2,6 +2,7 @@ import { Admission } from "../../src/agent/membership/admission.js";
 import { objectionTo, ownTags, requestedReapMs } from "../../src/agent/membership/consul-tags.js";
 import { Dialer } from "../../src/agent/membership/dialer.js";
 import { JoinLoop } from "../../src/agent/membership/join-loop.js";
+import { Upkeep } from "../../src/agent/membership/upkeep.js";
 import { Link } from "../../src/gossip/link.js";
 import { Pool } from "../../src/gossip/pool.js";
 import { LAN_TIMINGS } from "../../src/gossip/timings.js";
@@ -53,6 +54,7 @@ export class ModelServer {
       retryMax: 0,
       prepare: async () => {},
     });
+    new Upkeep(context, this.pool, this.loop);
     this.loop.start();
   }
 

@@ -1,17 +1,17 @@
 import { isIP } from "node:net";
 import type { Link } from "../../gossip/link.js";
-import { sameAddress } from "../../gossip/wire/node.js";
 import type { PoolState } from "../../gossip/wire/stream.js";
 import { canonicalIp, type Endpoint, formatEndpoint } from "../../runtime/address.js";
 import type { Context } from "../../runtime/context.js";
 import { errnoOf, hasCode, messageOf, TsagentError } from "../../runtime/errors.js";
 import { shuffle } from "../../runtime/random.js";
 import { settlesWithin, sleep } from "../../runtime/wait.js";
+import { lists } from "./standing.js";
 
 /** The IPs of a DNS name. */
 export type Resolver = (name: string) => Promise<string[]>;
 
-/** `host` may be a DNS name. With `name`, only that member will do: its address may have passed to another pool. */
+/** `host` may be a DNS name. With `name`, only that member will do. */
 export interface Target extends Endpoint {
   readonly name?: string;
 }
@@ -98,12 +98,7 @@ export class Dialer {
   async #peek(peer: Target): Promise<Answer> {
     const answer = await this.#peekWithAnyKey(peer);
     const { name } = peer;
-    if (
-      name === undefined ||
-      answer.state.records.some(({ node }) => node.name === name && sameAddress(node, peer))
-    ) {
-      return answer;
-    }
+    if (name === undefined || lists(answer.state, name, peer)) return answer;
     throw new TsagentError("JOIN_FAILED", `${formatEndpoint(peer)} is no longer ${JSON.stringify(name)}`);
   }
 

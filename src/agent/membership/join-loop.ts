@@ -1,16 +1,13 @@
 import type { Pool } from "../../gossip/pool.js";
-import { pushPullIntervalMs } from "../../gossip/swim/formulas.js";
-import { sameAddress } from "../../gossip/wire/node.js";
 import { formatEndpoint } from "../../runtime/address.js";
-import { type Cancel, repeat } from "../../runtime/clock.js";
+import type { Cancel } from "../../runtime/clock.js";
 import type { Context } from "../../runtime/context.js";
-import { hasCode, messageOf, TsagentError } from "../../runtime/errors.js";
-import { backoffMs, randomInt, shuffle } from "../../runtime/random.js";
+import { hasCode, TsagentError } from "../../runtime/errors.js";
+import { backoffMs, shuffle } from "../../runtime/random.js";
 import { Topic } from "../../runtime/topic.js";
 import type { Admission } from "./admission.js";
 import { isServer } from "./consul-tags.js";
 import { type Answer, type Dialer, explainFailures, type Target } from "./dialer.js";
-import { standingIn } from "./standing.js";
 
 export interface JoinLoopOptions {
   pool: Pool;
@@ -27,7 +24,6 @@ export interface JoinLoopOptions {
 const FIRST_RETRY_MS = 250;
 /** However often we are prompted, attempts begin at least this far apart. */
 const MIN_GAP_MS = 500;
-const RECONNECT_INTERVAL_MS = 30_000;
 /** Go erases a pruned member only this long after the intent, and until then all looks well. */
 const PRUNE_DELAY_MS = 10_000;
 const FALLBACK_MEMBERS = 3;
@@ -60,7 +56,7 @@ export class JoinLoop {
     this.#context = context;
     this.#options = options;
     const { pool } = options;
-    const { clock, random } = context;
+    const { clock } = context;
     this.#pool = pool;
 
     pool.invited.on(() => this.prompt());
@@ -82,9 +78,6 @@ export class JoinLoop {
       this.#cancelPruneCheck?.();
       this.#cancelPruneCheck = clock.after(PRUNE_DELAY_MS, () => this.prompt());
     });
-    const pushPullDelayMs = (): number => pushPullIntervalMs(pool.swim.size) * (0.75 + random() / 2);
-    repeat(clock, pushPullDelayMs, () => void this.pushPull());
-    repeat(clock, () => RECONNECT_INTERVAL_MS, this.#reconnect);
   }
 
   /** Whether there is anyone to try. */
@@ -111,37 +104,6 @@ export class JoinLoop {
     );
     if (failures.length > 0) throw explainFailures(failures);
   }
-
-  /** SWIM's periodic exchange of full state, which mends whatever gossip has missed. */
-  async pushPull(peer = this.#pool.swim.peers.pick(1, ({ state }) => state === "alive")[0]): Promise<void> {
-    const pool = this.#pool;
-    pool.noticeStall();
-    if (!peer || !pool.engaged || pool.swim.unsure || pool.swim.leaving) return;
-    const { node } = peer;
-    try {
-      const reply = await pool.link.pushPull(node, pool.state(false, !pool.udp.problem));
-      // Whoever has that address now may belong to another pool.
-      if (!reply.records.some((record) => record.node.name === node.name && sameAddress(record.node, node)))
-        return;
-      this.#context.counters.add("gossip_push_pulls");
-      const { kind } = standingIn(reply, pool.swim.self, node);
-      await pool.merge(reply);
-      if (kind === "absent") this.readmitted.emit();
-      if (kind !== "listed") this.prompt();
-    } catch (error) {
-      this.#context.log.debug({ member: node.name, error: messageOf(error) }, "a push/pull failed");
-    }
-  }
-
-  /** Heals partitions. The odds are such that the pool as a whole tries each failed member once per interval. */
-  readonly #reconnect = (): void => {
-    const { roster, swim } = this.#pool;
-    const { random } = this.#context;
-    const failed = roster.departed("failed");
-    if (!this.confirmed || random() * swim.size >= failed.length) return;
-    // Failing is the usual outcome: most failed members are gone for good.
-    this.joinOnce(failed[randomInt(random, failed.length)]!.node).catch(() => {});
-  };
 
   #attemptAfter(delayMs: number): void {
     this.#cancelTimer?.();
@@ -175,7 +137,9 @@ export class JoinLoop {
     const failures = await dialer.dial(this.#firstChoices(), accept);
     // An old address may belong to another pool by now, and joining both would merge them.
     const answered = refusal !== undefined || failures.some((error) => hasCode(error, "JOIN_REFUSED"));
-    if (!settled() && !answered) failures.push(...(await dialer.dial(this.#lastResorts(admitted), accept)));
+    // While only the servers are missing, asking other clients again and again would load them for nothing.
+    const inPool = (): boolean => admitted || (this.#failures > 0 && this.confirmed && !swim.unsure);
+    if (!settled() && !answered) failures.push(...(await dialer.dial(this.#lastResorts(inPool()), accept)));
     this.#attempting = false;
     if (swim.leaving) return;
 
@@ -185,8 +149,8 @@ export class JoinLoop {
       if (this.#promptedMeanwhile || swim.unsure) this.prompt();
       return;
     }
-    if (refusal === undefined && failures.length === 0 && !admitted) return this.#report(false, undefined);
-    const problem = admitted ? noServer(failures) : explainFailures(refusal ? [refusal] : failures);
+    if (refusal === undefined && failures.length === 0 && !inPool()) return this.#report(false, undefined);
+    const problem = inPool() ? noServer(failures) : explainFailures(refusal ? [refusal] : failures);
     this.#report(this.confirmed && this.#pool.engaged && (admitted || !swim.unsure), problem);
     if (++this.#failures === retryMax && !this.everConfirmed) {
       this.#started = false;
@@ -211,9 +175,9 @@ export class JoinLoop {
     return [...this.#options.configured, ...shuffle(this.#context.random, servers)];
   }
 
-  #lastResorts(admitted: boolean): Target[] {
+  #lastResorts(inPool: boolean): Target[] {
     const { roster } = this.#pool;
-    const others = admitted ? [] : roster.all().filter(({ status }) => status !== "left");
+    const others = inPool ? [] : roster.all().filter(({ status }) => status !== "left");
     const members = shuffle(this.#context.random, others).sort(
       (a, b) => Number(a.status === "failed") - Number(b.status === "failed"),
     );

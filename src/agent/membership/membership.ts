@@ -29,6 +29,7 @@ import {
 } from "./options.js";
 import { serfStats } from "./stats.js";
 import { TimerScope } from "./timer-scope.js";
+import { Upkeep } from "./upkeep.js";
 
 export type { Coordinate, Member, MembershipOptions, MembershipSeams, PoolServer, UserEvent };
 
@@ -60,6 +61,7 @@ export class Membership {
   readonly #pool: Pool;
   readonly #admission: Admission;
   readonly #loop: JoinLoop;
+  readonly #upkeep: Upkeep;
   readonly #servers = new Map<string, PoolServer>();
   readonly #closed = new Topic();
   #state: MembershipState = { phase: "alone" };
@@ -114,6 +116,7 @@ export class Membership {
       retryMax: options.retryMax ?? 0,
       prepare: (answer) => this.#prepare(answer),
     });
+    this.#upkeep = new Upkeep(context, pool, this.#loop);
     this.gaveUp = this.#loop.gaveUp;
     this.userEvents = pool.serf.userEvents;
 
@@ -199,7 +202,7 @@ export class Membership {
     });
     swim.outbid(0);
     this.#pool.proclaim();
-    if (udp.problem) for (const server of swim.anchors) void this.#loop.pushPull(server);
+    if (udp.problem) for (const server of swim.anchors) void this.#upkeep.pushPull(server.node);
   }
 
   /** Moves a failed member to `left`, or with `prune` erases it. A living one refutes this. */

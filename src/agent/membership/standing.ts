@@ -38,6 +38,11 @@ export function standingIn({ records, serf }: PoolState, self: GossipNode, peer?
   return { kind: state === "alive" && node.meta === self.meta ? "listed" : "outdated", record };
 }
 
+/** Whether the peer that answered is the member that we meant. Its address may have passed to another pool. */
+export function lists({ records }: PoolState, name: string, address: Endpoint): boolean {
+  return records.some(({ node }) => node.name === name && sameAddress(node, address));
+}
+
 /** Why we must not join a pool that has this member, if we must not. */
 export function refusalFor(record: NodeRecord, us: Identity): TsagentError | undefined {
   const { node, state } = record;
