@@ -188,3 +188,12 @@ test.each([
   await appDoesItsJob(join(installed, "app.mjs"));
   await commandDoesItsJob(join(installed, "node_modules/.bin/tsagent"));
 });
+
+test("the command installs globally from a git URL, or says which flag that needs", async () => {
+  const install = (prefix: string, ...flags: string[]) =>
+    npm(tempDir(), "install", "--global", "--prefix", prefix, ...flags, `git+file://${copy}`);
+  await expect(install(tempDir())).rejects.toThrow("Add --install-links");
+  const prefix = tempDir();
+  await install(prefix, "--install-links");
+  await commandDoesItsJob(join(prefix, "bin/tsagent"));
+});
