@@ -6,7 +6,7 @@ import type { ApiRequest } from "./request.js";
 
 export const MAX_FEEDS = 64;
 /** What a reader may leave unread before it loses lines. */
-export const MAX_UNREAD_BYTES = 256 * 1024;
+const MAX_UNREAD_BYTES = 256 * 1024;
 
 /** The answers that go on until the caller hangs up: the log and the metrics stream. */
 export class Feeds {

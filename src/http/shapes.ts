@@ -128,7 +128,7 @@ export function unlessEmpty<T extends object>(collection: T | null | undefined):
 const OPAQUE_FIELDS = new Set(["Config", "Header", "Arguments"]);
 
 /** Go's `omitempty`, on a struct and the structs within it. */
-export function withoutZeros(struct: Struct | null | undefined): Struct {
+function withoutZeros(struct: Struct | null | undefined): Struct {
   const kept: Struct = {};
   for (const field in struct) {
     const value = struct[field];

@@ -11,7 +11,7 @@ export interface Comparison {
   value: string;
 }
 
-export const MAX_FILTER_DEPTH = 64;
+const MAX_FILTER_DEPTH = 64;
 
 /** A word ends at a space, a bracket or the end, so `not` does not match the start of `notes`. */
 const keyword = (words: string): RegExp => new RegExp(`\\s*${words.replaceAll(" ", "\\s+")}(?![\\w.[])`, "y");
