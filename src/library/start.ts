@@ -1,6 +1,6 @@
 import { boolean, list, oneOf, text } from "../config/shape.js";
 import { formatEndpoint } from "../runtime/address.js";
-import { hasCode } from "../runtime/errors.js";
+import { hasCode, TsagentError } from "../runtime/errors.js";
 import { AgentEvents } from "./agent-events.js";
 import { Checkpoint } from "./checkpoint.js";
 import { readCheck, readService } from "./input/definitions.js";
@@ -46,7 +46,7 @@ export async function startAgent(options: AgentOptions = {}): Promise<Agent> {
     if (notice.type === "reaped") registrations.noteReaped(notice.id);
   });
 
-  const started = await link.start();
+  const started = await link.start().catch(blameOptions);
   checkpoint.noteStart(started);
   const closed = link.closed.then(() => registrations.close());
 
@@ -106,6 +106,11 @@ export async function startAgent(options: AgentOptions = {}): Promise<Agent> {
   };
 }
 
+/** The core shares its checks of addresses and metadata with calls, for which they are arguments. */
+function blameOptions(error: unknown): never {
+  throw hasCode(error, "INVALID_ARGUMENT") ? new TsagentError("INVALID_CONFIG", error.message) : error;
+}
+
 async function leave(link: Link, drainMs: number, signal?: AbortSignal): Promise<void> {
   try {
     await link.call("leave", drainMs, signal);
@@ -126,7 +131,7 @@ function createReload(link: Link, checkpoint: Checkpoint, firstTokens: TokenSour
     const tokens = { ...currentTokens, ...changes.tokens };
     const nodeMeta = changes.nodeMeta ?? options.nodeMeta;
     const changed = { ...options, nodeMeta, acl: { ...options.acl, tokens: readTokens(tokens) } };
-    await link.call("reload", changed);
+    await link.call("reload", changed).catch(blameOptions);
     currentTokens = tokens;
     checkpoint.options = changed;
   };

@@ -120,6 +120,8 @@ describe.concurrent.each(MODES)("with no server, $mode", ({ inline }) => {
       ["ADDRESS_IN_USE", embed({ inline, http: { host: agent.node.address, port: 8301 } })],
       ["INVALID_CONFIG", embed({ inline, datacenter: "two words" })],
       ["INVALID_CONFIG", embed({ inline, tls: { caFile: "/no/such/file" } })],
+      ["INVALID_CONFIG", embed({ inline, join: "http://127.0.0.1" })],
+      ["INVALID_CONFIG", agent.reload({ nodeMeta: { "two words": "" } })],
       ["INVALID_ARGUMENT", plain.pass()],
       ["INVALID_ARGUMENT", agent.discover("db", { tag: "v1" })],
       ["INVALID_ARGUMENT", agent.kv.put("key", { an: "object" })],

@@ -13,8 +13,9 @@ const REFUSAL_STANDS_MS = 750;
 
 /** A name that only a dead member holds comes free by itself. */
 const isRefusal = (problem: TsagentError | undefined): boolean =>
-  hasCode(problem, "JOIN_REFUSED", "KEY_MISMATCH") ||
-  (problem?.code === "NAME_CONFLICT" && problem.message.includes("living member"));
+  problem?.code === "NAME_CONFLICT"
+    ? problem.message.includes("living member")
+    : hasCode(problem, "JOIN_REFUSED", "KEY_MISMATCH");
 
 /** The waits that depend on being in the pool. Each rejects when the pool refuses us, which waiting cannot mend. */
 export class JoinGate {
