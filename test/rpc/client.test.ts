@@ -94,7 +94,7 @@ describe("a server that swallows bytes", () => {
   });
 });
 
-describe("retries", () => {
+describe("D4: retries", () => {
   test.each([
     "No cluster leader",
     "rpc error making call: Raft leader not found in server lookup mapping",
@@ -213,7 +213,7 @@ describe("streams", () => {
     expect(servers[0].calls.map((call) => call.streamId)).toEqual([1, 1, 3]);
   });
 
-  test("that the server closes while idle cause no error and no retry", async () => {
+  test("that the server closes while idle cause no error and no retry (D4)", async () => {
     const { client, servers, counters } = setUp();
     await client.call(READ, {});
     servers[0].calls[0].closeStream();
