@@ -1,7 +1,8 @@
 // The application whose memory is measured with and without an agent inside. It runs with no V8 flags.
-const { createServer } = require("node:http");
+const { once } = require("node:events");
+const { createServer, get } = require("node:http");
 
-const { options, host, discover } = JSON.parse(process.argv[2]);
+const { options, host, requests, discover } = JSON.parse(process.argv[2]);
 const LOOKUPS = 20_000;
 
 async function timeDiscover(agent) {
@@ -19,6 +20,10 @@ async function timeDiscover(agent) {
 
 async function main() {
   const server = createServer((_request, response) => response.end("ok")).listen(8080, host);
+  for (let done = 0; done < requests; done++) {
+    const [response] = await once(get(`http://${host}:8080/`), "response");
+    await once(response.resume(), "end");
+  }
   if (!options) return;
   const agent = await require("tsagent").startAgent(options);
   const stop = () => agent.leave().then(() => server.close());

@@ -9,27 +9,45 @@ import { seenPassing, Subject } from "./subject.js";
 /** Past the first coordinate update, and the runtimes' first collections. */
 const IDLE_MS = 45_000;
 
-/** A small HTTP application. `discover` makes it time look-ups of that service, print the figure and exit. */
-export function runEmbedded(server: Server, mode: "bare" | "worker" | "inline", discover?: string): Child {
+/** An application that has never run hot code has not paged in V8's optimiser, which the agent then pays for. */
+const WARM_REQUESTS = 1_000;
+
+type Mode = "bare" | "worker" | "inline";
+
+/**
+ * A small HTTP application, which first serves `requests`.
+ * `discover` makes it time look-ups of that service, print the figure and exit.
+ */
+export function runEmbedded(
+  server: Server,
+  mode: Mode,
+  work: { requests?: number; discover?: string },
+): Child {
   const bind = newIp();
   const options = { join: [server.ip], bind, node: nameAt(bind), inline: mode === "inline" };
-  const input = JSON.stringify({ options: mode === "bare" ? undefined : options, host: bind, discover });
+  const input = JSON.stringify({ options: mode === "bare" ? undefined : options, host: bind, ...work });
   return new Child(process.execPath, [join(import.meta.dirname, "application.cjs"), input]);
 }
 
 /** All the processes of all rounds idle side by side, each with one service. */
 export async function measureFootprint(server: Server, results: Results, rounds: number): Promise<void> {
   const config = { services: [{ name: "idle", port: 80 }] };
+  const applications = (requests: number): Record<Mode, Child> => ({
+    bare: runEmbedded(server, "bare", { requests }),
+    worker: runEmbedded(server, "worker", { requests }),
+    inline: runEmbedded(server, "inline", { requests }),
+  });
   const groups = [];
   for (let round = 1; round <= rounds; round++) {
-    groups.push({
+    const clients = {
       go: new Subject("go", server, config).child,
       ours: new Subject("ours", server, config).child,
-      bare: runEmbedded(server, "bare"),
-      worker: runEmbedded(server, "worker"),
-      inline: runEmbedded(server, "inline"),
-    });
-    await seenPassing(server, "idle", 4 * round);
+    };
+    await seenPassing(server, "idle", 6 * round - 4);
+    const fresh = applications(0);
+    await seenPassing(server, "idle", 6 * round - 2);
+    groups.push({ clients, fresh, warm: applications(WARM_REQUESTS) });
+    await seenPassing(server, "idle", 6 * round);
   }
   await sleep(IDLE_MS);
 
@@ -38,11 +56,17 @@ export async function measureFootprint(server: Server, results: Results, rounds:
     results.add(`${kind}Anon`, side, memory.anonMb - (base?.anonMb ?? 0));
     results.add(`${kind}Peak`, side, memory.peakMb - (base?.peakMb ?? 0));
   };
-  for (const group of groups) {
-    record("idle", "ours", memoryOf(group.ours.pid));
-    for (const kind of ["idle", "worker", "inline"] as const) record(kind, "go", memoryOf(group.go.pid));
-    for (const kind of ["worker", "inline"] as const)
-      record(kind, "ours", memoryOf(group[kind].pid), memoryOf(group.bare.pid));
+  for (const { clients, fresh, warm } of groups) {
+    const go = memoryOf(clients.go.pid);
+    record("idle", "go", go);
+    record("idle", "ours", memoryOf(clients.ours.pid));
+    for (const kind of ["worker", "inline"] as const) {
+      record(kind, "go", go);
+      record(kind, "ours", memoryOf(fresh[kind].pid), memoryOf(fresh.bare.pid));
+      results.add(`${kind}Warm`, "go", go.rssMb);
+      results.add(`${kind}Warm`, "ours", memoryOf(warm[kind].pid).rssMb - memoryOf(warm.bare.pid).rssMb);
+    }
   }
-  await Promise.all(groups.flatMap((group) => Object.values(group).map((child) => child.stop())));
+  const children = groups.flatMap((group) => Object.values(group).flatMap((set) => Object.values(set)));
+  await Promise.all(children.map((child) => child.kill()));
 }

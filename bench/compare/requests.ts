@@ -57,7 +57,7 @@ async function timePerCall(callers: (() => Promise<unknown>)[]): Promise<number>
 }
 
 async function timeDiscover(server: Server, service: string): Promise<number> {
-  const child = runEmbedded(server, "worker", service);
+  const child = runEmbedded(server, "worker", { discover: service });
   const { code, stdout, output } = await child.exited;
   if (code !== 0) throw new Error(output);
   return Number(stdout);
