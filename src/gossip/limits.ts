@@ -10,6 +10,9 @@ export const MAX_PACKET_MESSAGES = 512;
 
 /** One TCP message, before and after decompression. */
 export const MAX_FRAME_BYTES = 8 * 1024 * 1024;
+/** msgpack values in one message, of which the largest is Serf's state, and in one member's record. */
+export const MAX_MESSAGE_VALUES = 150_000;
+export const MAX_RECORD_VALUES = 64;
 export const MAX_INBOUND_STREAMS = 64;
 /** Held for all inbound connections together. */
 export const MAX_INBOUND_BYTES = 2 * MAX_FRAME_BYTES;

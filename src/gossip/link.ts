@@ -29,6 +29,8 @@ export interface LinkHandlers {
 
 /** A push/pull that tells the peer nothing, so it reads a pool without touching it. */
 const NOTHING: PoolState = { join: false, records: [] };
+/** Any ping fits, so none waits behind a push/pull. */
+const SMALL_FRAME_BYTES = 512;
 const MAX_ERROR_LENGTH = 200;
 
 /** Messages over a transport, with every layer applied. It knows nothing of membership. */
@@ -37,6 +39,7 @@ export class Link {
   readonly pause: Pause;
   readonly #context: Context;
   readonly #transport: Transport;
+  #largeFrames = Promise.resolve();
 
   constructor(context: Context, transport: Transport, envelope: Envelope) {
     this.#context = context;
@@ -61,15 +64,12 @@ export class Link {
           this.drop(error);
         }
       },
-      stream: async (frame) => {
-        let reply: Buffer | undefined;
-        try {
-          reply = await handlers.stream(await this.#read(this.envelope.removeLabel(frame)));
-        } catch (error) {
-          this.drop(error);
-          reply = messages.encode("error", { Error: messageOf(error) });
-        }
-        return reply && this.#counted(this.envelope.sealFrame(reply));
+      stream: (frame) => {
+        if (frame.length <= SMALL_FRAME_BYTES) return this.#answer(frame, handlers);
+        // One at a time, because each may expand to megabytes.
+        const reply = this.#largeFrames.then(() => this.#answer(frame, handlers));
+        this.#largeFrames = reply.then(() => {});
+        return reply;
       },
     });
   }
@@ -127,6 +127,17 @@ export class Link {
   /** Reads a peer's view of the pool and leaves no trace in it. */
   peek(to: Endpoint, timeoutMs?: number, key?: Buffer): Promise<PoolState> {
     return this.pushPull(to, NOTHING, timeoutMs, key);
+  }
+
+  async #answer(frame: Buffer, handlers: LinkHandlers): Promise<Buffer | undefined> {
+    let reply: Buffer | undefined;
+    try {
+      reply = await handlers.stream(await this.#read(this.envelope.removeLabel(frame)));
+    } catch (error) {
+      this.drop(error);
+      reply = messages.encode("error", { Error: messageOf(error) });
+    }
+    return reply && this.#counted(this.envelope.sealFrame(reply));
   }
 
   #read(frame: Buffer): Promise<StreamMessage> {

@@ -146,6 +146,19 @@ describe("streams", () => {
     await expect(decodeStream(bomb, noPause, rethrow)).rejects.toEqual(failsWith("LIMIT_EXCEEDED"));
   });
 
+  test.each([
+    ["a ping", Buffer.of(0)],
+    ["a member's record", header({ Nodes: 1 })],
+  ])("%s stuffed with millions of empty maps is refused before they are built", async (_name, start) => {
+    const stuffing = Buffer.concat([
+      Buffer.of(0x81, 0xa1, 0x78, 0xdd, 0, 0x30, 0, 0),
+      Buffer.alloc(0x300000, 0x80),
+    ]);
+    await expect(decodeStream(Buffer.concat([start, stuffing]), noPause, rethrow)).rejects.toEqual(
+      failsWith("LIMIT_EXCEEDED"),
+    );
+  });
+
   test("a user message ends after its payload", async () => {
     const frame = new FrameReader().push(
       Buffer.concat([encodeUserStream(Buffer.from("abc")), Buffer.of(1)]),

@@ -1,6 +1,8 @@
 import { decodeAs, type Read, type Reader } from "../../codec/msgpack-reader.js";
-import { encode } from "../../codec/msgpack.js";
+import { ValueScanner } from "../../codec/msgpack-scan.js";
+import { type Decoded, encode } from "../../codec/msgpack.js";
 import { TsagentError } from "../../runtime/errors.js";
+import { MAX_MESSAGE_VALUES } from "../limits.js";
 
 type Definitions = Record<string, { type: number; body: Reader<unknown> }>;
 
@@ -11,6 +13,25 @@ export type MessageOf<D extends Definitions> = {
 
 export function malformed(why: string): TsagentError {
   return new TsagentError("MALFORMED", why);
+}
+
+const SCAN_STEP_BYTES = 16 * 1024;
+
+/** One byte can stand for a whole map, so values are counted before any is built, and no further than the cap. */
+export function decodeCapped<T>(
+  reader: Reader<T>,
+  bytes: Buffer,
+  at: number,
+  maxValues = MAX_MESSAGE_VALUES,
+): Decoded<T> {
+  const scanner = new ValueScanner(at);
+  for (let upTo = at + SCAN_STEP_BYTES; ; upTo += SCAN_STEP_BYTES) {
+    const isLast = upTo >= bytes.length;
+    const end = scanner.scan(isLast ? bytes : bytes.subarray(0, upTo));
+    if (scanner.values > maxValues)
+      throw new TsagentError("LIMIT_EXCEEDED", `a gossip message holds more than ${maxValues} values`);
+    if (isLast || end !== undefined) return decodeAs(reader, bytes, scanner);
+  }
 }
 
 /** Messages that are a type byte and one msgpack value, as both memberlist's and Serf's are. */
@@ -32,7 +53,7 @@ export class MessageSet<D extends Definitions> {
   decode(bytes: Buffer): MessageOf<D> {
     const kind = this.#kindByType.get(bytes[0]);
     if (kind === undefined) throw malformed(`unexpected message type ${bytes[0] ?? "(empty)"}`);
-    const { value, end } = decodeAs(this.#definitions[kind]!.body, bytes, 1);
+    const { value, end } = decodeCapped(this.#definitions[kind]!.body, bytes, 1);
     return { kind, body: value, raw: bytes.subarray(0, end) } as MessageOf<D>;
   }
 }

@@ -1,8 +1,8 @@
 /** memberlist's messages. Bodies keep Go's field names, which are the keys on the wire. */
-import { bool, bytes, decodeAs, type Read, struct, text, u16, u32, u8 } from "../../codec/msgpack-reader.js";
+import { bool, bytes, type Read, struct, text, u16, u32, u8 } from "../../codec/msgpack-reader.js";
 import { encode } from "../../codec/msgpack.js";
 import { deflate, inflate } from "./lzw.js";
-import { malformed, type MessageOf, MessageSet, withType } from "./message-set.js";
+import { decodeCapped, malformed, type MessageOf, MessageSet, withType } from "./message-set.js";
 
 /** Type bytes that wrap or introduce something other than one msgpack value. */
 export const PUSH_PULL = 6;
@@ -48,7 +48,7 @@ export function compress(message: Buffer): Buffer {
 }
 
 export function decompress(message: Buffer, maxBytes: number): Buffer {
-  const { Algo, Buf } = decodeAs(compressed, message, 1).value;
+  const { Algo, Buf } = decodeCapped(compressed, message, 1).value;
   if (Algo !== 0) throw malformed(`unknown compression algorithm ${Algo}`);
   return inflate(Buf, maxBytes);
 }

@@ -1,9 +1,9 @@
 /** What travels over TCP, inside its envelope. A connection carries one request and at most one reply. */
-import { bool, decodeAs, optional, struct, text, u32, u8 } from "../../codec/msgpack-reader.js";
+import { bool, optional, struct, text, u32, u8 } from "../../codec/msgpack-reader.js";
 import { encode } from "../../codec/msgpack.js";
 import { TsagentError } from "../../runtime/errors.js";
-import { MAX_FRAME_BYTES, MAX_MEMBERS } from "../limits.js";
-import { malformed, withType } from "./message-set.js";
+import { MAX_FRAME_BYTES, MAX_MEMBERS, MAX_RECORD_VALUES } from "../limits.js";
+import { decodeCapped, malformed, withType } from "./message-set.js";
 import {
   compress,
   COMPRESSED,
@@ -68,10 +68,10 @@ interface Header {
 /** The header of the push/pull or user message whose type byte is at `at`. */
 export function readHeader(bytes: Buffer, at: number): Header {
   if (bytes[at] === USER) {
-    const { value, end } = decodeAs(userHeader, bytes, at + 1);
+    const { value, end } = decodeCapped(userHeader, bytes, at + 1);
     return { values: 0, tailBytes: value.UserMsgLen, join: false, end };
   }
-  const { value, end } = decodeAs(stateHeader, bytes, at + 1);
+  const { value, end } = decodeCapped(stateHeader, bytes, at + 1);
   if (value.Nodes > MAX_MEMBERS) {
     throw new TsagentError("LIMIT_EXCEEDED", `a peer lists more than ${MAX_MEMBERS} members`);
   }
@@ -117,7 +117,7 @@ export async function decodeStream(
   const records: NodeRecord[] = [];
   let at = header.end;
   await inSlices(header.values, pause, () => {
-    const { value, end } = decodeAs(wireRecord, bytes, at);
+    const { value, end } = decodeCapped(wireRecord, bytes, at, MAX_RECORD_VALUES);
     at = end;
     try {
       const state = NODE_STATES[value.State];
