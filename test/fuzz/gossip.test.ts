@@ -3,13 +3,12 @@ import { expect, test } from "vitest";
 import { Envelope } from "../../src/gossip/wire/envelope.js";
 import { FrameReader } from "../../src/gossip/wire/frame-reader.js";
 import { Keyring } from "../../src/gossip/wire/keyring.js";
-import { deflate, inflate } from "../../src/gossip/wire/lzw.js";
-import { COMPRESSED, decompress, messages, userMessage } from "../../src/gossip/wire/messages.js";
+import { COMPRESSED, messages, userMessage } from "../../src/gossip/wire/messages.js";
 import { addChecksum, compound, unpackPacket } from "../../src/gossip/wire/packet.js";
 import { decodeStream } from "../../src/gossip/wire/stream.js";
 import { TsagentError } from "../../src/runtime/errors.js";
 import { Stage } from "../gossip/stage.js";
-import { captures, capturesOver, noPause, rethrow } from "../gossip/vectors.js";
+import { captures, capturesOver, decompress, deflate, inflate, noPause, rethrow } from "../gossip/vectors.js";
 import { fuzz, mutationsOf } from "../support/fuzz.js";
 import { inPieces, readSizes } from "./parsing.js";
 

@@ -1,4 +1,6 @@
 import { readFileSync } from "node:fs";
+import * as lzw from "../../src/gossip/wire/lzw.js";
+import * as wire from "../../src/gossip/wire/messages.js";
 
 /** Packets captured from real Consul, Serf and Nomad, each with what it holds. */
 export const captures = JSON.parse(
@@ -15,3 +17,8 @@ export const noPause = async () => {};
 export function rethrow(error: unknown): never {
   throw error;
 }
+
+export const deflate = (bytes: Uint8Array) => lzw.atOnce(lzw.deflate(bytes));
+export const inflate = (bytes: Uint8Array, maxBytes: number) => lzw.atOnce(lzw.inflate(bytes, maxBytes));
+export const compress = (bytes: Buffer) => lzw.atOnce(wire.compress(bytes));
+export const decompress = (bytes: Buffer, maxBytes: number) => lzw.atOnce(wire.decompress(bytes, maxBytes));

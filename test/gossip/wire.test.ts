@@ -6,14 +6,13 @@ import { readCoordinate } from "../../src/gossip/serf/coordinate.js";
 import { Envelope } from "../../src/gossip/wire/envelope.js";
 import { FrameReader } from "../../src/gossip/wire/frame-reader.js";
 import { Keyring } from "../../src/gossip/wire/keyring.js";
-import { deflate, inflate } from "../../src/gossip/wire/lzw.js";
 import { withType } from "../../src/gossip/wire/message-set.js";
-import { compress, messages, PUSH_PULL } from "../../src/gossip/wire/messages.js";
+import { messages, PUSH_PULL } from "../../src/gossip/wire/messages.js";
 import { createNode, nodeFromWire, nodeToWire, tagsOf } from "../../src/gossip/wire/node.js";
 import { addChecksum, compound, unpackPacket } from "../../src/gossip/wire/packet.js";
 import { serfMessages } from "../../src/gossip/wire/serf-messages.js";
 import { decodeStream, encodePoolState, encodeUserStream } from "../../src/gossip/wire/stream.js";
-import { captures, capturesOver, noPause, rethrow } from "./vectors.js";
+import { captures, capturesOver, compress, deflate, inflate, noPause, rethrow } from "./vectors.js";
 
 const KEY = captures.keyBase64;
 const OTHER_KEY = Buffer.alloc(16, 9).toString("base64");
@@ -172,12 +171,16 @@ describe("streams", () => {
   test("a large state is worked through in slices, and survives the trip", async () => {
     const state = { join: true, records: Array(5_000).fill({ node, incarnation: 7, state: "suspect" }) };
     let pauses = 0;
-    const pause = async () => void pauses++;
+    const pause = async () => {
+      pauses++;
+      // Other messages use LZW's shared tables meanwhile.
+      inflate(deflate(randomBytes(500)), 500);
+    };
 
     const decoded = await decodeStream(await encodePoolState(state, pause), pause, rethrow);
 
     expect(decoded).toEqual({ kind: "pushPull", state });
-    expect(pauses).toBeGreaterThanOrEqual(40);
+    expect(pauses).toBeGreaterThan(40);
     expect(Object.keys(tagsOf(node))).toEqual(["__proto__", "Addr"]);
   });
 

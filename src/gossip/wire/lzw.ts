@@ -9,11 +9,27 @@ const TABLE_SIZE = 1 << 12;
 /** Below this, a loop is quicker than a call into the runtime. */
 const NATIVE_COPY_BYTES = 16;
 
-// An entry is a run of earlier output. Shared between calls, which never overlap.
+const BYTES_PER_STEP = 32 * 1024;
+
+/** Work that yields now and then. It does so only at a reset, when the tables that all calls share hold nothing. */
+export type Steps = Generator<void, Buffer>;
+
+export function atOnce(steps: Steps): Buffer {
+  for (let step = steps.next(); ; step = steps.next()) if (step.done) return step.value;
+}
+
+export async function withPauses(steps: Steps, pause: () => Promise<void>): Promise<Buffer> {
+  for (let step = steps.next(); ; step = steps.next()) {
+    if (step.done) return step.value;
+    await pause();
+  }
+}
+
+// An entry is a run of earlier output.
 const runStart = new Int32Array(TABLE_SIZE);
 const runLength = new Uint16Array(TABLE_SIZE);
 
-export function inflate(input: Uint8Array, maxBytes: number): Buffer {
+export function* inflate(input: Uint8Array, maxBytes: number): Steps {
   let output = Buffer.allocUnsafe(Math.min(maxBytes, input.length * 4));
   let written = 0;
   let bits = 0;
@@ -21,6 +37,7 @@ export function inflate(input: Uint8Array, maxBytes: number): Buffer {
   let width = MIN_WIDTH;
   let nextEntry = FIRST_ENTRY;
   let previousLength = 0;
+  let yieldAt = BYTES_PER_STEP;
 
   for (let at = 0; at < input.length; at++) {
     bits |= input[at]! << bitCount;
@@ -35,6 +52,9 @@ export function inflate(input: Uint8Array, maxBytes: number): Buffer {
       width = MIN_WIDTH;
       nextEntry = FIRST_ENTRY;
       previousLength = 0;
+      if (written < yieldAt) continue;
+      yieldAt = written + BYTES_PER_STEP;
+      yield;
       continue;
     }
     if (previousLength > 0 && nextEntry < TABLE_SIZE) {
@@ -75,7 +95,7 @@ const SLOT_COUNT = 4 * TABLE_SIZE;
 /** Open addressing. A slot holds an entry's prefix code (12 bits), last byte (8) and own code (12), or 0. */
 const slots = new Int32Array(SLOT_COUNT);
 
-export function deflate(input: Uint8Array): Buffer {
+export function* deflate(input: Uint8Array): Steps {
   const output = Buffer.allocUnsafe(Math.ceil(input.length * 1.51) + 8);
   let written = 0;
   let bits = 0;
@@ -89,6 +109,7 @@ export function deflate(input: Uint8Array): Buffer {
 
   slots.fill(0);
   let prefix = input[0]!;
+  let yieldAt = BYTES_PER_STEP;
   for (let at = 1; at < input.length; at++) {
     const key = (prefix << 8) | input[at]!;
     let slot = ((key >> 8) ^ (key << 6)) & (SLOT_COUNT - 1);
@@ -104,6 +125,10 @@ export function deflate(input: Uint8Array): Buffer {
     slots[slot] = (key << 12) | nextEntry++;
     if (nextEntry === TABLE_SIZE) {
       write(RESET);
+      if (at >= yieldAt) {
+        yieldAt = at + BYTES_PER_STEP;
+        yield;
+      }
       slots.fill(0);
       width = MIN_WIDTH;
       nextEntry = FIRST_ENTRY;

@@ -1,7 +1,7 @@
 /** memberlist's messages. Bodies keep Go's field names, which are the keys on the wire. */
 import { bool, bytes, type Read, struct, text, u16, u32, u8 } from "../../codec/msgpack-reader.js";
 import { encode } from "../../codec/msgpack.js";
-import { deflate, inflate } from "./lzw.js";
+import { deflate, inflate, type Steps } from "./lzw.js";
 import { decodeCapped, malformed, type MessageOf, MessageSet, withType } from "./message-set.js";
 
 /** Type bytes that wrap or introduce something other than one msgpack value. */
@@ -43,11 +43,11 @@ export function userMessage(payload: Buffer): Buffer {
 
 const compressed = struct({ Algo: u8, Buf: bytes });
 
-export function compress(message: Buffer): Buffer {
-  return withType(COMPRESSED, encode({ Algo: 0, Buf: deflate(message) }));
+export function* compress(message: Buffer): Steps {
+  return withType(COMPRESSED, encode({ Algo: 0, Buf: yield* deflate(message) }));
 }
 
-export function decompress(message: Buffer, maxBytes: number): Buffer {
+export function decompress(message: Buffer, maxBytes: number): Steps {
   const { Algo, Buf } = decodeCapped(compressed, message, 1).value;
   if (Algo !== 0) throw malformed(`unknown compression algorithm ${Algo}`);
   return inflate(Buf, maxBytes);

@@ -2,6 +2,7 @@
 import { TsagentError } from "../../runtime/errors.js";
 import { MAX_INFLATED_PACKET_BYTES, MAX_PACKET_MESSAGES, MAX_WRAPPER_DEPTH } from "../limits.js";
 import { crc32 } from "./crc32.js";
+import { atOnce } from "./lzw.js";
 import { malformed } from "./message-set.js";
 import { CHECKSUMMED, COMPOUND, COMPRESSED, decompress, type Message, messages, USER } from "./messages.js";
 
@@ -41,7 +42,7 @@ export function unpackPacket(plain: Buffer, onBadMessage: (error: unknown) => vo
     if (bytes[0] === COMPOUND) {
       for (const part of splitCompound(bytes)) unwrap(part, depth + 1);
     } else if (bytes[0] === COMPRESSED) {
-      const inflated = decompress(bytes, inflatableBytes);
+      const inflated = atOnce(decompress(bytes, inflatableBytes));
       inflatableBytes -= inflated.length;
       unwrap(inflated, depth + 1);
     } else {

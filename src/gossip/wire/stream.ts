@@ -3,6 +3,7 @@ import { bool, optional, struct, text, u32, u8 } from "../../codec/msgpack-reade
 import { encode } from "../../codec/msgpack.js";
 import { TsagentError } from "../../runtime/errors.js";
 import { MAX_FRAME_BYTES, MAX_MEMBERS, MAX_RECORD_VALUES } from "../limits.js";
+import { withPauses } from "./lzw.js";
 import { decodeCapped, malformed, withType } from "./message-set.js";
 import {
   compress,
@@ -41,7 +42,6 @@ export type StreamMessage = Message | { kind: "pushPull"; state: PoolState };
 /** Lets the event loop turn, so that pings are answered while a large state is worked through. */
 export type Pause = () => Promise<void>;
 const ITEMS_PER_SLICE = 250;
-const BYTES_WORTH_A_PAUSE = 64 * 1024;
 /** LZW gains nothing on less. */
 const COMPRESS_ABOVE_BYTES = 512;
 
@@ -99,8 +99,8 @@ export async function encodePoolState(
     parts.push(encode({ Name: node.name, Incarnation: incarnation, State, ...nodeToWire(node) }));
   });
   const whole = Buffer.concat([...parts, tail]);
-  if (whole.length > BYTES_WORTH_A_PAUSE) await pause();
-  return whole.length > COMPRESS_ABOVE_BYTES ? compress(whole) : whole;
+
+  return whole.length > COMPRESS_ABOVE_BYTES ? withPauses(compress(whole), pause) : whole;
 }
 
 /** A record that makes no sense goes to `onBadRecord`, so that one odd member cannot keep us out of a pool. */
@@ -109,9 +109,8 @@ export async function decodeStream(
   pause: Pause,
   onBadRecord: (error: unknown) => void,
 ): Promise<StreamMessage> {
-  const bytes = plain[0] === COMPRESSED ? decompress(plain, MAX_FRAME_BYTES) : plain;
+  const bytes = plain[0] === COMPRESSED ? await withPauses(decompress(plain, MAX_FRAME_BYTES), pause) : plain;
   if (bytes[0] !== PUSH_PULL && bytes[0] !== USER) return messages.decode(bytes);
-  if (bytes.length > BYTES_WORTH_A_PAUSE) await pause();
 
   const header = readHeader(bytes, 0);
   const records: NodeRecord[] = [];
