@@ -274,7 +274,7 @@ export class Agent {
     membership.stateChanged.on(onState);
     membership.serversChanged.on(onServers);
     servers.tls?.changed.on(onNewChance);
-    membership.refuted.on(() => this.#sync.compareWithin(0));
+    membership.refuted.on(() => this.#sync.compareAfterReturn());
     membership.gaveUp.on((reason) => void this.close(reason));
     membership.userEvents.on((event) => {
       if (event.name === "consul:new-leader") onNewChance();

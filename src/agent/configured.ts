@@ -1,4 +1,6 @@
+import type { Item } from "../catalog/backlog.js";
 import type { NamedCheck, Source } from "../catalog/definitions.js";
+import { catalogKeyOf } from "../catalog/local-state.js";
 import { nameCheck, nameService } from "../catalog/validate.js";
 import { TsagentError } from "../runtime/errors.js";
 import type { Settings } from "./settings.js";
@@ -19,7 +21,27 @@ export function configuredSteps(settings: Settings): Step[] {
     ...entries,
   }));
   for (const { checks } of steps) demandScriptsAllowed(checks, "config", settings);
+  const spellings = new Map<string, string>();
+  for (const item of steps.flatMap(itemsOf)) {
+    demandSameSpelling(item, spellings.get(catalogKeyOf(item)));
+    spellings.set(catalogKeyOf(item), item.id);
+  }
   return steps;
+}
+
+/** What a step puts. */
+export function itemsOf({ service, checks = [] }: Step): Item[] {
+  const items = checks.map(({ id }): Item => ({ kind: "check", id }));
+  return service ? [{ kind: "service", id: service.id }, ...items] : items;
+}
+
+/** Two IDs that differ only in case would overwrite each other in the catalog, a passing check a critical one. */
+export function demandSameSpelling({ kind, id }: Item, present: string | undefined): void {
+  if (present === undefined || present === id) return;
+  throw new TsagentError(
+    "INVALID_ARGUMENT",
+    `the ${kind} IDs ${JSON.stringify(id)} and ${JSON.stringify(present)} differ only in case, which the catalog ignores`,
+  );
 }
 
 /** A script check runs a command of the registrant's choosing, so HTTP needs its own permission. */

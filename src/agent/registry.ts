@@ -7,7 +7,7 @@ import { type Cancel, repeat } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
 import { Topic } from "../runtime/topic.js";
-import { configuredSteps, demandScriptsAllowed } from "./configured.js";
+import { configuredSteps, demandSameSpelling, demandScriptsAllowed, itemsOf } from "./configured.js";
 import { maintenanceCheck, maintenanceCheckId } from "./maintenance.js";
 import type { Settings } from "./settings.js";
 import { editsOf, restoredSteps, type Step } from "./stored-registrations.js";
@@ -132,6 +132,12 @@ export class Registry {
   prepareReload(settings: Settings): () => Promise<void> {
     const { services, checks } = this.#local;
     const steps = configuredSteps({ ...settings, scriptChecks: this.#options.settings.scriptChecks });
+    for (const item of steps.flatMap(itemsOf)) {
+      const present = this.#local.spellingOf(item) ?? item.id;
+      const holder = (item.kind === "service" ? services : checks).get(present);
+      // A configured one in another case is about to go.
+      if (holder?.source !== "config") demandSameSpelling(item, present);
+    }
     return async () => {
       for (const step of steps) this.#apply(step);
       const serviceIds = new Set(steps.map((step) => step.service?.id));
@@ -165,16 +171,17 @@ export class Registry {
       const step = plan();
       if (!step) return false;
       this.#demandRoom(step);
+      for (const item of itemsOf(step)) demandSameSpelling(item, this.#local.spellingOf(item));
       const { journal } = this.#options;
       const edits = journal ? editsOf(journal, step) : [];
       if (edits.length > 0) await journal!.commit(edits);
       if (!this.#closed) this.#apply(step);
       return true;
     };
-    const call = this.#lastCalls.get(serviceId)?.then(run, run) ?? run();
-    const forget = (): void =>
-      void (this.#lastCalls.get(serviceId) === call && this.#lastCalls.delete(serviceId));
-    this.#lastCalls.set(serviceId, call);
+    const key = serviceId.toLowerCase();
+    const call = this.#lastCalls.get(key)?.then(run, run) ?? run();
+    const forget = (): void => void (this.#lastCalls.get(key) === call && this.#lastCalls.delete(key));
+    this.#lastCalls.set(key, call);
     call.then(forget, forget);
     return call;
   }

@@ -24,14 +24,15 @@ export interface AgentStatus {
 }
 
 /**
- * Why the catalog cannot be trusted to reflect this node, or undefined if it can. A write that is merely on its way
- * does not count, nor does the node's own entry, which a token may rightly be unable to write.
+ * Why the catalog cannot be trusted to reflect this node, or undefined if it can. After the first sync, a write
+ * on its way does not count, nor does the node's own entry, which a token may rightly be unable to write.
  */
 export function notReadyReason(membership: Membership, local: LocalState): string | undefined {
   const { phase, problem } = membership.state;
   if (phase !== "member") return problem?.message ?? `not a member of the pool: ${phase}`;
   if (membership.servers().length === 0) return "no server is alive in the pool";
   if (local.backlog.obstacle) return local.backlog.obstacle.message;
+  if (local.backlog.catchingUp) return "the first sync with the catalog is under way";
   return local.backlog.changes().find(({ kind, refusal }) => refusal && kind !== "node")?.refusal?.message;
 }
 
@@ -70,6 +71,6 @@ export function statusOf(membership: Membership, rpc: RpcClient, local: LocalSta
     removals: backlog
       .changes()
       .filter(({ removal }) => removal)
-      .map(({ kind, id }) => ({ kind, id, sync: backlog.stateOf({ kind, id }) })),
+      .map(({ kind, id }) => ({ kind, id, sync: local.syncState({ kind, id }) })),
   };
 }

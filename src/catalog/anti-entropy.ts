@@ -5,7 +5,13 @@ import { hasCode, messageOf, TsagentError } from "../runtime/errors.js";
 import { backoffMs } from "../runtime/random.js";
 import { settlesWithin } from "../runtime/wait.js";
 import type { Change } from "./backlog.js";
-import { adoptFromCatalog, type Difference, findDifferences, readRemoteState } from "./compare.js";
+import {
+  adoptFromCatalog,
+  type Difference,
+  findDifferences,
+  readRemoteState,
+  type RemoteState,
+} from "./compare.js";
 import { SERF_HEALTH } from "./entries.js";
 import type { LocalState } from "./local-state.js";
 import type { Tokens } from "./tokens.js";
@@ -18,10 +24,14 @@ const MAX_BACKOFF_MS = 5_000;
 /** How long our node may be missing before we prompt the leader, and the least time between two prompts. */
 const PROMPT_AFTER_MS = 2_000;
 const PROMPT_EVERY_MS = 30_000;
-/** A write that timed out may still land, over a newer one. We look again this much later. */
+/** A write that timed out, or the leader's removal of a node that had left, may still land over newer writes. */
 const LATE_WRITE_MS = 15_000;
 /** Each of the two steps of withdrawing. When the leader hears that we left, it removes whatever remains. */
 const WITHDRAW_STEP_MS = 750;
+
+const leaving = (): TsagentError => new TsagentError("CLOSED", "the agent is leaving");
+
+const NOTHING: RemoteState = { node: undefined, services: new Map(), checks: new Map() };
 
 export interface AntiEntropyOptions {
   caller: Caller;
@@ -63,6 +73,13 @@ export class AntiEntropy {
     this.#active = true;
     this.#established = false;
     this.#options.local.backlog.obstacle = undefined;
+    this.#options.local.backlog.catchingUp = true;
+    this.compareAfterReturn();
+  }
+
+  /** After we were out of the pool: now, and again in case the leader has yet to act on our absence. */
+  compareAfterReturn(): void {
+    this.#recheckAt = this.#context.clock.now() + LATE_WRITE_MS;
     this.compareWithin(0);
   }
 
@@ -82,18 +99,30 @@ export class AntiEntropy {
 
   /** Stops new writes for good, lets those in flight end, then takes our services out of the catalog. */
   async withdraw(): Promise<void> {
-    const { clock, log } = this.#context;
-    const { local } = this.#options;
     const wasActive = this.#active;
     this.stop();
     // The entries under our name are someone else's unless we hold that name.
-    if (!wasActive) return;
+    if (wasActive) await this.#removeServices();
+    this.#options.local.backlog.close(leaving());
+  }
+
+  stop(): void {
+    this.pause(leaving());
+    this.#stopped = true;
+  }
+
+  async #removeServices(): Promise<void> {
+    const { clock, log } = this.#context;
+    const { local } = this.#options;
     if (this.#running) await settlesWithin(clock, WITHDRAW_STEP_MS, this.#running);
 
+    const removals = local.backlog.changes().filter(({ kind, removal }) => kind === "service" && removal);
     for (const [id, { definition }] of local.services) {
-      local.backlog.add({ kind: "service", id }, { token: definition.token });
+      // It stays in the backlog for good, and its removal is no version of it that could end a wait for sync.
+      local.backlog.add({ kind: "service", id });
+      const removal = { token: definition.token };
+      removals.push({ kind: "service", id, removal, sequence: 0, refusals: 0, retryAt: 0 });
     }
-    const removals = local.backlog.changes().filter((change) => change.kind === "service");
     const deadline = clock.now() + WITHDRAW_STEP_MS;
     const removing = this.#writer
       .remove(removals, () => clock.now() < deadline)
@@ -101,11 +130,6 @@ export class AntiEntropy {
         log.warn({ reason: messageOf(error) }, "leaving our services to the leader"),
       );
     await settlesWithin(clock, WITHDRAW_STEP_MS, removing);
-  }
-
-  stop(): void {
-    this.pause(new TsagentError("CLOSED", "the agent is leaving"));
-    this.#stopped = true;
   }
 
   #wake(): void {
@@ -156,25 +180,32 @@ export class AntiEntropy {
     try {
       // Any server may confirm that all is well. Only the leader's word makes us write.
       const mayBeStale = this.#established && this.#failures === 0 && local.backlog.size === 0;
-      if (mayBeStale && (await this.#differences(true)).length === 0) return;
-      for (const difference of await this.#differences(false)) {
+      if (mayBeStale && this.#differences(await this.#read(true)).length === 0) return;
+      for (const difference of this.#differences(await this.#read(false))) {
         this.#reportDrift(difference);
         local.backlog.add(difference, difference.removal);
       }
       this.#established ||= this.#promptAt === undefined;
     } catch (error) {
-      // Services have tokens of their own, which may be good.
       if (!isRefusal(error)) throw error;
-      log.warn({ reason: error.message }, "the agent token cannot read the catalog, so drift goes unnoticed");
+      log.warn({ reason: error.message }, "the agent token cannot read the catalog: writing every service");
+      // They have tokens of their own, which may be good. A lost one would fail every write of its checks.
+      for (const difference of findDifferences(local, NOTHING)) {
+        if (difference.kind !== "node") local.backlog.add(difference);
+      }
     } finally {
       counters.add("catalog_comparisons");
     }
   }
 
-  async #differences(stale: boolean): Promise<Difference[]> {
+  #read(stale: boolean): Promise<RemoteState> {
     const { caller, local, tokens } = this.#options;
-    const query = { Node: local.node.Node, Token: tokens.forAgent(), AllowStale: stale };
-    const remote = await readRemoteState(caller, query);
+    return readRemoteState(caller, { Node: local.node.Node, Token: tokens.forAgent(), AllowStale: stale });
+  }
+
+  /** To be acted on in the same tick, before local state can change again. */
+  #differences(remote: RemoteState): Difference[] {
+    const { local } = this.#options;
     if (!this.#active) return [];
     this.#writer.nodeIndex = remote.node?.ModifyIndex ?? 1;
     if (remote.checks.has(SERF_HEALTH)) this.#promptAt = undefined;
@@ -214,6 +245,7 @@ export class AntiEntropy {
       this.#context.log.info({}, "catalog sync works again");
     }
     backlog.obstacle = undefined;
+    backlog.catchingUp = false;
     this.#failures = 0;
   }
 

@@ -44,7 +44,11 @@ export class Backlog {
   readonly grew = new Topic();
   /** What holds up every change: no membership, no leader and the like. */
   obstacle: TsagentError | undefined;
+  /** From a join until all that was waiting has been put to the servers once. */
+  catchingUp = false;
   readonly #changes = new Map<string, Change>();
+  /** The removals of checks, by the service that they belonged to. */
+  readonly #removedChecks = new Map<string, Set<Change>>();
   readonly #waiters = new Map<string, Set<Verdict>>();
   #sequence = 0;
   #closed: TsagentError | undefined;
@@ -61,15 +65,25 @@ export class Backlog {
     return [...this.#changes.values()];
   }
 
+  removedChecksOf(serviceId: string): Change[] {
+    return [...(this.#removedChecks.get(serviceId) ?? [])];
+  }
+
   add({ kind, id }: Item, removal?: Removal): void {
     const change = { kind, id, removal, sequence: ++this.#sequence, refusals: 0, retryAt: 0 };
+    this.#unindex(this.get(change));
     this.#changes.set(keyOf(change), change);
+    if (removal?.serviceId) {
+      const siblings = this.#removedChecks.get(removal.serviceId) ?? new Set();
+      this.#removedChecks.set(removal.serviceId, siblings.add(change));
+    }
     this.grew.emit();
   }
 
   /** The item stays pending if it changed again while the write was on its way. */
   accept(change: Change): void {
     if (this.get(change) === change) this.#changes.delete(keyOf(change));
+    this.#unindex(change);
     this.#tell(change);
   }
 
@@ -102,9 +116,9 @@ export class Backlog {
   /** Resolves once the servers accept the item as it is now, or a later version. Rejects if they refuse it. */
   async accepted(item: Item, signal?: AbortSignal): Promise<void> {
     const change = this.get(item);
-    if (!change) return;
-    const failure = this.#closed ?? change.refusal;
+    const failure = this.#closed ?? change?.refusal;
     if (failure) throw failure;
+    if (!change) return;
     await waitFor(
       (resolve, reject) =>
         this.#listen(keyOf(item), (sequence, refusal) => {
@@ -118,6 +132,12 @@ export class Backlog {
   close(reason: TsagentError): void {
     this.#closed = this.obstacle = reason;
     for (const change of this.#changes.values()) this.#tell(change, reason);
+  }
+
+  #unindex(change: Change | undefined): void {
+    const serviceId = change?.removal?.serviceId ?? "";
+    const siblings = this.#removedChecks.get(serviceId);
+    if (siblings?.delete(change!) && siblings.size === 0) this.#removedChecks.delete(serviceId);
   }
 
   #listen(key: string, verdict: Verdict): Cancel {

@@ -1,7 +1,7 @@
 import type { Cancel } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
 import { Topic } from "../runtime/topic.js";
-import { Backlog, type Item, NODE_ITEM, type SyncState } from "./backlog.js";
+import { Backlog, type Change, type Item, NODE_ITEM, type SyncState } from "./backlog.js";
 import type { CheckResult, NamedCheck, NamedService, Source } from "./definitions.js";
 import {
   type CheckEntry,
@@ -33,6 +33,9 @@ export interface OutputPolicy {
   discardCheckOutput: boolean;
 }
 
+/** The catalog ignores case in IDs. */
+export const catalogKeyOf = ({ kind, id }: Item): string => `${kind}:${id.toLowerCase()}`;
+
 /** What this node owns. Every change lands in the backlog, from which anti-entropy writes it. */
 export class LocalState {
   readonly backlog = new Backlog();
@@ -43,6 +46,7 @@ export class LocalState {
   readonly #services = new Map<string, LocalService>();
   readonly #checks = new Map<string, LocalCheck>();
   readonly #nodeCheckIds = new Set<string>();
+  readonly #idsByCatalogKey = new Map<string, string>();
   readonly #deferredOutputs = new Map<string, Cancel>();
   #node: NodeEntry;
 
@@ -70,6 +74,18 @@ export class LocalState {
     return [...(this.#checkIdsOf(serviceId) ?? [])].map((id) => this.#checks.get(id)!);
   }
 
+  /** The ID, in whatever case, of the service or check here that the catalog would take for `item`. */
+  spellingOf(item: Item): string | undefined {
+    return this.#idsByCatalogKey.get(catalogKeyOf(item));
+  }
+
+  /** The change to its service that a check's change has to wait for. */
+  blockerOf({ kind, id, removal }: Change): Change | undefined {
+    if (kind !== "check") return undefined;
+    const serviceId = removal ? removal.serviceId : this.#checks.get(id)?.entry.ServiceID;
+    return serviceId ? this.backlog.get({ kind: "service", id: serviceId }) : undefined;
+  }
+
   putNode(node: NodeEntry): void {
     if (same(node, this.#node)) return;
     this.#node = node;
@@ -86,6 +102,7 @@ export class LocalState {
       entry: old?.entry ?? entry,
       checkIds: old?.checkIds ?? new Set(),
     });
+    this.#idsByCatalogKey.set(catalogKeyOf({ kind: "service", id }), id);
     // Written even when nothing differs: registering again is how users repair a catalog or try a new token.
     this.replaceServiceEntry(entry);
     this.backlog.add({ kind: "service", id });
@@ -105,6 +122,7 @@ export class LocalState {
     const service = this.#services.get(id);
     if (!service) return;
     this.#services.delete(id);
+    this.#forgetSpelling({ kind: "service", id });
     this.backlog.add({ kind: "service", id }, { token: service.definition.token });
     for (const checkId of service.checkIds) this.removeCheck(checkId);
     this.changed.emit({ kind: "service", id, serviceId: id });
@@ -119,8 +137,11 @@ export class LocalState {
       status: old?.entry.Status ?? definition.status ?? "critical",
       output: old?.entry.Output ?? "",
     });
-    const check = { definition, source, entry, criticalSince: old?.criticalSince };
+    // As in Consul, an application that restarts and registers again is not removed while it boots.
+    const criticalSince = old?.criticalSince === undefined ? undefined : this.#context.clock.now();
+    const check = { definition, source, entry, criticalSince };
     this.#checks.set(id, check);
+    this.#idsByCatalogKey.set(catalogKeyOf({ kind: "check", id }), id);
     this.#checkIdsOf(serviceId)!.add(id);
     this.#replaceCheckEntry(check, entry);
   }
@@ -130,6 +151,7 @@ export class LocalState {
     if (!check) return;
     const serviceId = check.entry.ServiceID;
     this.#checks.delete(id);
+    this.#forgetSpelling({ kind: "check", id });
     this.#checkIdsOf(serviceId)?.delete(id);
     this.#endDeferral(id);
     this.backlog.add({ kind: "check", id }, { token: check.definition.token, serviceId });
@@ -142,7 +164,8 @@ export class LocalState {
     const { clock, random, log } = this.#context;
     const { checkUpdateIntervalMs, discardCheckOutput } = this.#policy;
     const { status } = result;
-    const output = discardCheckOutput ? "" : result.output;
+    // Well formed, or the catalog's copy would differ from ours for good.
+    const output = discardCheckOutput ? "" : result.output.replace(/\p{Cs}/gu, "\uFFFD");
     check.criticalSince = status === "critical" ? (check.criticalSince ?? clock.now()) : undefined;
 
     const sameStatus = status === check.entry.Status;
@@ -166,7 +189,7 @@ export class LocalState {
   }
 
   syncState(item: Item): SyncState {
-    const state = this.backlog.stateOf(item);
+    const state = this.backlog.stateOf(this.#blockerOfItem(item) ?? item);
     if (state.state !== "synced" || item.kind !== "check" || !this.isOutputDeferred(item.id)) return state;
     return {
       state: "deferred",
@@ -179,14 +202,28 @@ export class LocalState {
    * one that was removed. Held-back output is sent first. Rejects if they refuse it or the agent stops.
    */
   async synced(item: Item, signal?: AbortSignal): Promise<void> {
-    const checkIds = item.kind === "service" ? (this.#services.get(item.id)?.checkIds ?? []) : [];
-    const items = [item, ...[...checkIds].map((id): Item => ({ kind: "check", id }))];
+    const items = [item];
+    if (item.kind === "service") {
+      for (const id of this.#services.get(item.id)?.checkIds ?? []) items.push({ kind: "check", id });
+      for (const removed of this.backlog.removedChecksOf(item.id)) items.push(removed);
+    }
     for (const { kind, id } of items) if (kind === "check") this.#releaseOutput(id);
+    const blocker = this.#blockerOfItem(item);
+    if (blocker) items.push(blocker);
     await Promise.all(items.map((each) => this.backlog.accepted(each, signal)));
   }
 
   close(): void {
     for (const id of this.#deferredOutputs.keys()) this.#releaseOutput(id);
+  }
+
+  #blockerOfItem(item: Item): Change | undefined {
+    const change = this.backlog.get(item);
+    return change && this.blockerOf(change);
+  }
+
+  #forgetSpelling(item: Item): void {
+    if (this.spellingOf(item) === item.id) this.#idsByCatalogKey.delete(catalogKeyOf(item));
   }
 
   #checkIdsOf(serviceId: string): Set<string> | undefined {

@@ -32,7 +32,9 @@ export function planWrites(local: LocalState, tokens: Tokens, due: Change[], nod
     } else if (change.kind === "service") {
       const service = local.services.get(change.id)!;
       const token = tokenOf(service);
-      const checks = local.checksOf(change.id).filter((check) => tokenOf(check) === token);
+      const checks = local.checksOf(change.id);
+      // One with another token stays due, so that a refusal of that token shows now and not at its first result.
+      const carried = checks.filter((check) => tokenOf(check) === token);
       serviceWrites.push({
         token,
         ops: [
@@ -41,7 +43,7 @@ export function planWrites(local: LocalState, tokens: Tokens, due: Change[], nod
         ],
         changes: [
           change,
-          ...checks.flatMap(({ entry }) => local.backlog.get({ kind: "check", id: entry.CheckID }) ?? []),
+          ...carried.flatMap(({ entry }) => local.backlog.get({ kind: "check", id: entry.CheckID }) ?? []),
         ],
       });
     } else {

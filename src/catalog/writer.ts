@@ -40,27 +40,25 @@ export class CatalogWriter {
 
   /** The changes that wait for nothing but their `retryAt`. A check waits for its service. */
   candidates(): Change[] {
-    const { backlog } = this.local;
-    return backlog.changes().filter((change) => !this.#pendingServiceOf(change));
+    return this.local.backlog.changes().filter((change) => !this.local.blockerOf(change));
   }
 
   /** Asks `mayWrite` before each call. */
   async write(due: Change[], mayWrite: () => boolean): Promise<void> {
     const updates = due.filter((change) => !change.removal);
-    for (const batch of batchWrites(planWrites(this.local, this.tokens, updates, this.nodeIndex))) {
-      if (mayWrite()) await this.#apply(batch);
+    for (let batch of batchWrites(planWrites(this.local, this.tokens, updates, this.nodeIndex))) {
+      while (batch.length > 0 && mayWrite()) batch = await this.#apply(batch);
     }
     // Last, so that a check is removed only after the one that replaces it is there.
     const { backlog } = this.local;
     const removals = due.filter((change) => change.removal && backlog.get(change) === change);
-    if (removals.length === 0) return;
-    await this.remove(removals, mayWrite);
-
-    // The servers remove a service's checks with it.
-    const gone = removals.filter((change) => change.kind === "service" && !backlog.get(change));
-    const goneIds = new Set(gone.map(({ id }) => id).filter((id) => !this.local.services.has(id)));
-    for (const change of backlog.changes())
-      if (goneIds.has(change.removal?.serviceId ?? "")) this.#accept(change);
+    const real: Change[] = [];
+    for (const change of removals) {
+      // Removing an old "Web" would remove our "web".
+      if (this.local.spellingOf(change) === undefined) real.push(change);
+      else this.#accept(change);
+    }
+    await this.remove(real, mayWrite);
   }
 
   async remove(removals: Change[], mayWrite: () => boolean): Promise<void> {
@@ -72,13 +70,8 @@ export class CatalogWriter {
     }
   }
 
-  #pendingServiceOf(change: Change): Change | undefined {
-    if (change.kind !== "check") return undefined;
-    const id = change.removal ? change.removal.serviceId : this.local.checks.get(change.id)?.entry.ServiceID;
-    return id ? this.local.backlog.get({ kind: "service", id }) : undefined;
-  }
-
-  async #apply(batch: Write[]): Promise<void> {
+  /** Resolves to the writes that failed only through the fault of others in the batch. */
+  async #apply(batch: Write[]): Promise<Write[]> {
     // Reading serfHealth first makes the transaction fail unless the leader lists us as a member. So no write,
     // however late it arrives, can leave a service passing on a node that gossip no longer watches.
     const fence = { Check: { Verb: "get", Check: { Node: this.local.node.Node, CheckID: SERF_HEALTH } } };
@@ -89,16 +82,17 @@ export class CatalogWriter {
     } catch (error) {
       if (!isRefusal(error)) throw error;
       for (const write of batch) this.#refuse(write.changes, error);
-      return;
+      return [];
     }
 
     if (reply.Errors?.length) return this.#blame(batch, reply.Errors);
     this.nodeIndex = reply.Results?.find((result) => result.Node)?.Node?.ModifyIndex ?? this.nodeIndex;
     for (const write of batch) for (const change of write.changes) this.#accept(change);
+    return [];
   }
 
-  /** Nothing in the batch was applied. The writes that are not at fault stay due, and go in the next one. */
-  #blame(batch: Write[], errors: NonNullable<TxnReply["Errors"]>): void {
+  /** Nothing in the batch was applied. Refuses the writes that are at fault, and returns the rest. */
+  #blame(batch: Write[], errors: NonNullable<TxnReply["Errors"]>): Write[] {
     if (errors.some(({ OpIndex }) => OpIndex === 0)) throw new CatalogMoved(true);
     const owners = batch.flatMap((write) => write.ops.map(() => write));
     const blamed = new Map<Write, string>();
@@ -114,6 +108,7 @@ export class CatalogWriter {
       else this.#refuse(write.changes, new TsagentError(code, what));
     }
     if (moved) throw new CatalogMoved(false);
+    return batch.filter((write) => !blamed.has(write));
   }
 
   async #removeOne(change: Change): Promise<void> {
@@ -131,10 +126,10 @@ export class CatalogWriter {
     ])) {
       try {
         await this.#call("Catalog.Deregister", { ...target, Token });
-        return this.#accept(change);
+        return this.#acceptRemoval(change);
       } catch (error) {
         if (hasCode(error, "SERVER_ERROR") && /Unknown (service|check)/.test(error.message))
-          return this.#accept(change);
+          return this.#acceptRemoval(change);
         if (!isRefusal(error)) throw error;
         refusal = error;
       }
@@ -155,6 +150,13 @@ export class CatalogWriter {
       change.removal ? "removed from the catalog" : "synced",
     );
     this.local.backlog.accept(change);
+  }
+
+  /** The servers remove a service's checks with it. */
+  #acceptRemoval(change: Change): void {
+    this.#accept(change);
+    if (change.kind !== "service") return;
+    for (const check of this.local.backlog.removedChecksOf(change.id)) this.#accept(check);
   }
 
   #refuse(changes: Change[], cause: TsagentError): void {

@@ -38,11 +38,14 @@ export class CheckRunner {
   readonly #context: Context;
   readonly #options: RunnerOptions;
   readonly #running = new Map<string, Running>();
+  /** An earlier run's results. Each serves once, so a check that was removed meanwhile starts afresh. */
+  readonly #restorable: Map<string, unknown>;
   #storeFailing = false;
 
   constructor(context: Context, options: RunnerOptions) {
     this.#context = context;
     this.#options = options;
+    this.#restorable = new Map(options.ttlJournal?.entries);
   }
 
   /** A check that has not changed runs on undisturbed, so registering it again is no heartbeat. */
@@ -58,7 +61,7 @@ export class CheckRunner {
     }
     const ttl = new TtlCheck(this.#context.clock, probe.ttlMs, report);
     this.#running.set(definition.id, { definition, ttl, stop: () => ttl.stop() });
-    if (!old) this.#restore(definition.id, ttl);
+    this.#restore(definition.id, ttl);
   }
 
   remove(id: string): void {
@@ -90,8 +93,7 @@ export class CheckRunner {
     if (typeof output !== "string")
       throw new TsagentError("INVALID_ARGUMENT", "a check's output must be a string");
     const maxBytes = Math.min(this.#options.outputMaxSize, running.definition.outputMaxSize || Infinity);
-    // Well formed, or the catalog's copy would differ from ours for good.
-    const result = { status, output: capOutput(output, maxBytes).replace(/\p{Cs}/gu, "\uFFFD") };
+    const result = { status, output: capOutput(output, maxBytes) };
     this.#context.counters.add("check_heartbeats");
     leftMs = Math.min(leftMs ?? Infinity, running.ttl.ttlMs);
     running.ttl.update(result, leftMs);
@@ -124,7 +126,8 @@ export class CheckRunner {
   }
 
   #restore(id: string, ttl: TtlCheck): void {
-    const stored = this.#options.ttlJournal?.entries.get(id) as StoredResult | undefined;
+    const stored = this.#restorable.get(id) as StoredResult | undefined;
+    this.#restorable.delete(id);
     // No more than one TTL, in case the wall clock was set back meanwhile.
     const leftMs = stored ? Math.min(ttl.ttlMs, stored.expires - this.#context.clock.wallNow()) : 0;
     if (stored && leftMs > 0) ttl.update({ status: stored.status, output: stored.output }, leftMs);

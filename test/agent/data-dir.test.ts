@@ -51,6 +51,16 @@ test("E6: a wall clock set back between runs grants no more than one TTL", async
   expect(node.statusOf("service:web")).toBe("critical");
 });
 
+test("a check that is removed and registered again starts critical, though its result is still stored", async () => {
+  const path = await withServices("web");
+  // No draft can be written where a folder has its name.
+  mkdirSync(join(path, "tsagent/ttl.state.new"));
+  const node = await run(path);
+  await node.registry.deregisterService("web");
+  await node.registry.registerService(ttlService("web", 20_000), "api");
+  expect(node.statusOf("service:web")).toBe("critical");
+});
+
 test("removals persist, configured entries are not stored, and they shadow stored ones", async () => {
   const path = await withServices("web", "db");
   const second = await run(path, { services: [{ name: "web", port: 2 }, { name: "file" }] });

@@ -147,3 +147,36 @@ test("a local alias follows its service and the node's checks, and fails when th
     Output: expect.stringContaining("could not be found"),
   });
 });
+
+test("registering again gives a critical service its full time again", async () => {
+  const web = ttlService("web", 10_000, { deregisterCriticalServiceAfterMs: 60_000 });
+  const node = localNode();
+  await node.registry.registerService(web, "api");
+  await node.advance(89_000);
+  await node.registry.registerService(web, "api");
+  await node.advance(59_000);
+  expect(node.local.services.has("web")).toBe(true);
+  await node.advance(32_000);
+  expect(node.local.services.has("web")).toBe(false);
+});
+
+test("IDs that differ only in case are refused, since the catalog would take them for one", async () => {
+  const { registry } = localNode({ services: [ttlService("web")] });
+  await expect(registry.registerService({ name: "Web" }, "api")).rejects.toThrow(/"Web".*"web".*case/);
+  await expect(registry.registerCheck({ name: "SERVICE:web", probe: ttl }, "api")).rejects.toThrow(/case/);
+  expect(() => localNode({ services: [{ name: "db" }, { name: "DB" }] })).toThrow(/case/);
+  await registry.deregisterService("web");
+  await registry.registerService(ttlService("Web"), "api");
+});
+
+test("a reload that changes only the case of an ID does not remove the entry that both spellings share", async () => {
+  const node = localNode({
+    services: [{ name: "Web", checks: [{ probe: ttl }, { id: "old", probe: ttl }] }],
+  });
+  await node.advance();
+  const services = [{ name: "web", checks: [{ id: "service:web:1", probe: ttl }] }];
+  await node.registry.prepareReload(resolveSettings({ services }))();
+  await node.advance();
+  expect(node.catalog.writes.flatMap(({ args }) => args.ServiceID ?? args.CheckID ?? [])).toEqual(["old"]);
+  expect(node.local.backlog.size).toBe(0);
+});
