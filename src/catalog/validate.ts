@@ -117,6 +117,7 @@ function validateService(service: NamedService): void {
       typeof tagged?.address === "string" && isWithin(tagged.port, 0, 65535),
       `${subject}: the tagged address ${JSON.stringify(tag)} needs an address and a port`,
     );
+    demandText(subject, { "the name of a tagged address": tag, "a tagged address": tagged.address });
   }
   demandSmall(subject, service);
 }

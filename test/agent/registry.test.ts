@@ -12,6 +12,7 @@ test.each([
   [{ name: "web", port: "80" }, /port must be/],
   [{ name: "web", tags: [1] }, /tag must be a string/],
   [{ name: "web\0" }, /NUL/],
+  [{ name: "web", taggedAddresses: { "\ud800": { address: "a", port: 1 } } }, /broken Unicode/],
   [{ name: "web", address: "0.0.0.0" }, /Invalid service address/],
   [{ name: "web", meta: { "consul-x": "" } }, /reserved/],
   [{ name: "web", meta: { "a b": "" } }, /letters, digits/],
