@@ -215,7 +215,9 @@ export class Agent {
     try {
       await this.withdraw();
       if (drainMs > 0) await sleep(clock, drainMs, this.#draining.signal).catch(() => {});
+      const wasMember = this.membership.state.phase === "member";
       if (!this.#closing) await this.membership.leave();
+      if (wasMember) log.info({}, "left the pool");
     } catch (error) {
       if (!this.#closing) log.error({ reason: messageOf(error) }, "leaving the pool failed");
     }
