@@ -157,18 +157,32 @@ export function configFormat(line: CommandLine): Format | undefined {
   throw usageError("--config-format must be json or hcl");
 }
 
-/** In Consul's order: the files as they were given, then --hcl, then the other flags. */
-export function sourcesFromFlags(line: CommandLine, flags: ConfigFlag[]): Source[] {
-  const files = line.given.filter(({ name }) => name === "config-file" || name === "config-dir");
-  const keys = line.given.flatMap((given) => {
-    const flag = flags.find(({ name }) => name === given.name);
-    return flag?.key ? [setting(given.source, flag.key, valueOf(flag, given))] : [];
-  });
-  return [
-    ...files.map(({ value }) => ({ path: value, format: configFormat(line) })),
-    ...line.list("hcl").map((text) => ({ name: "--hcl", text, format: "hcl" as const })),
-    ...keys,
-  ];
+/**
+ * In Consul's order: the flags that give lists, the files as they were given, the other flags, and --hcl.
+ * `defaults` go beneath the files and the flags that were given.
+ */
+export function sourcesFromFlags(
+  line: CommandLine,
+  flags: ConfigFlag[],
+  defaults: { files?: Source[]; keys?: Source[] } = {},
+): Source[] {
+  const lists: Source[] = [];
+  const files = [...(defaults.files ?? [])];
+  const keys = [...(defaults.keys ?? [])];
+  const hcl: Source[] = [];
+  for (const given of line.given) {
+    const { name, source, value: text } = given;
+    const flag = flags.find((candidate) => candidate.name === name);
+    if (name === "config-file" || name === "config-dir")
+      files.push({ path: text, format: configFormat(line) });
+    else if (source === "--hcl") hcl.push({ name: source, text, format: "hcl" });
+    // Its variable, like any other, yields to the flags.
+    else if (name === "hcl") keys.unshift({ name: source, text, format: "hcl" });
+    if (!flag?.key) continue;
+    const value = valueOf(flag, given);
+    (Array.isArray(value) ? lists : keys).push(setting(source, flag.key, value));
+  }
+  return [...lists, ...files, ...keys, ...hcl];
 }
 
 /** Consul's variables as a source for one kind of token. As in Consul, the file wins. */

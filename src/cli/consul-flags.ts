@@ -118,15 +118,14 @@ function interfaceSetting(variable: string, key: string, env: NodeJS.ProcessEnv)
 export async function settingsFromConsulFlags(line: CommandLine, env = process.env): Promise<Loaded> {
   if (line.isOn("dev"))
     throw new TsagentError("UNSUPPORTED", "--dev: server mode is not supported: tsagent is a client agent");
-  const fromFlags = sourcesFromFlags(line, CONSUL_FLAGS);
-  const sources = [
-    ...imageFiles(line, env),
-    ...fromFlags.filter((source) => !("keys" in source)),
-    ...(env.CONSUL_DATA_DIR ? [setting("CONSUL_DATA_DIR", "data_dir", env.CONSUL_DATA_DIR)] : []),
-    ...interfaceSetting("CONSUL_BIND_INTERFACE", "bind_addr", env),
-    ...interfaceSetting("CONSUL_CLIENT_INTERFACE", "client_addr", env),
-    ...fromFlags.filter((source) => "keys" in source),
-  ];
+  const sources = sourcesFromFlags(line, CONSUL_FLAGS, {
+    files: imageFiles(line, env),
+    keys: [
+      ...(env.CONSUL_DATA_DIR ? [setting("CONSUL_DATA_DIR", "data_dir", env.CONSUL_DATA_DIR)] : []),
+      ...interfaceSetting("CONSUL_BIND_INTERFACE", "bind_addr", env),
+      ...interfaceSetting("CONSUL_CLIENT_INTERFACE", "client_addr", env),
+    ],
+  });
   const settings = await loadConfig(sources, { asConsul: true });
   const { agent: fromEnvironment } = await loadConfig(tokenFromEnvironment("default", env));
   lendForOwnWork(settings, fromEnvironment.acl?.tokens?.default);

@@ -20,7 +20,7 @@ const joinLine = (args: string, env = {}) =>
     env,
   );
 const asConsul = async (args: string[], env = {}) =>
-  settingsFromConsulFlags(parseCommandLine({ ...spec, flags: CONSUL_FLAGS }, args, {}), env);
+  settingsFromConsulFlags(parseCommandLine({ ...spec, flags: CONSUL_FLAGS }, args, env), env);
 
 afterEach(() => vi.unstubAllEnvs());
 
@@ -133,7 +133,7 @@ describe("Consul's command line", () => {
     expect(settings.agent.encrypt).toBeUndefined();
   });
 
-  test("merges files in the order given, then -hcl, then flags", async () => {
+  test("merges lists as Consul does: flags, then files in the order given, then -hcl", async () => {
     const layer = (name) => ({ retry_join: [name] });
     const args = [
       "-retry-join=flag",
@@ -144,7 +144,14 @@ describe("Consul's command line", () => {
       "-config-file",
       fileOf("a.json", layer("file")),
     ];
-    expect((await asConsul(args)).agent.join).toEqual(["dir", "file", "hcl", "flag"]);
+    expect((await asConsul(args)).agent.join).toEqual(["flag", "dir", "file", "hcl"]);
+  });
+
+  test("-hcl beats a flag, as in Consul, and its variable does not", async () => {
+    const hcl = 'client_addr = "127.0.0.5"';
+    const hostOf = async (args, env = {}) => (await asConsul(args, env)).http.listeners[0].host;
+    expect(await hostOf(["-hcl", hcl, "-client=127.0.0.6"])).toBe("127.0.0.5");
+    expect(await hostOf(["-client=127.0.0.6"], { TSAGENT_HCL: hcl })).toBe("127.0.0.6");
   });
 
   test.each(["-dev", "-server", "-bootstrap-expect=3"])("%s names server mode", async (flag) => {
