@@ -165,8 +165,15 @@ export function object<S extends Shape>(
 
 /** Whether a value is one of Go's zero values, at any depth: it asks for nothing. */
 export function isEmpty(value: unknown): boolean {
-  if (Array.isArray(value)) return value.every(isEmpty);
-  return entriesOf(value)?.every((entry) => isEmpty(entry.value)) ?? !value;
+  // Not by recursion: a request body may be nested deeper than the stack.
+  const unseen = [value];
+  while (unseen.length > 0) {
+    const next = unseen.pop();
+    const parts = Array.isArray(next) ? next : entriesOf(next)?.map((entry) => entry.value);
+    if (!parts && next) return false;
+    for (const part of parts ?? []) unseen.push(part);
+  }
+  return true;
 }
 
 /** A key that does no harm by having no effect. */

@@ -18,9 +18,11 @@ export class Feeds {
   }
 
   open(request: ApiRequest, subscribe: (write: (text: string) => void) => Cancel): Reply {
-    if (this.#open.size >= MAX_FEEDS) throw new HttpError(429, `${MAX_FEEDS} streams are already open`);
-    const stream = (response: ServerResponse): void => {
+    const stream = (response: ServerResponse, sendHead: () => void): void => {
       if (request.signal.aborted) return;
+      // Counted in the step that adds it, or requests that arrive together would all find room.
+      if (this.#open.size >= MAX_FEEDS) throw new HttpError(429, `${MAX_FEEDS} streams are already open`);
+      sendHead();
       // A quiet log is not a stalled connection.
       response.setTimeout(0);
       const unsubscribe = subscribe((text) => {

@@ -10,8 +10,8 @@ export interface Reply {
   readonly headers?: Headers;
   readonly json?: unknown;
   readonly text?: string | Buffer;
-  /** Takes over once the head is sent, for an answer with no end. */
-  readonly stream?: (response: ServerResponse) => void;
+  /** Takes over, for an answer with no end. It may refuse by throwing, until it has sent the head. */
+  readonly stream?: (response: ServerResponse, sendHead: () => void) => void;
 }
 
 export const EMPTY: Reply = {};
@@ -59,10 +59,7 @@ export const PLAIN_TEXT = "text/plain; charset=utf-8";
 
 export function send(response: ServerResponse, reply: Reply, common: Headers, pretty: boolean): void {
   const headers: Headers = { ...common, ...reply.headers };
-  if (reply.stream) {
-    response.writeHead(200, headers).flushHeaders();
-    return reply.stream(response);
-  }
+  if (reply.stream) return reply.stream(response, () => response.writeHead(200, headers).flushHeaders());
   let body = reply.text;
   if (reply.json !== undefined) {
     body = pretty ? `${stringifyJson(reply.json, true)}\n` : stringifyJson(reply.json);

@@ -80,6 +80,22 @@ test("log streams are capped, and a reader that falls behind loses lines and hol
   });
 });
 
+test("streams that are asked for at one moment are capped too", async () => {
+  let subscribed = 0;
+  const { http } = await serveLocally({ hooks: { subscribeToLog: () => (subscribed++, () => {}) } });
+  const { heard } = await sendRaw(http, head("GET /v1/agent/monitor").repeat(MAX_FEEDS + 10));
+  await eventually(() => heard().startsWith("HTTP/1.1 200"));
+  expect(subscribed).toBe(MAX_FEEDS);
+});
+
+test("a body that is nested too deeply for the stack is a 400", async () => {
+  const { http } = await serveLocally();
+  const body = `{"Name":"web","Proxy":${"[".repeat(100_000)}1${"]".repeat(100_000)}}`;
+  const { heard } = await sendRaw(http, head(`PUT ${REGISTER}`, `Content-Length: ${body.length}`) + body);
+  await eventually(() => heard().startsWith("HTTP/1.1"));
+  expect(heard()).toMatch(/^HTTP\/1.1 400/);
+});
+
 test.each([
   ["off", 400],
   ["local", 400],
