@@ -68,10 +68,9 @@ export function dial(target: Endpoint, tls: TlsRequest | undefined, attempt: Att
 }
 
 function tlsOptions(target: Endpoint, request: TlsRequest, attempt: Attempt): ConnectionOptions {
-  const own = attempt.agentTls?.();
-  const name = request.tlsServerName || own?.servername || target.host;
+  const name = request.tlsServerName || target.host;
   return {
-    ...own,
+    ...attempt.agentTls?.(),
     ...target,
     // SNI may not hold an IP address, though a certificate may.
     servername: isIP(name) ? undefined : name,

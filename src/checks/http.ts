@@ -22,8 +22,7 @@ interface Hop {
 
 export async function checkHttp(probe: ProbeOf<"http">, attempt: Attempt): Promise<Outcome> {
   const method = probe.method || "GET";
-  // The output is readable throughout the cluster.
-  const shownUrl = probe.url.replace(/^([^/]*\/\/[^/:]*:)[^/?#]*@/, "$1***@");
+  const shownUrl = withoutPassword(probe.url);
   let response: IncomingMessage;
   try {
     const first = { url: new URL(probe.url), method, header: probe.header ?? {}, body: probe.body ?? "" };
@@ -43,6 +42,12 @@ export async function checkHttp(probe: ProbeOf<"http">, attempt: Attempt): Promi
     status: statusOf(response.statusCode!),
     output: `HTTP ${method} ${shownUrl}: ${statusLine} Output: ${body}`,
   };
+}
+
+/** The output is readable throughout the cluster. A URL may be invalid for the very `/`, `?` or `#` in its password. */
+function withoutPassword(url: string): string {
+  const credentials = URL.canParse(url) ? /^([^/]*\/\/[^/:]*:)[^/?#]*@/ : /^([^/]*\/\/[^/:]*:).*@/s;
+  return url.replace(credentials, "$1***@");
 }
 
 function statusOf(code: number): CheckStatus {

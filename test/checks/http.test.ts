@@ -56,6 +56,11 @@ test("a password in the URL is sent, and kept out of the output", async () => {
   expect(result.output).toContain("HTTP GET http://me:***@127.0.0.1");
 });
 
+test("a password that makes the URL invalid is kept out of the output too", async () => {
+  const result = await runCheck({ kind: "http", url: `${base.replace("//", "//me:se/cr#et@")}/echo` });
+  expect(result.output).toBe(`Get "${base.replace("//", "//me:***@")}/echo": Invalid URL`);
+});
+
 test("a redirect to another host loses the credentials", async () => {
   const other = await serve(createServer(httpRoutes), newIp());
   const header = { Authorization: ["secret"], "X-Probe": ["kept"], Host: ["web.example"] };
