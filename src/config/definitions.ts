@@ -204,13 +204,3 @@ export const serviceDefinition: Reader<ServiceDefinition> = (value, at) => {
 
 /** The root of a request body, for any reader in shape.ts. */
 export const REQUEST_BODY: At = { dialect: "api", path: "" };
-
-/** Reads the parsed body of `agent/service/register`. Throws INVALID_ARGUMENT or UNSUPPORTED. */
-export function serviceFromApi(body: unknown): ServiceDefinition {
-  return serviceDefinition(body, REQUEST_BODY);
-}
-
-/** Reads the parsed body of `agent/check/register`. Throws INVALID_ARGUMENT or UNSUPPORTED. */
-export function checkFromApi(body: unknown): CheckDefinition {
-  return checkDefinition(body, REQUEST_BODY);
-}

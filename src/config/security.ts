@@ -81,7 +81,8 @@ export const SECURITY_KEYS = {
     tokens: object(
       {
         ...tokenKinds(token),
-        ...each("initial_management master replication managed_service_provider dns", ignored),
+        ...each("initial_management master replication managed_service_provider", ignored),
+        dns: unsupported("a token for DNS alone is not supported: DNS uses acl.tokens.default"),
       },
       { agent_master: "agent_recovery" },
     ),

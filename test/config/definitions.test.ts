@@ -1,6 +1,9 @@
 import { expect, test } from "vitest";
-import { checkFromApi, serviceFromApi } from "../../src/config/definitions.js";
+import { checkDefinition, REQUEST_BODY, serviceDefinition } from "../../src/config/definitions.js";
 import { loadHcl } from "./samples.js";
+
+const serviceFromApi = (body) => serviceDefinition(body, REQUEST_BODY);
+const checkFromApi = (body) => checkDefinition(body, REQUEST_BODY);
 
 test("a request body may use any case, snake_case, nanoseconds, nulls and empty blocks", () => {
   const body = {

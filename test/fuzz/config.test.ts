@@ -7,7 +7,7 @@ import {
   sourcesFromFlags,
 } from "../../src/cli/agent-flags.js";
 import { parseCommandLine } from "../../src/cli/command-line.js";
-import { checkFromApi, serviceFromApi } from "../../src/config/definitions.js";
+import { checkDefinition, REQUEST_BODY, serviceDefinition } from "../../src/config/definitions.js";
 import { decodeText } from "../../src/config/files.js";
 import { parseHcl } from "../../src/config/hcl.js";
 import { parseJsonValue } from "../../src/config/json.js";
@@ -16,6 +16,9 @@ import { expandTemplate } from "../../src/config/sockaddr.js";
 import { TsagentError } from "../../src/runtime/errors.js";
 import { plain, sample } from "../config/samples.js";
 import { fuzz, mutationsOf } from "../support/fuzz.js";
+
+const serviceFromApi = (body) => serviceDefinition(body, REQUEST_BODY);
+const checkFromApi = (body) => checkDefinition(body, REQUEST_BODY);
 
 const REFUSED = Symbol("refused");
 
