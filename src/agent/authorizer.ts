@@ -78,11 +78,8 @@ export class Authorizer {
       const asking = this.#ask(token, questions);
       if (!canDoWithout || (await settlesWithin(clock, PATIENCE_MS, asking))) return await asking;
     } catch (error) {
-      if (
-        isRefusal(error) ||
-        (hasCode(error, "SERVER_ERROR") && error.message.includes("ACL support disabled"))
-      )
-        throw error;
+      // A server that answers is not down, and any caller can draw an error from it: with a reserved token, say.
+      if (isRefusal(error) || (hasCode(error, "SERVER_ERROR") && !canDoWithout)) throw error;
       this.#context.log.debug({ reason: messageOf(error) }, "the servers cannot authorise a request");
     }
     this.#outageUntil = clock.now() + PATIENCE_MS;

@@ -80,3 +80,18 @@ test("the cache forgets its oldest token at its cap", async () => {
   expect(await authorizer.allows("t0", write("web"))).toEqual([false]);
   expect(await authorizer.allows("t1", write("web"))).toEqual([true]);
 });
+
+test("a token that the servers reject with an error of its own is no outage", async () => {
+  const reserved = () => Promise.reject(new TsagentError("SERVER_ERROR", "Cannot resolve root ACL"));
+  const lenient = setUp({ downPolicy: "allow" });
+  lenient.server.call = reserved;
+  await expect(lenient.authorizer.allows("manage", write("web"))).rejects.toThrow("root ACL");
+
+  const { authorizer, clock, server } = setUp();
+  await authorizer.allows("deleted", write("web"));
+  clock.advance(30_000);
+  server.call = reserved;
+  await authorizer.allows("manage", write("web")).catch(() => {});
+  server.call = () => Promise.reject(new TsagentError("TOKEN_NOT_FOUND", "ACL not found"));
+  await expect(authorizer.allows("deleted", write("web"))).rejects.toThrow("ACL not found");
+});
