@@ -6,6 +6,11 @@ import { seenOnServer, seenPassing, Subject, turns } from "./subject.js";
 /** Long enough for the join's gossip to die down, so that leaving starts from rest. */
 const SETTLE_MS = 1_500;
 
+/** When the node has no checks left, serfHealth included. Old servers wake no query on a deleted node's own entry. */
+function seenGone(server: Server, { name }: Subject): Promise<number> {
+  return seenOnServer<unknown[]>(server, `/v1/health/node/${name}`, (checks) => checks.length === 0);
+}
+
 export async function measureStartAndStop(server: Server, results: Results, rounds: number): Promise<void> {
   const stopping: Promise<unknown>[] = [];
   for (const [turn, side] of turns(rounds).entries()) {
@@ -13,7 +18,7 @@ export async function measureStartAndStop(server: Server, results: Results, roun
     results.add("spawnConfig", side, (await seenPassing(server, `file-${turn}`)) - fromFile.spawnedAt);
 
     await sleep(SETTLE_MS);
-    const gone = seenOnServer(server, `/v1/catalog/node/${fromFile.name}`, (node) => node === null);
+    const gone = seenGone(server, fromFile);
     const signalledAt = performance.now();
     const exited = fromFile.child.stop().then(() => performance.now());
     results.add("termGone", side, (await gone) - signalledAt);
@@ -27,7 +32,7 @@ export async function measureStartAndStop(server: Server, results: Results, roun
     connection.close();
     await sleep(SETTLE_MS);
     stopping.push(overHttp.child.stop());
-    await seenOnServer(server, `/v1/catalog/node/${overHttp.name}`, (node) => node === null);
+    await seenGone(server, overHttp);
   }
   await Promise.all(stopping);
 }
