@@ -1,5 +1,5 @@
 import type { Clock } from "../runtime/clock.js";
-import { hasCode } from "../runtime/errors.js";
+import { TsagentError } from "../runtime/errors.js";
 import { settlesWithin, sleep } from "../runtime/wait.js";
 import type { Link } from "./link.js";
 import type { Pinger } from "./swim/pinger.js";
@@ -15,17 +15,17 @@ export interface Departure {
   audience: readonly GossipNode[];
 }
 
-/** Go works through queued packets newest first, and a death that overtakes its intent shows as a failure. */
+/** Go works through queued datagrams newest first, so this much lies between two that must keep their order. */
 export const ORDERING_GAP_MS = 20;
 const ACK_WAIT_MS = 100;
 const UDP_TRIES = 3;
 const TCP_WAIT_MS = 300;
-/** Once one peer has it, gossip will do the rest, so the silent ones get only this much longer. */
-const STRAGGLER_WAIT_MS = 250;
+/** Once one peer has a message, the others get only this much longer: some may be dead, and gossip will do the rest. */
+const STRAGGLER_WAIT_MS = 150;
 
 /**
- * Tells each of the audience directly, intent first and death second, and does not rely on our own gossip
- * rounds or queues. Resolves with whether anyone heard, within about 1.2 s.
+ * Tells each of the audience directly, and does not rely on our own gossip rounds or queues. The intent goes
+ * first, because a death that overtakes it shows as a failure. Resolves with whether anyone heard.
  */
 export async function announceDeparture(
   { clock, link, pinger }: { clock: Clock; link: Link; pinger: Pinger },
@@ -34,33 +34,39 @@ export async function announceDeparture(
   const { name } = record.node;
   const death = messages.encode("dead", { Node: name, From: name, Incarnation: record.incarnation });
 
-  const overUdp = async (peer: GossipNode, message: Buffer): Promise<boolean> => {
+  const overUdp = async (peer: GossipNode, message: Buffer): Promise<void> => {
     for (let tries = 0; tries < UDP_TRIES; tries++) {
-      if ((await pinger.ping(peer, ACK_WAIT_MS, message)) === "acked") return true;
+      if ((await pinger.ping(peer, ACK_WAIT_MS, message)) === "acked") return;
     }
-    return false;
+    throw new TsagentError("TIMEOUT", "no ack");
   };
-  const tell = async (peer: GossipNode): Promise<void> => {
-    if (await overUdp(peer, userMessage(intent))) {
-      await sleep(clock, ORDERING_GAP_MS);
-      if (await overUdp(peer, death)) return;
-    } else {
-      // The intent may have arrived even though no ack did.
-      link.send(peer, death);
-      await link.request(peer, encodeUserStream(intent), TCP_WAIT_MS).catch((error: unknown) => {
-        // A slow peer has the intent by now, and will read the death after it.
-        if (!hasCode(error, "TIMEOUT")) throw error;
-      });
-    }
-    await link.pushPull(peer, { join: false, records: [{ ...record, state: "left" }] }, TCP_WAIT_MS);
+  const mostOf = async (deliveries: Promise<unknown>[]): Promise<boolean> => {
+    const heard = await Promise.any(deliveries).then(
+      () => true,
+      () => false,
+    );
+    if (heard) await settlesWithin(clock, STRAGGLER_WAIT_MS, Promise.allSettled(deliveries));
+    return heard;
   };
 
-  const tellings = audience.map(tell);
-  try {
-    await Promise.any(tellings);
-  } catch {
-    return false;
-  }
-  await settlesWithin(clock, STRAGGLER_WAIT_MS, Promise.allSettled(tellings));
-  return true;
+  // TCP first: Go hangs up only once it has applied the message, while an ack shows only that it is queued.
+  const intents = audience.map((peer) =>
+    link.request(peer, encodeUserStream(intent), TCP_WAIT_MS).catch(async () => {
+      await overUdp(peer, userMessage(intent));
+      await sleep(clock, ORDERING_GAP_MS);
+    }),
+  );
+  // No death before this, or one peer's gossip could carry it to another that still lacks the intent.
+  await mostOf(intents);
+
+  const deaths = audience.map(async (peer, at) => {
+    await intents[at]!.catch((error: unknown) => {
+      // The intent may have arrived even though no answer did.
+      link.send(peer, death);
+      throw error;
+    });
+    const left = { join: false, records: [{ ...record, state: "left" as const }] };
+    await overUdp(peer, death).catch(() => link.pushPull(peer, left, TCP_WAIT_MS));
+  });
+  return mostOf(deaths);
 }

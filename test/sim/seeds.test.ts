@@ -13,7 +13,7 @@ test.each(SEEDS)("seed %i keeps every invariant", (seed) =>
 test("a seed replays exactly", async () => {
   const traces: string[][] = [[], []];
   for (const trace of traces) await runSeed(10, (line) => trace.push(line));
-  expect(traces[0].length).toBeGreaterThan(50);
+  expect(traces[0].join()).toMatch(/joined the pool.*> calm/);
   expect(traces[1]).toEqual(traces[0]);
 });
 

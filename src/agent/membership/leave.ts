@@ -11,7 +11,7 @@ import { standingIn } from "./standing.js";
 const SETTLE_MS = 200;
 const CLIENTS_TOLD = 3;
 
-/** Leaves the pool, if it may have heard of us. It takes some 25 ms when peers answer, and 1.5 s at worst. */
+/** Leaves the pool, if it may have heard of us. It takes a few round trips when peers answer, and under 2 s at worst. */
 export async function leavePool(
   context: Context,
   pool: Pool,
