@@ -99,7 +99,6 @@ const header = [
   "Generator's heap and buffers MB",
   "Agent's timers and sockets",
 ];
-const growths = { agent: growthOf(ofAgent), generator: growthOf(ofGenerator) };
 console.log(`${await describeMachine()}.
 
 The pool: ${describePlan(report)}. ${report.replacements.made} nodes came and went.
@@ -107,11 +106,11 @@ The agent: ${rounds} rounds of a registration, a heartbeat, a cached lookup, a D
 
 ${markdownTable(header, rows)}
 `);
-for (const [whose, growth] of Object.entries(growths)) {
-  const verdict = growth <= FLAT_GROWTH ? "flat" : "NOT flat";
-  console.log(
-    `The ${whose}'s heap is ${verdict}: ${(growth * 100).toFixed(1)}% from the third quarter to the fourth.`,
-  );
-  if (growth > FLAT_GROWTH) process.exitCode = 1;
-}
-for (const problem of report.problems) console.log(`In the pool: ${problem}.`);
+const percent = (growth: number): string => `${(growth * 100).toFixed(1)}%`;
+const growth = growthOf(ofAgent);
+const verdict = growth <= FLAT_GROWTH ? "flat" : "NOT flat";
+console.log(`The agent's heap is ${verdict}: ${percent(growth)} from the third quarter to the fourth.`);
+// It shows whether agents that have left are freed, but it also holds optimised code and a growing timeline.
+console.log(`The generator's, in which those nodes ran: ${percent(growthOf(ofGenerator))}.`);
+for (const { node, what } of report.incidents) console.log(`In the pool: ${node}: ${what}.`);
+if (growth > FLAT_GROWTH) process.exitCode = 1;

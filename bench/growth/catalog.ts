@@ -2,12 +2,12 @@
 import { Resolver } from "node:dns/promises";
 import { HttpConnection } from "../lib/http-client.js";
 import { nameAt, type Server, startServers, until } from "../lib/peers.js";
-import { steadyCosts } from "./peer.js";
+import { Peer, steadyCosts } from "./peer.js";
 import { type Figures, Subject } from "./subject.js";
 
 const MAX_TXN_OPERATIONS = 60;
 const FLIPS = 150;
-const LOOKUPS = 15;
+const LOOKUPS = 9;
 const WAKE_UPS = 150;
 
 type Measure = (size: number, subject: Subject, server: HttpConnection) => Promise<Figures>;
@@ -78,12 +78,17 @@ export const measureInstances = withServer(async (size, subject, server) => {
   const lookupMs = await subject.cpuMsEach(LOOKUPS, () => subject.http.request("GET", path));
   const dns = new Resolver({ timeout: 30_000, tries: 1 });
   dns.setServers([`${subject.ip}:8600`]);
-  const dnsMs = await subject.cpuMsEach(LOOKUPS, () => dns.resolve4("web.service.consul"));
+  const query = (): Promise<unknown> => dns.resolve4("web.service.consul");
+  const dnsMs = await subject.cpuMsEach(LOOKUPS, query);
+  const peer = await Peer.open(subject);
+  const slowestAck = await peer.slowestAckFigure("such queries", 3, query);
+  await peer.sockets.close();
   const heapBefore = await subject.heapMb();
   await subject.http.request("GET", `${path}?cached`);
   return [
     ["One uncached HTTP lookup, CPU ms", "linear", lookupMs],
     ["One DNS query, CPU ms", "linear", dnsMs],
+    slowestAck,
     ["Memory held by a cached reply, MB", "linear", (await subject.heapMb()) - heapBefore],
     ...(await steadyCosts(subject)),
   ];

@@ -1,8 +1,6 @@
 import { randomBytes, randomUUID } from "node:crypto";
-import { setTimeout as sleep } from "node:timers/promises";
 import { ownTags } from "../../src/agent/membership/consul-tags.js";
 import { STREAM_TIMEOUT_MS } from "../../src/gossip/limits.js";
-import { LAN_TIMINGS } from "../../src/gossip/timings.js";
 import { messages } from "../../src/gossip/wire/messages.js";
 import { createNode, type GossipNode, nodeToWire } from "../../src/gossip/wire/node.js";
 import { encodePoolState, type NodeRecord } from "../../src/gossip/wire/stream.js";
@@ -11,7 +9,6 @@ import { Peer } from "./peer.js";
 import { type Figures, Subject } from "./subject.js";
 
 const PUSH_PULLS = 6;
-const PING_GAP_MS = 2;
 
 function encodeState(
   peer: Peer,
@@ -63,13 +60,7 @@ export async function measureMembers(size: number): Promise<Figures> {
     const reply = await peer.sockets.request(peer.agent, frames.shift()!, STREAM_TIMEOUT_MS);
     if (!reply || reply.length < size) throw new Error("the agent did not answer a push/pull with its state");
   };
-  let slowestAckMs = 0;
-  while (frames.length > PUSH_PULLS / 2) {
-    let exchanging = true;
-    const exchanged = exchange().finally(() => (exchanging = false));
-    for (; exchanging; await sleep(PING_GAP_MS)) slowestAckMs = Math.max(slowestAckMs, await peer.ping());
-    await exchanged;
-  }
+  const slowestAck = await peer.slowestAckFigure("such push/pulls", PUSH_PULLS / 2, exchange);
   const pushPullMs = await subject.cpuMsEach(frames.length - 1, exchange);
 
   const news = await peer.packetFigure("a ping with news of a member, and a full ack", (index) => {
@@ -81,7 +72,7 @@ export async function measureMembers(size: number): Promise<Figures> {
     ["Joining, CPU ms", "linear", joinMs],
     ["Memory held, MB", "linear", heapMb],
     ["A push/pull in which every record is news, CPU ms", "linear", pushPullMs],
-    ["Slowest ack during such push/pulls, ms", { atMost: LAN_TIMINGS.probeTimeoutMs }, slowestAckMs],
+    slowestAck,
     ...steady,
     news,
   ];

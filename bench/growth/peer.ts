@@ -1,6 +1,8 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { Link } from "../../src/gossip/link.js";
 import { Sockets } from "../../src/gossip/sockets.js";
 import { Pinger } from "../../src/gossip/swim/pinger.js";
+import { LAN_TIMINGS } from "../../src/gossip/timings.js";
 import { Envelope } from "../../src/gossip/wire/envelope.js";
 import { Keyring } from "../../src/gossip/wire/keyring.js";
 import { createNode, type GossipNode } from "../../src/gossip/wire/node.js";
@@ -10,6 +12,7 @@ import { nameAt, newIp } from "../lib/peers.js";
 import type { Figures, Subject } from "./subject.js";
 
 const PACKETS = 3_000;
+const PING_GAP_MS = 2;
 const ACK_TIMEOUT_MS = 10_000;
 
 /** A gossip port that talks to one agent. It answers pings under any name, so it can stand for thousands of members. */
@@ -53,6 +56,22 @@ export class Peer {
     const outcome = await this.#pinger.ping(this.agent, ACK_TIMEOUT_MS, ...riders);
     if (outcome !== "acked") throw new Error("the agent did not answer a ping");
     return performance.now() - sentAt;
+  }
+
+  /** Keeps pinging while `work` runs, `times` in a row. */
+  async slowestAckFigure(
+    during: string,
+    times: number,
+    work: () => Promise<unknown>,
+  ): Promise<Figures[number]> {
+    let slowestMs = 0;
+    while (times-- > 0) {
+      let working = true;
+      const done = work().finally(() => (working = false));
+      for (; working; await sleep(PING_GAP_MS)) slowestMs = Math.max(slowestMs, await this.ping());
+      await done;
+    }
+    return [`Slowest ack during ${during}, ms`, { atMost: LAN_TIMINGS.probeTimeoutMs }, slowestMs];
   }
 
   async packetFigure(what = "a ping", riders = (_index: number): Buffer[] => []): Promise<Figures[number]> {
