@@ -18,11 +18,30 @@ function readCodeCache() {
   }
 }
 
+const LOAD_WINDOW_MS = 1_000;
+const BUSY_SHARE_OF_A_CORE = 0.1;
+
+/** The optimiser costs some megabytes and makes requests several times cheaper, so a busy agent gets it back. */
+function optimiseOnceBusy() {
+  let before;
+  const timer = setInterval(() => {
+    const { user, system } = process.cpuUsage();
+    const usedMs = (user + system) / 1_000;
+    // The first window is the start-up.
+    const isBusy = before !== undefined && usedMs - before > LOAD_WINDOW_MS * BUSY_SHARE_OF_A_CORE;
+    before = usedMs;
+    if (!isBusy) return;
+    clearInterval(timer);
+    require("node:v8").setFlagsFromString("--opt");
+  }, LOAD_WINDOW_MS).unref();
+}
+
 /** Loads the CLI from its bytecode, which saves about 3 MB and a quarter of the start-up time. */
 function load() {
   for (const name of BUILT_INS.split(" ")) require(`node:${name}`);
   // An agent mostly waits: the optimising compilers and a growing young heap would cost megabytes for nothing.
   require("node:v8").setFlagsFromString("--no-opt --no-maglev --semi-space-growth-factor=1");
+  optimiseOnceBusy();
   // The build keeps the bundle ASCII.
   const source = `(function (module, require, __dirname, __filename) {${readFileSync(BUNDLE, "latin1")}\n})`;
   const script = new Script(source, { filename: BUNDLE, cachedData: readCodeCache() });
