@@ -6,6 +6,7 @@ import type { TlsCredentials } from "../rpc/tls/credentials.js";
 import { isUnspecified } from "../runtime/address.js";
 import type { Context } from "../runtime/context.js";
 import { TsagentError } from "../runtime/errors.js";
+import { merge } from "../runtime/merge.js";
 import type { Settings } from "./settings.js";
 
 /** The way to the servers: RPC with its TLS, and the datacenter and token that a call gets unless it names its own. */
@@ -53,11 +54,10 @@ export class ServerAccess implements Caller {
 
   call<Reply = unknown>(method: string, args: object, options?: CallOptions): Promise<Reply> {
     const { Datacenter, Token } = args as { Datacenter?: string; Token?: string };
-    const filled = {
-      ...args,
+    const filled = merge(args, {
       Datacenter: Datacenter || this.datacenter,
       Token: Token ?? this.tokens.get("default"),
-    };
+    });
     return this.caller.call(method, filled, options);
   }
 

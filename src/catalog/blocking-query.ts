@@ -3,6 +3,7 @@ import type { Caller } from "../rpc/caller.js";
 import type { QueryMeta, Uint64 } from "../rpc/types.js";
 import type { Context } from "../runtime/context.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
+import { merge } from "../runtime/merge.js";
 import { backoffMs } from "../runtime/random.js";
 import { waitFor } from "../runtime/wait.js";
 import { isRefusal } from "./writer.js";
@@ -67,7 +68,7 @@ export class BlockingQuery {
         const options = { signal, retry: this.state === undefined };
         const reply: QueryMeta = await caller.call(
           method,
-          { ...args, MinQueryIndex: index, MaxQueryTime: WAIT },
+          merge(args, { MinQueryIndex: index, MaxQueryTime: WAIT }),
           options,
         );
         if (signal.aborted) return;

@@ -9,6 +9,7 @@ import type { Watches } from "../catalog/watches.js";
 import type { Cancel } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
+import { merge } from "../runtime/merge.js";
 import { startLocalAlias, startRemoteAlias } from "./alias.js";
 import { startPeriodicCheck } from "./periodic.js";
 import { capOutput, TtlCheck } from "./ttl.js";
@@ -98,10 +99,12 @@ export class CheckRunner {
     leftMs = Math.min(leftMs ?? Infinity, running.ttl.ttlMs);
     running.ttl.update(result, leftMs);
     if (!this.#options.ttlJournal) return;
-    await this.#store(id, {
-      ...result,
-      expires: Math.round(this.#context.clock.wallNow() + leftMs),
-    });
+    await this.#store(
+      id,
+      merge(result, {
+        expires: Math.round(this.#context.clock.wallNow() + leftMs),
+      }),
+    );
   }
 
   close(): void {

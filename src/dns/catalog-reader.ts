@@ -5,6 +5,7 @@ import type { ReplyOf } from "../rpc/methods.js";
 import type { Node, PreparedQueryResult, QueryMeta, ServiceHealth, ServiceNode } from "../rpc/types.js";
 import { canonicalIp } from "../runtime/address.js";
 import type { Context } from "../runtime/context.js";
+import { merge } from "../runtime/merge.js";
 import type { Settings } from "./settings.js";
 
 /** What DNS needs of the agent. */
@@ -71,7 +72,7 @@ export class CatalogReader {
     if (useCache) {
       const { reply, staleSince } = await this.#agent.watches.read<Reply>({
         method,
-        args: { ...args, AllowStale: true },
+        args: merge(args, { AllowStale: true }),
       });
       const ageMs = staleSince === undefined ? 0 : this.#agent.context.clock.now() - staleSince;
       if (ageMs <= (cacheMaxAgeMs || Infinity) && !this.#isTooStale(reply)) return reply;
@@ -101,7 +102,7 @@ export class CatalogReader {
   async #call<Reply extends QueryMeta>(method: string, args: object): Promise<Reply> {
     const { servers, context } = this.#agent;
     const { allowStale } = this.#settings;
-    const reply = await servers.call<Reply>(method, { ...args, AllowStale: allowStale });
+    const reply = await servers.call<Reply>(method, merge(args, { AllowStale: allowStale }));
     if (allowStale && this.#isTooStale(reply)) return servers.call<Reply>(method, args);
     if (stalenessMs(reply) > STALE_COUNTER_MS) context.counters.add("dns_stale_queries");
     return reply;

@@ -1,6 +1,7 @@
 import type { Agent } from "../agent/agent.js";
 import type { Query, WatchState } from "../catalog/watches.js";
 import { isRefusal } from "../catalog/writer.js";
+import { merge } from "../runtime/merge.js";
 import { waitFor } from "../runtime/wait.js";
 import type { Read } from "./forward.js";
 import { type Blocking, type CacheControl, MAX_WAIT_MS } from "./read-options.js";
@@ -32,7 +33,7 @@ export class ReadCache {
     request: ApiRequest,
   ): Promise<Read<unknown>> {
     const { watches, context } = this.#agent;
-    const query = { method, args: { ...args, AllowStale: true } };
+    const query = { method, args: merge(args, { AllowStale: true }) };
     const held = watches.peek(query);
     let state: WatchState = await watches.read(query);
     if (blocking.index !== 0) state = await this.#awaitChange(query, state, blocking, request.signal);

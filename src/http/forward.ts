@@ -1,5 +1,6 @@
 import type { Method, ReplyOf } from "../rpc/methods.js";
 import type { QueryMeta } from "../rpc/types.js";
+import { merge } from "../runtime/merge.js";
 import {
   blockingFields,
   blockingOf,
@@ -25,7 +26,7 @@ export function forward<M extends Method>(
   method: M,
   args: object,
 ): Promise<ReplyOf<M>> {
-  return agent.servers.call(method, { ...scopeOf(request), ...args });
+  return agent.servers.call(method, merge(scopeOf(request), args));
 }
 
 export interface ReadTraits {
@@ -53,7 +54,7 @@ export async function read<M extends Method>(
   const control = cacheControlOf(request);
   const mayDefaultToStale = discovery && !method.startsWith("PreparedQuery.");
   const consistency = consistencyOf(request, mayDefaultToStale ? options.discoveryMaxStaleMs : 0);
-  const args = { ...scopeOf(request), Filter: request.text("filter"), ...ownArgs };
+  const args = { Filter: request.text("filter"), ...scopeOf(request), ...ownArgs };
   let { mode } = consistency;
   let result: unknown;
   let headers: Headers = {};
@@ -67,7 +68,7 @@ export async function read<M extends Method>(
     const ask = (): Promise<unknown> =>
       agent.servers.call(
         method,
-        { ...args, ...blockingFields(blocking), ...CONSISTENCY_FIELDS[mode] },
+        merge(args, merge(blockingFields(blocking) ?? {}, CONSISTENCY_FIELDS[mode])),
         callOptions,
       );
     result = await ask();

@@ -1,5 +1,6 @@
 import type { ServerResponse } from "node:http";
 import { type ErrorCode, hasCode, messageOf, TsagentError } from "../runtime/errors.js";
+import { merge } from "../runtime/merge.js";
 import { stringifyJson } from "./json.js";
 
 export type Headers = Record<string, string>;
@@ -58,7 +59,7 @@ export function throwAsRelayed(error: unknown): never {
 export const PLAIN_TEXT = "text/plain; charset=utf-8";
 
 export function send(response: ServerResponse, reply: Reply, common: Headers, pretty: boolean): void {
-  const headers: Headers = { ...common, ...reply.headers };
+  const headers: Headers = merge(common, reply.headers);
   if (reply.stream) return reply.stream(response, () => response.writeHead(200, headers).flushHeaders());
   let body = reply.text;
   if (reply.json !== undefined) {

@@ -1,6 +1,7 @@
 import type { UserEvent } from "../agent/user-events.js";
 import { formatDuration } from "../codec/duration.js";
 import type * as Go from "../rpc/types.js";
+import { merge } from "../runtime/merge.js";
 
 /**
  * From the structs that servers send to the JSON that Consul's client makes of them. Each function copies, because
@@ -15,18 +16,16 @@ type Newer<T> = T & Partial<Record<"PeerName" | "Partition" | "Locality" | "Sock
 export function nodeJson(node: Newer<Go.Node>): object {
   // The usual case on every health look-up, so it costs no copy.
   if (node.PeerName === undefined && node.Partition === undefined) return node;
-  return {
-    ...node,
+  return merge(node, {
     Partition: node.Partition || undefined,
     PeerName: node.PeerName || undefined,
     Locality: node.Locality ?? undefined,
-  };
+  });
 }
 
 /** Most routes turn missing tags into `[]`. Transactions and prepared queries pass null for `noTags`. */
 export function serviceJson(service: Newer<Go.NodeService>, noTags: [] | null = []): object {
-  return {
-    ...service,
+  return merge(service, {
     Kind: service.Kind || undefined,
     Tags: service.Tags ?? noTags,
     TaggedAddresses: unlessEmpty(service.TaggedAddresses),
@@ -35,18 +34,17 @@ export function serviceJson(service: Newer<Go.NodeService>, noTags: [] | null = 
     Proxy: withoutZeros(service.Proxy),
     Connect: withoutZeros(service.Connect),
     LocallyRegisteredAsSidecar: undefined,
-  };
+  });
 }
 
 export function serviceNodeJson(row: Newer<Go.ServiceNode>): object {
-  return {
-    ...row,
+  return merge(row, {
     ServiceTags: row.ServiceTags ?? [],
     ServiceTaggedAddresses: unlessEmpty(row.ServiceTaggedAddresses),
     ServiceProxy: withoutZeros(row.ServiceProxy),
     ServiceConnect: withoutZeros(row.ServiceConnect),
     PeerName: row.PeerName || undefined,
-  };
+  });
 }
 
 const DEFINITION_DURATIONS = ["Interval", "Timeout", "DeregisterCriticalServiceAfter"];
@@ -56,12 +54,11 @@ export function checkJson(check: Newer<Go.HealthCheck>, noTags: [] | null = []):
   for (const field of DEFINITION_DURATIONS) {
     if (field in definition) definition[field] = formatDuration(Number(definition[field]) / 1e6);
   }
-  return {
-    ...check,
+  return merge(check, {
     ServiceTags: check.ServiceTags ?? noTags,
     Definition: definition,
     PeerName: check.PeerName || undefined,
-  };
+  });
 }
 
 export function serviceHealthJson(
@@ -76,11 +73,11 @@ export function serviceHealthJson(
 }
 
 export function kvEntryJson(entry: Go.KvEntry): object {
-  return { ...entry, Value: base64(entry.Value), Session: entry.Session || undefined };
+  return merge(entry, { Value: base64(entry.Value), Session: entry.Session || undefined });
 }
 
 export function sessionJson(session: Go.Session): object {
-  return { ...session, Checks: unlessEmpty(session.Checks) };
+  return merge(session, { Checks: unlessEmpty(session.Checks) });
 }
 
 export function tokenJson(token: Go.AclToken): object {

@@ -2,6 +2,7 @@ import { type Endpoint, ipFromBytes } from "../../runtime/address.js";
 import type { Cancel } from "../../runtime/clock.js";
 import type { Context } from "../../runtime/context.js";
 import { hasCode } from "../../runtime/errors.js";
+import { merge } from "../../runtime/merge.js";
 import { randomInt } from "../../runtime/random.js";
 import { MAX_RELAYED_PINGS } from "../limits.js";
 import type { Link } from "../link.js";
@@ -85,7 +86,7 @@ export class Pinger {
       const finish = (via = result.via): void => {
         cancelTimer();
         for (const seq of seqs) this.#awaited.delete(seq);
-        resolve({ ...result, via });
+        resolve(merge(result, { via }));
       };
       const expect = (awaited: Awaited): number => {
         seqs.push(this.#await(awaited));
