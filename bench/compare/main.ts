@@ -1,8 +1,8 @@
 // Measures tsagent and Consul's client side by side. Usage: npm run bench -- [--rounds N] [group...]
-import { cpus, totalmem } from "node:os";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
 import { run } from "../../scripts/lib/child.js";
+import { describeMachine } from "../lib/load.js";
 import { CONSUL_BIN, type Server, startServers } from "../lib/peers.js";
 import { measureFootprint } from "./footprint.js";
 import { measureKill, measureStartAndStop } from "./lifecycle.js";
@@ -49,6 +49,4 @@ for (const name of chosen) {
   console.error(`Measuring: ${name}`);
   await GROUPS[name]!(results, rounds);
 }
-const [consul] = (await run(CONSUL_BIN, ["version"])).split("\n");
-const machine = `${cpus().length} cores of ${cpus()[0]?.model}, ${Math.round(totalmem() / 2 ** 30)} GiB`;
-console.log(`${consul}, Node ${process.version}, ${machine}; ${rounds} rounds.\n\n${results.table()}`);
+console.log(`${await describeMachine()}; ${rounds} rounds.\n\n${results.table()}`);
