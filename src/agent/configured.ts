@@ -44,14 +44,22 @@ export function demandSameSpelling({ kind, id }: Item, present: string | undefin
   );
 }
 
-/** A script check runs a command of the registrant's choosing, so HTTP needs its own permission. */
-export function demandScriptsAllowed(checks: NamedCheck[], source: Source, { scriptChecks }: Settings): void {
-  if (scriptChecks === "all" || (scriptChecks === "local" && source !== "api")) return;
-  if (!checks.some((check) => check.probe.kind === "script")) return;
-  throw new TsagentError(
-    "UNSUPPORTED",
-    source === "api"
-      ? "Scripts are disabled on this agent from remote calls; to enable, configure 'enable_script_checks' to true"
-      : "Scripts are disabled on this agent; to enable, configure 'enable_script_checks' or 'enable_local_script_checks' to true",
-  );
+/** Why a check may not run, if so. A script is a command of the registrant's choosing, so HTTP needs its own switch. */
+export function scriptBan(
+  { probe }: NamedCheck,
+  source: Source,
+  { scriptChecks }: Settings,
+): string | undefined {
+  const allowed = scriptChecks === "all" || (scriptChecks === "local" && source !== "api");
+  if (allowed || probe.kind !== "script") return undefined;
+  return source === "api"
+    ? "Scripts are disabled on this agent from remote calls; to enable, configure 'enable_script_checks' to true"
+    : "Scripts are disabled on this agent; to enable, configure 'enable_script_checks' or 'enable_local_script_checks' to true";
+}
+
+export function demandScriptsAllowed(checks: NamedCheck[], source: Source, settings: Settings): void {
+  for (const check of checks) {
+    const ban = scriptBan(check, source, settings);
+    if (ban) throw new TsagentError("UNSUPPORTED", ban);
+  }
 }

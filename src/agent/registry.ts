@@ -7,7 +7,13 @@ import { type Cancel, repeat } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
 import { Topic } from "../runtime/topic.js";
-import { configuredSteps, demandSameSpelling, demandScriptsAllowed, itemsOf } from "./configured.js";
+import {
+  configuredSteps,
+  demandSameSpelling,
+  demandScriptsAllowed,
+  itemsOf,
+  scriptBan,
+} from "./configured.js";
 import { maintenanceCheck, maintenanceCheckId } from "./maintenance.js";
 import type { Settings } from "./settings.js";
 import { editsOf, restoredSteps, type Step } from "./stored-registrations.js";
@@ -50,9 +56,9 @@ export class Registry {
 
   /** Loads the configured entries, and the stored ones that they do not shadow. */
   start(configured: Step[]): void {
-    const { journal, runner, settings } = this.#options;
+    const { journal, runner } = this.#options;
     const { clock, log } = this.#context;
-    const steps = journal ? restoredSteps(journal, configured, settings, log) : configured;
+    const steps = journal ? restoredSteps(journal, configured, log) : configured;
     for (const step of steps) this.#apply(step);
     runner.pruneStored();
     this.#stopReaping = repeat(
@@ -187,11 +193,14 @@ export class Registry {
   }
 
   #apply({ source, service, checks = [], removedServiceId, removedCheckIds = [] }: Step): void {
-    const { runner } = this.#options;
+    const { runner, settings } = this.#options;
     if (service) this.#local.putService(service, source);
     for (const check of checks) {
       this.#local.putCheck(check, source);
-      runner.start(check, source);
+      // Only a stored check can be banned here. Left out, it would let its service pass whatever its health.
+      const ban = scriptBan(check, source, settings);
+      if (ban) this.#local.recordResult(check.id, { status: "critical", output: ban });
+      else runner.start(check, source);
     }
     if (removedServiceId) this.#local.removeService(removedServiceId);
     for (const id of removedCheckIds) {

@@ -1,10 +1,7 @@
 import type { NamedCheck, NamedService, Source } from "../catalog/definitions.js";
 import type { Edit } from "../catalog/store/journal-format.js";
 import type { Journal } from "../catalog/store/journal.js";
-import { messageOf } from "../runtime/errors.js";
 import type { Logger } from "../runtime/logger.js";
-import { demandScriptsAllowed } from "./configured.js";
-import type { Settings } from "./settings.js";
 
 interface Stored<Definition> {
   source: Source;
@@ -41,7 +38,7 @@ export function editsOf(journal: Journal, step: Step): Edit[] {
 }
 
 /** The configured steps, followed by the stored entries whose IDs they do not claim. */
-export function restoredSteps(journal: Journal, configured: Step[], settings: Settings, log: Logger): Step[] {
+export function restoredSteps(journal: Journal, configured: Step[], log: Logger): Step[] {
   const serviceIds = new Set(configured.map(({ service }) => service?.id));
   const checkIds = new Set(configured.flatMap(({ checks = [] }) => checks.map(({ id }) => id)));
   const services = valuesUnder<NamedService>(journal, SERVICE).filter(
@@ -51,29 +48,12 @@ export function restoredSteps(journal: Journal, configured: Step[], settings: Se
     ({ definition }) => !checkIds.has(definition.id),
   );
 
-  // What cannot be restored stays in the file, since the next start may be configured to take it.
-  const withheld = new Set<string | undefined>();
-  const allowedChecks = checks.filter(({ source, definition }) => {
-    try {
-      demandScriptsAllowed([definition], source, settings);
-      return true;
-    } catch (error) {
-      log.warn(
-        { check: definition.id, reason: messageOf(error) },
-        "a stored check and its service are not restored",
-      );
-      // Without its check the service would pass, whatever its health.
-      withheld.add(definition.serviceId);
-      return false;
-    }
-  });
   const steps = [...configured];
   for (const { source, definition } of services) {
-    if (withheld.has(definition.id)) continue;
     serviceIds.add(definition.id);
     steps.push({ source, service: definition });
   }
-  for (const { source, definition } of allowedChecks) {
+  for (const { source, definition } of checks) {
     if (!definition.serviceId || serviceIds.has(definition.serviceId))
       steps.push({ source, checks: [definition] });
     else

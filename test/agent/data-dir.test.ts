@@ -71,18 +71,27 @@ test("removals persist, configured entries are not stored, and they shadow store
   expect([[...local.services.keys()], [...local.checks.keys()]]).toEqual([["web"], ["service:web"]]);
 });
 
-test("a stored script check does not run once scripts are off, and comes back when they are on", async () => {
+test("a stored script check is critical and never run once scripts are off, and can be removed", async () => {
   const path = tempDir();
   const first = await run(path, { scriptChecks: "all" });
   await first.registry.registerService(
-    { name: "web", checks: [{ probe: { kind: "script", args: ["true"], intervalMs: 1e9 } }] },
+    {
+      name: "web",
+      checks: [{ status: "passing", probe: { kind: "script", args: ["true"], intervalMs: 1_000 } }],
+    },
     "api",
   );
   await first.stop();
   const second = await run(path, { scriptChecks: "local" });
-  expect([second.local.services.size, second.local.checks.size]).toEqual([0, 0]);
+  await second.advance(600_000);
+  expect(second.listed().checks.get("service:web")).toMatchObject({
+    Status: "critical",
+    Output: expect.stringContaining("Scripts are disabled"),
+  });
+  await second.registry.deregisterCheck("service:web");
   await second.stop();
-  expect((await run(path, { scriptChecks: "all" })).local.checks.size).toBe(1);
+  const { local } = await run(path, { scriptChecks: "all" });
+  expect([local.services.size, local.checks.size]).toEqual([1, 0]);
 });
 
 test.each([
