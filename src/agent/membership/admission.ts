@@ -1,4 +1,5 @@
 import { announceDeparture, ORDERING_GAP_MS } from "../../gossip/departure.js";
+import { MAX_PRIVATE_SUSPICIONS } from "../../gossip/limits.js";
 import type { Pool } from "../../gossip/pool.js";
 import { HELPERS, NACK_ALLOWANCE } from "../../gossip/swim/detector.js";
 import { userMessage } from "../../gossip/wire/messages.js";
@@ -113,7 +114,13 @@ export class Admission {
     const { swim } = this.#pool;
     await this.#pool.merge(state);
     if (swim.epoch !== epoch) return;
+    const wasUnsure = swim.unsure;
     swim.unsure = false;
+    // Whom the peer does not list may have gone while we were away. Their turn to be probed could be minutes off.
+    const unlisted = wasUnsure
+      ? [...swim.peers.all()].filter((known) => known.state === "alive" && known.epoch !== epoch)
+      : [];
+    for (const known of unlisted.slice(0, MAX_PRIVATE_SUSPICIONS)) this.#pool.detector.checkOn(known);
     for (const anchor of swim.anchors) {
       if (sameAddress(anchor.node, peer)) swim.heardFrom(anchor);
       else if (!anchor.responsive) this.#pool.detector.checkOn(anchor);
