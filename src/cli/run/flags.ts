@@ -5,7 +5,7 @@ import { messageOf } from "../../runtime/errors.js";
 import { AGENT_FLAGS, JOIN_FLAG, SERVICE_FLAGS, servicesFromFlags } from "../agent-flags.js";
 import { type CommandLine, type Flag, parseCommandLine, usageError } from "../command-line.js";
 
-// Withdrawing and leaving each take 1.5 s at worst, so with these a stop fits the 10 s that Docker allows.
+// Withdrawing takes 1.5 s at worst and leaving 2 s, so with these a stop fits the 10 s that Docker allows.
 const DEFAULT_DRAIN_MS = 1_000;
 const DEFAULT_STOP_TIMEOUT_MS = 5_000;
 const DEFAULT_CHECK_INTERVAL_MS = 2_000;
