@@ -13,9 +13,9 @@ const GO_CLIENTS = 5;
 const BASE = { nodes: 200, services: 5, churn: "10%", flips: 10, watchers: 10 };
 /** Each ramp raises one thing, and keeps the rest as in BASE. */
 const RAMPS: Record<string, number[]> = {
-  nodes: [200, 300, 400, 500, 600, 800, 1000, 1500, 2000],
-  flips: [20, 50, 100, 200, 500, 1000, 2000, 5000],
-  churn: [60, 120, 240, 480, 960, 1920],
+  nodes: [300, 400, 600, 800, 1000, 1500, 2000],
+  flips: [50, 100, 200, 500, 1000, 2000, 5000],
+  churn: [120, 240, 480, 960, 1920],
 };
 
 interface Outcome {

@@ -8,7 +8,9 @@ import { cpuMs } from "../lib/usage.js";
 
 /** For work that goes on after its request has been answered or sent. */
 const AFTERMATH_MS = 250;
-const HEARTBEATS = 3_000;
+const HEARTBEATS = 5_000;
+/** An agent that is busy for this long turns V8's optimiser on. Otherwise only the larger size would have it. */
+const WARM_UP_MS = 2_300;
 
 /** How a cost may grow with ten times the size, or the most that it may ever be. */
 export type Bound = "flat" | "linear" | { atMost: number };
@@ -33,6 +35,7 @@ export class Subject {
     await until("the agent is up", async () => (await fetch(`http://${ip}:8500/v1/${path}`)).ok);
     const subject = new Subject(ip, child, await HttpConnection.open(ip));
     await subject.register("heart");
+    for (const end = performance.now() + WARM_UP_MS; performance.now() < end;) await subject.#beat();
     return subject;
   }
 
@@ -63,12 +66,19 @@ export class Subject {
   }
 
   async heartbeatFigure(): Promise<Figures[number]> {
-    const beat = (): Promise<unknown> => this.http.request("PUT", "/v1/agent/check/pass/service:heart");
-    return ["One HTTP heartbeat, CPU µs", "flat", 1000 * (await this.cpuMsEach(HEARTBEATS, beat))];
+    return [
+      "One HTTP heartbeat, CPU µs",
+      "flat",
+      1000 * (await this.cpuMsEach(HEARTBEATS, () => this.#beat())),
+    ];
   }
 
   async stop(): Promise<void> {
     this.http.close();
     await this.child.kill();
+  }
+
+  #beat(): Promise<unknown> {
+    return this.http.request("PUT", "/v1/agent/check/pass/service:heart");
   }
 }
