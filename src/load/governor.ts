@@ -3,6 +3,8 @@ import { Latency } from "./latency.js";
 /** The run ends when this many of the last few seconds were late. One is let pass, as any machine can hiccup. */
 const LATE_SECONDS_BORNE = 3;
 const SECONDS_REMEMBERED = 10;
+/** A join goes on costing every node for a second or so, so joins must slow down well short of the limit. */
+const HEADROOM = { shareOfMaxLag: 0.2, calmTicks: 25 };
 
 /**
  * Watches our own event loop. All the nodes share it, so when it runs late they all answer pings late, and the
@@ -14,6 +16,7 @@ export class Governor {
   readonly #maxLagMs: number;
   /** Whether each second was late, the current one last. */
   readonly #recent = [false];
+  #calmTicks = Infinity;
 
   constructor(maxLagMs: number) {
     this.#maxLagMs = maxLagMs;
@@ -24,12 +27,17 @@ export class Governor {
     return this.#recent.slice(-2).includes(true);
   }
 
+  get hasHeadroom(): boolean {
+    return this.#calmTicks >= HEADROOM.calmTicks;
+  }
+
   get saturated(): boolean {
     return this.#recent.filter(Boolean).length >= LATE_SECONDS_BORNE;
   }
 
   sawLag(ms: number): void {
     this.lag.record(ms);
+    this.#calmTicks = ms > this.#maxLagMs * HEADROOM.shareOfMaxLag ? 0 : this.#calmTicks + 1;
     if (ms <= this.#maxLagMs || this.#recent.at(-1)) return;
     this.#recent[this.#recent.length - 1] = true;
     this.lateSeconds++;

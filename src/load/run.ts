@@ -17,6 +17,8 @@ const STEP_MS = 10;
 const AUDIT_EVERY_SECONDS = 5;
 /** About how many samples a timeline holds, however long the run. */
 const TIMELINE_SAMPLES = 600;
+/** The pace of the start-up while the generator is short of headroom. */
+const SLOW_JOINS_PER_SECOND = 2;
 const OBSERVER_JOIN_ATTEMPTS = 4;
 /** Few enough that each is acknowledged in time, even by a generator that was saturated. */
 const LEAVES_AT_ONCE = 4;
@@ -122,9 +124,14 @@ export class LoadRun {
       if (stuck) throw new TsagentError("JOIN_FAILED", stuck);
       return fleet.serving > 0;
     });
-    const joins = new Pacer(joinsPerSecond, this.#context.clock.now());
+    const startedAt = this.#context.clock.now();
+    const joins = new Pacer(joinsPerSecond, startedAt);
+    const slowJoins = new Pacer(Math.min(joinsPerSecond, SLOW_JOINS_PER_SECOND), startedAt);
     await this.#during("starting", (now) => {
-      this.#offer(Math.min(joins.due(now), nodes - fleet.size), () => fleet.grow());
+      const [due, slowlyDue] = [joins.due(now), slowJoins.due(now)];
+      this.#offer(Math.min(this.#governor.hasHeadroom ? due : slowlyDue, nodes - fleet.size), () =>
+        fleet.grow(),
+      );
       this.#stoppedBecause ??= fleet.stuck();
       return fleet.serving === nodes;
     });

@@ -21,6 +21,17 @@ test.each([
   expect(after(seconds)).toMatchObject(expected);
 });
 
+test("headroom goes at a fifth of the limit, and returns after a calm stretch", () => {
+  const governor = new Governor(250);
+  governor.sawLag(50);
+  expect(governor.hasHeadroom).toBe(true);
+  governor.sawLag(51);
+  for (let tick = 0; tick < 24; tick++) governor.sawLag(1);
+  expect([governor.hasHeadroom, governor.strained]).toEqual([false, false]);
+  governor.sawLag(1);
+  expect(governor.hasHeadroom).toBe(true);
+});
+
 test("a pacer keeps its rate however unevenly it is asked", () => {
   const pacer = new Pacer(2.5, 1_000);
   expect([1_399, 1_400, 1_401, 3_000].map((now) => pacer.due(now))).toEqual([0, 1, 0, 4]);
