@@ -1,5 +1,5 @@
 // Holds a load on three real servers, or raises it in steps until something gives.
-// Usage: npm run bench:hold -- [--duration 10m] [--chart hold.svg] [--ramp nodes | flips | churn]...
+// Usage: npm run bench:hold -- [--duration 10m] [--watchers N] [--chart PATH | --ramp NAME...]
 import { parseArgs } from "node:util";
 import { Child } from "../scripts/lib/child.js";
 import type { Percentiles } from "../src/load/latency.js";
@@ -11,11 +11,13 @@ import { cpuMs } from "./lib/usage.js";
 
 const GO_CLIENTS = 5;
 const BASE = { nodes: 200, services: 5, churn: "10%", flips: 10, watchers: 10 };
-/** Each ramp raises one thing, and keeps the rest as in BASE. */
-const RAMPS: Record<string, number[]> = {
-  nodes: [300, 400, 600, 800, 1000, 1500, 2000],
-  flips: [50, 100, 200, 500, 1000, 2000, 5000],
-  churn: [120, 240, 480, 960, 1920],
+/** Few enough nodes to leave the generator room, so that a ramp can reach the servers' limit. */
+const SMALL = { ...BASE, nodes: 50, watchers: 5 };
+/** Each ramp raises the flag that it is named after. */
+const RAMPS: Record<string, { from: LoadFlags; steps: number[] }> = {
+  nodes: { from: BASE, steps: [300, 400, 600, 800, 1000, 1500, 2000] },
+  flips: { from: SMALL, steps: [100, 500, 1000, 2000, 5000, 10_000] },
+  churn: { from: SMALL, steps: [120, 240, 480, 960, 1920] },
 };
 
 interface Outcome {
@@ -90,13 +92,14 @@ async function hold(flags: Record<string, string>): Promise<void> {
   if (report.problems.length + objections.length > 0) process.exitCode = 1;
 }
 
-async function ramp(raised: string, duration: string): Promise<void> {
+async function ramp(raised: string, flags: Record<string, string>): Promise<void> {
   const spread = ({ p50, p99 }: Percentiles): string => `${p50 ?? "-"} / ${p99 ?? "-"}`;
   const rows: string[][] = [];
-  for (const step of RAMPS[raised]!) {
+  const { from, steps } = RAMPS[raised]!;
+  for (const step of steps) {
     const { report, serversCpuPercent, refutations, objections } = await measure({
-      ...BASE,
-      duration,
+      ...from,
+      ...flags,
       [raised]: step,
     });
     const { joinToPassing, flipToWatcher, leaveToGone, eventLoopLag } = report.latencyMs;
@@ -121,16 +124,19 @@ const { values } = parseArgs({
   options: {
     duration: { type: "string" },
     chart: { type: "string" },
+    watchers: { type: "string" },
     ramp: { type: "string", multiple: true },
   },
 });
 const { ramp: ramps, ...flags } = values;
 if (ramps?.some((name) => !Object.hasOwn(RAMPS, name)) || (ramps && flags.chart)) {
   const choices = Object.keys(RAMPS).join(" | ");
-  console.error(`Usage: npm run bench:hold -- [--duration 10m] [--chart PATH | --ramp ${choices}...]`);
+  console.error(
+    `Usage: npm run bench:hold -- [--duration 10m] [--watchers N] [--chart PATH | --ramp ${choices}...]`,
+  );
   process.exit(2);
 }
 
 console.log(`${await describeMachine()}.\n`);
 if (!ramps) await hold({ duration: "10m", ...flags });
-for (const raised of ramps ?? []) await ramp(raised, flags.duration ?? "1m");
+for (const raised of ramps ?? []) await ramp(raised, { duration: "1m", ...flags });
