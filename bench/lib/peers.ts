@@ -9,6 +9,9 @@ import { findConsul } from "../../scripts/lib/peers.js";
 
 export const CONSUL_BIN = await findConsul();
 
+// Behind a TLS proxy this makes every Node process parse a CA bundle before it runs a line, which Go's do not.
+delete process.env.NODE_EXTRA_CA_CERTS;
+
 /** Below the range that the tests use. */
 const BLOCK = `127.${randomInt(64, 128)}`;
 let addressCount = 0;
