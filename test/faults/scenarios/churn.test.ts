@@ -1,7 +1,7 @@
 // These rows start hundreds of processes, so they run one after another.
-import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
+import { HEAP_PROBE, heapOf, retainedMb } from "../../../bench/lib/heap.js";
 import { seededRandom } from "../../support/context.js";
 import {
   type Consul,
@@ -70,10 +70,11 @@ test("B1 leaves no instance behind when its writes are delayed, 100 times", asyn
 
 test("B6 keeps its queues and memory bounded through 500 joins and leaves of Go clients", async () => {
   const server = await startServer();
-  const agent = await startServing(server);
+  const NODE_OPTIONS = HEAP_PROBE.map((flag) => JSON.stringify(flag)).join(" ");
+  const agent = await startServing(server, { env: { NODE_OPTIONS } });
   const stats = async () => (await agent.http.get("/v1/agent/self")).Stats.serf_lan;
-  const privateMb = () =>
-    Number(/RssAnon:\s+(\d+)/.exec(readFileSync(`/proc/${agent.process.pid}/status`, "utf8"))![1]) / 1024;
+  // After a collection, because the process's size also jumps with garbage and when the optimiser comes on.
+  const heldMb = async () => retainedMb(await heapOf(agent.process));
   const churn = () =>
     repeat(250, 8, async () => {
       const client = await startGoClient({ join: [server.address] });
@@ -87,7 +88,7 @@ test("B6 keeps its queues and memory bounded through 500 joins and leaves of Go 
     });
 
   await churn();
-  const halfwayMb = privateMb();
+  const halfwayMb = await heldMb();
   await churn();
 
   await eventually(
@@ -100,7 +101,7 @@ test("B6 keeps its queues and memory bounded through 500 joins and leaves of Go 
   );
   // Some come and go before gossip has told us of them.
   expect(Number((await stats()).left)).toBeGreaterThan(250);
-  expect(privateMb() - halfwayMb).toBeLessThan(8);
+  expect((await heldMb()) - halfwayMb).toBeLessThan(4);
   await isServing(server, agent);
 });
 
