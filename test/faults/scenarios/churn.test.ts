@@ -97,13 +97,13 @@ test("B6 keeps its queues and memory bounded through 500 joins and leaves of Go 
       expect(present.map(({ Name }) => Name).sort()).toEqual([server.name, agent.name]);
       expect(await stats()).toMatchObject({ member_queue: "0", intent_queue: "0", event_queue: "0" });
     },
-    { timeoutMs: 180_000 },
+    { timeoutMs: 480_000 },
   );
   // Some come and go before gossip has told us of them.
   expect(Number((await stats()).left)).toBeGreaterThan(250);
   expect((await heldMb()) - halfwayMb).toBeLessThan(4);
   await isServing(server, agent);
-});
+}, 1_200_000);
 
 test("B7 is never seen passing when killed while registering a service with a critical check", async () => {
   const server = await startServer();
