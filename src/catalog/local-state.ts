@@ -171,8 +171,13 @@ export class LocalState {
     const sameStatus = status === check.entry.Status;
     if (sameStatus && output === check.entry.Output) return;
     const entry = { ...check.entry, Status: status, Output: output };
-    if (!sameStatus) log[status === "passing" ? "info" : "warn"]({ check: id }, `check is now ${status}`);
-    if (!sameStatus || checkUpdateIntervalMs <= 0) return this.#replaceCheckEntry(check, entry);
+    if (!sameStatus) {
+      this.#replaceCheckEntry(check, entry);
+      // Queued behind the write to the catalog, which would otherwise wait for the log.
+      const level = status === "passing" ? "info" : "warn";
+      return queueMicrotask(() => log[level]({ check: id }, `check is now ${status}`));
+    }
+    if (checkUpdateIntervalMs <= 0) return this.#replaceCheckEntry(check, entry);
 
     // Output that holds a time or a counter would otherwise cost a Raft write for each result.
     check.entry = entry;

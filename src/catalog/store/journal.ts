@@ -97,6 +97,8 @@ export class Journal {
   }
 
   async #drain(): Promise<void> {
+    // With no flush to wait for, only this lets the commits of one turn of the event loop share a write.
+    if (this.#mode === "cache") await new Promise((resolve) => setImmediate(resolve));
     while (this.#queue.length > 0) {
       const commits = this.#queue;
       this.#queue = [];
