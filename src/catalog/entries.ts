@@ -1,6 +1,6 @@
-import { isIP } from "node:net";
 import { formatDuration } from "../codec/duration.js";
 import type * as Go from "../rpc/types.js";
+import { ipFamily } from "../runtime/address.js";
 import type { CheckResult, CheckStatus, NamedCheck, NamedService } from "./definitions.js";
 
 /** The leader owns this check and this service. We never write or delete them. */
@@ -47,7 +47,7 @@ export interface CheckEntry {
 
 export function serviceEntry(service: NamedService): ServiceEntry {
   const { address = "", port = 0, weights } = service;
-  const family = isIP(address);
+  const family = ipFamily(address);
   const own = { Address: address, Port: port };
   const given = Object.entries(service.taggedAddresses ?? {}).map(
     ([tag, tagged]) => [tag, { Address: tagged.address, Port: tagged.port }] as const,

@@ -1,6 +1,5 @@
-import { isIP } from "node:net";
 import type { Node, ServiceHealth } from "../rpc/types.js";
-import { canonicalIp } from "../runtime/address.js";
+import { canonicalIp, ipFamily } from "../runtime/address.js";
 import { type DnsRecord, isEncodable, Type } from "./wire/records.js";
 
 /** How to choose among the addresses that the catalog holds for one node or service. */
@@ -40,7 +39,7 @@ export function addressRecord(
   address: string,
   ttl: number,
 ): (DnsRecord & { ip: string }) | undefined {
-  const family = isIP(address);
+  const family = ipFamily(address);
   if (family === 0) return undefined;
   const ip = family === 4 ? address : canonicalIp(address);
   return { name, ttl, type: ip.includes(":") ? Type.AAAA : Type.A, ip };

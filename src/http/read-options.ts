@@ -1,6 +1,6 @@
-import { isIP } from "node:net";
 import { toNanoseconds } from "../codec/duration.js";
 import type { Uint64 } from "../rpc/types.js";
+import { ipFamily } from "../runtime/address.js";
 import { HttpError } from "./reply.js";
 import type { ApiRequest } from "./request.js";
 
@@ -84,7 +84,7 @@ export function sourceOf(
 /** For a prepared query that sorts by `_ip`. */
 export function callerIpOf({ message }: ApiRequest): string | undefined {
   const forwarded = String(message.headers["x-forwarded-for"]).split(",")[0]!.trim();
-  return isIP(forwarded) ? forwarded : message.socket.remoteAddress;
+  return ipFamily(forwarded) ? forwarded : message.socket.remoteAddress;
 }
 
 export interface CacheControl {

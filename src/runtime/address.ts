@@ -1,4 +1,4 @@
-import { isIP } from "node:net";
+import { isIPv4, isIPv6 } from "node:net";
 import { TsagentError } from "./errors.js";
 
 export interface Endpoint {
@@ -10,17 +10,23 @@ export function formatEndpoint({ host, port }: Endpoint): string {
   return host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`;
 }
 
+/** As `net.isIP`, whose first try at anything but IPv4 compiles a pattern that costs about 8 ms and 0.3 MB. */
+export function ipFamily(text: string): 0 | 4 | 6 {
+  if (isIPv4(text)) return 4;
+  return text.indexOf(":") !== text.lastIndexOf(":") && isIPv6(text) ? 6 : 0;
+}
+
 /** Reads `host`, `host:port`, a bare IPv6 address, `[v6]` or `[v6]:port`. */
 export function parseHostPort(text: string): { host: string; port: number | undefined } {
-  if (isIP(text) === 6) return { host: text, port: undefined };
+  if (ipFamily(text) === 6) return { host: text, port: undefined };
   const refuse = (why: string): TsagentError =>
     new TsagentError("INVALID_ARGUMENT", `${JSON.stringify(text)} is not an address: ${why}`);
   if (text.includes("://")) throw refuse("give host or host:port, with no scheme");
   const [, bracketed, plain, portText] = /^(?:\[([^\]]*)\]|([\w.-]{1,254}))(?::(.*))?$/.exec(text) ?? [];
   const host = bracketed ?? plain;
   if (host === undefined) throw refuse("expected an IP or a DNS name, with an optional :port");
-  if (bracketed !== undefined && isIP(host) !== 6) throw refuse("only an IPv6 address goes in brackets");
-  if (/^[\d.]+$/.test(host) && isIP(host) !== 4)
+  if (bracketed !== undefined && ipFamily(host) !== 6) throw refuse("only an IPv6 address goes in brackets");
+  if (/^[\d.]+$/.test(host) && ipFamily(host) !== 4)
     throw refuse("an IPv4 address is four numbers from 0 to 255");
   if (portText === undefined) return { host, port: undefined };
   const port = Number(portText);

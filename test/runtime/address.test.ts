@@ -1,5 +1,6 @@
+import { isIP } from "node:net";
 import { expect, test } from "vitest";
-import { canonicalIp, parseHostPort } from "../../src/runtime/address.js";
+import { canonicalIp, ipFamily, parseHostPort } from "../../src/runtime/address.js";
 
 test.each([
   ["consul.internal", "consul.internal", undefined],
@@ -30,3 +31,16 @@ test.each([
 ])("%s is spelt %s", (ip, expected) => {
   expect(canonicalIp(ip)).toBe(expected);
 });
+
+test.each([
+  "",
+  "web",
+  "1.2.3.4",
+  "1.2.3.4:80",
+  "::",
+  "::1",
+  "1::",
+  "fe80::1%eth0",
+  "::ffff:1.2.3.4",
+  "a:b:c",
+])("%j is of the family that Node says", (text) => expect(ipFamily(text)).toBe(isIP(text)));
