@@ -3,12 +3,12 @@ import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import dnsPacket from "dns-packet";
 import { median } from "../lib/figures.js";
-import { HttpConnection } from "../lib/http-client.js";
+import { HttpConnection, indexOf } from "../lib/http-client.js";
 import type { Server } from "../lib/peers.js";
 import { memoryOf } from "../lib/usage.js";
 import { runEmbedded } from "./footprint.js";
 import type { Results } from "./results.js";
-import { indexOf, seenOnServer, seenPassing, Subject, turns } from "./subject.js";
+import { seenOnServer, seenPassing, Subject, turns } from "./subject.js";
 
 const REQUESTS = 2_000;
 const FLIPS = 100;

@@ -1,6 +1,6 @@
 import { Child } from "../../scripts/lib/child.js";
 import { TSAGENT_BIN } from "../../scripts/lib/paths.js";
-import { HttpConnection } from "../lib/http-client.js";
+import { HttpConnection, indexOf } from "../lib/http-client.js";
 import { agentArgs, CONSUL_BIN, nameAt, newIp, type Server, until } from "../lib/peers.js";
 import type { Side } from "./results.js";
 
@@ -65,10 +65,6 @@ export async function seenOnServer<Body>(
   } finally {
     connection.close();
   }
-}
-
-export function indexOf(head: string): string {
-  return /x-consul-index: (\d+)/i.exec(head)![1]!;
 }
 
 /** When the server first lists exactly `count` passing instances. */

@@ -1,6 +1,6 @@
 // The sizes that need a real server: local services, instances in a reply, and open watches.
 import { Resolver } from "node:dns/promises";
-import { HttpConnection } from "../lib/http-client.js";
+import { HttpConnection, indexOf } from "../lib/http-client.js";
 import { nameAt, type Server, startServers, until } from "../lib/peers.js";
 import { Peer, steadyCosts } from "./peer.js";
 import { type Figures, Subject } from "./subject.js";
@@ -9,6 +9,9 @@ const MAX_TXN_OPERATIONS = 60;
 const FLIPS = 150;
 const LOOKUPS = 9;
 const WAKE_UPS = 150;
+/** The same at both sizes. V8 compiles this path during its first few thousand runs, which doubles their cost. */
+const WARM_UP_WATCHES = 5_000;
+const TIMED_WATCHES = 2_000;
 
 type Measure = (size: number, subject: Subject, server: HttpConnection) => Promise<Figures>;
 
@@ -96,37 +99,50 @@ export const measureInstances = withServer(async (size, subject, server) => {
 
 export const measureWatches = withServer(async (size, subject, server) => {
   const keys = Array.from({ length: size }, (_, index) => `key-${index}`);
-  const setAll = (text: string): Promise<void> =>
-    transact(
+  let version = 0;
+  const changeAll = (): Promise<void> => {
+    const Value = btoa(String(++version));
+    return transact(
       server,
-      keys.map((Key) => ({ KV: { Verb: "set", Key, Value: btoa(text) } })),
+      keys.map((Key) => ({ KV: { Verb: "set", Key, Value } })),
     );
-  const indexOf = ({ head }: { head: string }): string => /x-consul-index: (\d+)/i.exec(head)![1]!;
-  await setAll("old");
-  const index = indexOf(await subject.http.request("GET", `/v1/kv/${keys.at(-1)}`));
-
-  const heapBefore = await subject.heapMb();
-  const answers: Promise<void>[] = [];
-  const watch = async (connection: HttpConnection, key: string): Promise<void> => {
-    const { body } = await connection.request("GET", `/v1/kv/${key}?raw&index=${index}`);
-    if (body !== "new") throw new Error(`the watch on ${key} ended early`);
-    connection.close();
   };
-  const openMs = await subject.cpuMsOf(async () => {
+  let answers: Promise<void>[] = [];
+  const openAll = async (): Promise<void> => {
+    const index = indexOf((await server.request("GET", `/v1/kv/${keys.at(-1)}`)).head);
+    const next = String(version + 1);
+    const watch = async (connection: HttpConnection, key: string): Promise<void> => {
+      const { body } = await connection.request("GET", `/v1/kv/${key}?raw&index=${index}`);
+      if (body !== next) throw new Error(`the watch on ${key} ended early`);
+      connection.close();
+    };
+    answers = [];
     for (const key of keys) answers.push(watch(await HttpConnection.open(subject.ip), key));
     await subject.http.request("GET", "/v1/status/leader");
-  });
-  const heapMb = (await subject.heapMb()) - heapBefore;
+  };
+  const wakeAll = (): Promise<unknown> => Promise.all([changeAll(), ...answers]);
 
+  await changeAll();
+  const heapBefore = await subject.heapMb();
+  await subject.cpuMsOf(openAll);
+  const heapMb = (await subject.heapMb()) - heapBefore;
   await server.request("PUT", "/v1/kv/busy", {});
-  let busyIndex = indexOf(await server.request("GET", "/v1/kv/busy"));
+  let busyIndex = indexOf((await server.request("GET", "/v1/kv/busy")).head);
   const wakeMs = await subject.cpuMsEach(WAKE_UPS, async (round) => {
     const woken = subject.http.request("GET", `/v1/kv/busy?index=${busyIndex}`);
     await server.request("PUT", "/v1/kv/busy", { round });
-    busyIndex = indexOf(await woken);
+    busyIndex = indexOf((await woken).head);
   });
   const steady = await steadyCosts(subject);
-  const wakeAllMs = await subject.cpuMsOf(() => Promise.all([setAll("new"), ...answers]));
+  await wakeAll();
+
+  for (let woken = 0; woken < WARM_UP_WATCHES; woken += size) await openAll().then(wakeAll);
+  const cycles = TIMED_WATCHES / size;
+  let [openMs, wakeAllMs] = [0, 0];
+  for (let cycle = 0; cycle < cycles; cycle++) {
+    openMs += (await subject.cpuMsOf(openAll)) / cycles;
+    wakeAllMs += (await subject.cpuMsOf(wakeAll)) / cycles;
+  }
   return [
     ["Opening them all, CPU ms", "linear", openMs],
     ["Memory held, MB", "linear", heapMb],

@@ -62,6 +62,10 @@ export class HttpConnection {
   }
 }
 
+export function indexOf(head: string): string {
+  return /x-consul-index: (\d+)/i.exec(head)![1]!;
+}
+
 function unchunk(text: string): string {
   let body = "";
   for (let at = 0; at < text.length;) {
