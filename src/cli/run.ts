@@ -7,7 +7,7 @@ import { Child, statusOfSignal } from "./run/child.js";
 import { allHealthy } from "./run/dependencies.js";
 import { parseRunFlags, type RunPlan } from "./run/flags.js";
 import { Listing } from "./run/listing.js";
-import { type StopSignal, trapSignals } from "./signals.js";
+import { trapSignals } from "./signals.js";
 
 /** Passed on at once. Servers give meanings of their own to all of these. */
 const FORWARDED_SIGNALS: NodeJS.Signals[] = [
@@ -35,8 +35,8 @@ class Supervisor {
   readonly #listing: Listing;
   readonly #stopping = new AbortController();
   /** The first request to stop: a signal, `agent/leave`, or the agent's own end. */
-  readonly #stopRequested: Promise<StopSignal>;
-  #requestStop!: (signal: StopSignal) => void;
+  readonly #stopRequested: Promise<NodeJS.Signals>;
+  #requestStop!: (signal: NodeJS.Signals) => void;
   #child: Child | undefined;
 
   constructor(plan: RunPlan) {
@@ -46,6 +46,8 @@ class Supervisor {
     void this.#stopRequested.then(() => this.#stopping.abort());
     void trapSignals().stop.then(this.#requestStop);
     for (const signal of FORWARDED_SIGNALS) process.on(signal, () => this.#child?.signal(signal));
+    // It is the stop signal of some images, so it must not be lost while there is no command to take it.
+    process.on("SIGQUIT", () => this.#child ?? this.#requestStop("SIGQUIT"));
   }
 
   async run(): Promise<number> {

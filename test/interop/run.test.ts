@@ -127,6 +127,17 @@ describe.concurrent("checks", () => {
     await eventually(async () => !(await isPassing("both")));
   });
 
+  test("the heartbeats of an earlier command do not vouch for the next", async () => {
+    const flags = ["--ttl", "1h", "--data-dir", tempDir()];
+    const first = await runService("restarted", flags);
+    await first.http.put("/v1/agent/check/pass/service:restarted");
+    first.order("exit 1");
+    await first.process.exited;
+
+    const next = await runService("restarted", flags);
+    expect(await server.checks(next.name)).toMatchObject({ "service:restarted": "critical" });
+  });
+
   test("--check-http and --check-tcp follow their target", async () => {
     let status = 200;
     const target = createServer((_request, response) => response.writeHead(status).end());
@@ -260,6 +271,13 @@ describe.concurrent("other services", () => {
     });
     await signalled.process.waitForOutput("holding the command");
     expect(await signalled.process.stop()).toMatchObject({ code: 143, stdout: "" });
+  });
+
+  test("SIGQUIT, which some images stop on, also ends the wait", async () => {
+    const agent = run(["--wait-for", "absent", "--wait-timeout", "20s"]);
+    await agent.process.waitForOutput("holding the command");
+    agent.process.signal("SIGQUIT");
+    expect(await agent.process.exited).toMatchObject({ code: 131, stdout: "" });
   });
 
   test("--on-change gets the healthy instances on stdin, only when they change, and can signal the command", async () => {

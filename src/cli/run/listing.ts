@@ -37,8 +37,18 @@ export class Listing {
     return { ...loaded, agent: this.#isOpen ? complete : { ...complete, services: [], checks: nodeChecks } };
   }
 
-  open(agent: Agent): Promise<void> {
+  async open(agent: Agent): Promise<void> {
     this.#isOpen = true;
-    return agent.reload(this.#complete);
+    // In the same turn, so that no restored result reaches the catalog.
+    await Promise.all([agent.reload(this.#complete), ...forgetHeartbeats(agent)]);
   }
+}
+
+/** A data directory restores TTL results, but those of the services were an earlier command's. */
+function forgetHeartbeats({ local, registry }: Agent): Promise<void>[] {
+  return [...local.checks.values()].flatMap(({ definition, source }) => {
+    const { id, serviceId, probe, status = "critical" } = definition;
+    const isOurs = source === "config" && serviceId && probe.kind === "ttl";
+    return isOurs ? [registry.updateCheck(id, { status, output: "" })] : [];
+  });
 }
