@@ -47,11 +47,11 @@ export class Checkpoint {
     // A data directory holds all the rest.
     if (setup.agent.dataDir) return { ...setup, restore: { services: [], checks: [] } };
 
-    const { join = [], encrypt } = setup.agent;
+    // Not added to `join`, which is tried for good: a server's address may pass to another pool.
     const agent = {
       ...setup.agent,
-      join: [...new Set([...join, ...this.#servers])],
-      encrypt: this.#keys ?? encrypt,
+      recentServers: this.#servers,
+      encrypt: this.#keys ?? setup.agent.encrypt,
     };
     const checks = [...this.#checks].map(([id, saved]): SavedCheck => {
       const last = this.#heartbeats.get(id);

@@ -1,4 +1,5 @@
 // What passes between the application's thread and the engine, which runs the agent. All of it is plain data.
+import type { MembershipOptions } from "../agent/membership/options.js";
 import type { AgentOptions } from "../agent/options.js";
 import type { CheckResult, CheckStatus, NamedCheck, NamedService, Source } from "../catalog/definitions.js";
 import type { DnsOptions } from "../dns/options.js";
@@ -13,7 +14,7 @@ export type LogLevel = (typeof LOG_LEVELS)[number];
 export type LogLine = [level: LogLevel, fields: LogFields, message: string];
 
 export interface Setup {
-  agent: AgentOptions;
+  agent: AgentOptions & Pick<MembershipOptions, "recentServers">;
   http?: HttpOptions;
   dns?: DnsOptions;
   /** Absent if nobody reads the log. */

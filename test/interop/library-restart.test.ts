@@ -2,7 +2,17 @@ import { once } from "node:events";
 import { createServer } from "node:net";
 import { beforeAll, expect, test } from "vitest";
 import { aborted, answerWhere, collect, collectWorkers, embed } from "../library/embed.js";
-import { Api, type Consul, defer, eventually, newIp, startServer, tempDir } from "../support/index.js";
+import { runApp } from "../library/run-app.js";
+import {
+  Api,
+  type Consul,
+  defer,
+  eventually,
+  newIp,
+  startServer,
+  tempDir,
+  throughout,
+} from "../support/index.js";
 import { hasLeft } from "../support/scenario.js";
 
 let server: Consul;
@@ -87,4 +97,36 @@ test("a restart that fails is reported and tried again, and renews no TTL", asyn
   squatter.close();
   const { checks } = await eventually(() => agent.status());
   expect(checks).toMatchObject([{ id: "service:web", status: "critical" }]);
+});
+
+test("a successor finds the last servers, but not the pool that later has their address", async () => {
+  const workers = collectWorkers();
+  const first = await startServer({ config: { performance: { leave_drain_time: "10ms" } } });
+  const bind = newIp();
+  const agent = await embed({ bind, http: { host: bind }, retryInterval: 200 });
+  await new Api(agent.httpAddress).put(`/v1/agent/join/${first.address}`);
+  await agent.joined();
+  await workers[0].terminate();
+  await agent.joined();
+
+  // It leaves, because gossip goes on to the address of a server that merely fails.
+  await first.stop();
+  const stranger = await startServer({ ip: first.ip, name: "stranger" });
+  await throughout(2_000, async () => expect(await stranger.memberStatus(agent.node.name)).toBe("none"));
+});
+
+test("a successor has the same data directory after the application has changed its own", async () => {
+  const app = runApp(
+    { bind: newIp(), dataDir: "data" },
+    `process.chdir(${JSON.stringify(tempDir())});
+    let worker;
+    process.once("worker", (started) => (worker = started));
+    const agent = await startAgent(options);
+    await agent.register({ name: "web" });
+    process.chdir(${JSON.stringify(tempDir())});
+    await worker.terminate();
+    console.log((await agent.service("web"))?.id);
+    await agent.leave();`,
+  );
+  expect(await app.exited).toMatchObject({ code: 0, output: "web\n" });
 });

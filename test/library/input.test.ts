@@ -1,5 +1,5 @@
 import { writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { afterEach, expect, test, vi } from "vitest";
 import { readCheck, readService } from "../../src/library/input/definitions.js";
 import { readOptions } from "../../src/library/input/options.js";
@@ -56,7 +56,7 @@ test("options map onto the core's, and open no listener unless asked", () => {
     retryIntervalMs: 2_000,
     gossip: { probeIntervalMs: 2_000 },
     encrypt: [KEY],
-    tls: { caFile: "ca.pem", verifyOutgoing: true, autoEncrypt: {} },
+    tls: { caFile: resolve("ca.pem"), verifyOutgoing: true, autoEncrypt: {} },
     scriptChecks: "local",
   });
   expect(readOptions({ http: true, dns: true }).setup).toMatchObject({

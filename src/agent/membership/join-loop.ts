@@ -15,6 +15,7 @@ export interface JoinLoopOptions {
   admission: Admission;
   configured: readonly Target[];
   remembered: readonly Target[];
+  recent?: readonly Target[];
   retryIntervalMs: number;
   retryMax: number;
   /** The last chance to change our address or key before a peer hears of us. */
@@ -82,8 +83,7 @@ export class JoinLoop {
 
   /** Whether there is anyone to try. */
   get active(): boolean {
-    const { configured, remembered } = this.#options;
-    return this.#started && (configured.length + remembered.length > 0 || this.#pool.roster.size > 0);
+    return this.#started && (this.#hasTargets || this.#pool.roster.size > 0);
   }
 
   start(): void {
@@ -164,15 +164,18 @@ export class JoinLoop {
 
   /** False only for an agent that others have joined, and that has never known of a server. */
   get #wantsServer(): boolean {
-    const { configured, remembered } = this.#options;
-    return (
-      configured.length + remembered.length + this.#pool.swim.anchors.size + this.#failedServers().length > 0
-    );
+    return this.#hasTargets || this.#pool.swim.anchors.size + this.#failedServers().length > 0;
+  }
+
+  get #hasTargets(): boolean {
+    const { configured, remembered, recent = [] } = this.#options;
+    return configured.length + remembered.length + recent.length > 0;
   }
 
   #firstChoices(): Target[] {
     const servers = [...this.#pool.swim.anchors].map(({ node }) => node);
-    return [...this.#options.configured, ...shuffle(this.#context.random, servers)];
+    const recent = this.everConfirmed ? [] : (this.#options.recent ?? []);
+    return [...this.#options.configured, ...recent, ...shuffle(this.#context.random, servers)];
   }
 
   #lastResorts(inPool: boolean): Target[] {

@@ -112,6 +112,7 @@ export class Membership {
       admission: this.#admission,
       configured: (options.join ?? []).map(parseTarget),
       remembered: (options.rememberedServers ?? []).map(parseTarget),
+      recent: options.recentServers?.map(parseTarget),
       retryIntervalMs: options.retryIntervalMs ?? DEFAULT_RETRY_INTERVAL_MS,
       retryMax: options.retryMax ?? 0,
       prepare: (answer) => this.#prepare(answer),

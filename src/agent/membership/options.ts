@@ -23,6 +23,8 @@ export interface MembershipOptions extends Identity, Pick<AgentOptions, GossipOp
   keys?: readonly string[];
   /** Gossip addresses from an earlier run, tried when those in `join` fail. */
   rememberedServers?: readonly string[];
+  /** Those of a run that ended a moment ago, tried along with `join`. Like the above, only until we are a member. */
+  recentServers?: readonly string[];
   /** Called when the keyring changes. `consul keyring` is answered only once it resolves. */
   saveKeys?(keys: string[]): Promise<void>;
 }

@@ -1,4 +1,5 @@
 import { isIP } from "node:net";
+import { resolve } from "node:path";
 import type { TokenSet } from "../../catalog/tokens.js";
 import { defined, isRecord } from "../../config/document.js";
 import { gossipKey, keyFile, token, tokenFile } from "../../config/secrets.js";
@@ -38,7 +39,9 @@ const port = integer(0, 65535);
 const texts = list(text);
 const ip: Reader<string> = (value, at) =>
   isIP(text(value, at)) ? (value as string) : refuse(at, "expected an IP");
-const fileField = fields({ file: name });
+/** Made absolute, because a reload or a new worker may come after the application has changed its directory. */
+const file: Reader<string> = (value, at) => resolve(name(value, at));
+const fileField = fields({ file });
 const pathIn = (value: unknown, at: At): string =>
   fileField(value, at).file ?? refuse(at, "expected a string or { file }");
 
@@ -64,10 +67,10 @@ const gossipKeys: Reader<string[]> = (value, at) => {
 };
 
 const CERTIFICATE_FILES = {
-  caFile: name,
-  caPath: name,
-  certFile: name,
-  keyFile: name,
+  caFile: file,
+  caPath: file,
+  certFile: file,
+  keyFile: file,
   minVersion: oneOf("TLSv1.2", "TLSv1.3"),
 };
 
@@ -110,7 +113,7 @@ const agentFields = fields({
   nodeMeta: map(text),
   datacenter: name,
   domain: name,
-  dataDir: name,
+  dataDir: file,
   bind: ip,
   port,
   advertise: name,
