@@ -53,9 +53,12 @@ export function refusalFor(record: NodeRecord, us: Identity): TsagentError | und
   return objection === undefined ? undefined : new TsagentError("JOIN_REFUSED", objection);
 }
 
+/** The one NAME_CONFLICT that waiting does not mend. */
+export class NameInUseError extends TsagentError {}
+
 export function nameHeldBy(holder: GossipNode): TsagentError {
   const who = `the node name ${JSON.stringify(holder.name)} is held by a living member at ${formatEndpoint(holder)}`;
-  return new TsagentError("NAME_CONFLICT", `${who}: stop it, or choose another name with --node`);
+  return new NameInUseError("NAME_CONFLICT", `${who}: stop it, or choose another name with --node`);
 }
 
 export function nameReservedFor(holder: GossipNode): TsagentError {

@@ -1,4 +1,5 @@
 import type { Agent } from "../../agent/agent.js";
+import { NameInUseError } from "../../agent/membership/standing.js";
 import type { Cancel } from "../../runtime/clock.js";
 import { hasCode, TsagentError } from "../../runtime/errors.js";
 import { Topic } from "../../runtime/topic.js";
@@ -13,9 +14,7 @@ const REFUSAL_STANDS_MS = 750;
 
 /** A name that only a dead member holds comes free by itself. */
 const isRefusal = (problem: TsagentError | undefined): boolean =>
-  problem?.code === "NAME_CONFLICT"
-    ? problem.message.includes("living member")
-    : hasCode(problem, "JOIN_REFUSED", "KEY_MISMATCH");
+  problem instanceof NameInUseError || hasCode(problem, "JOIN_REFUSED", "KEY_MISMATCH");
 
 /** The waits that depend on being in the pool. Each rejects when the pool refuses us, which waiting cannot mend. */
 export class JoinGate {
