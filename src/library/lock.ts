@@ -43,14 +43,9 @@ function waitForLock(link: Link, request: LockRequest, signal: AbortSignal | und
       isGranted = true;
       const release = async (): Promise<void> => {
         holding.abort(new TsagentError("CLOSED", "the lock was released"));
-        try {
-          await link.call("unlock", grant);
-        } catch (error) {
-          // The lock went with the node.
-          if (!hasCode(error, "CLOSED")) throw error;
-        } finally {
-          cancel();
-        }
+        // If no server hears of it, the session runs out. Callers release in `finally`, and could do no more.
+        await link.call("unlock", grant).catch(() => {});
+        cancel();
       };
       let releasing: Promise<void> | undefined;
       resolve({

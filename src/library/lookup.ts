@@ -33,7 +33,7 @@ export function createLookup(discover: Agent["discover"], domain: string): Looku
     throw failure("ENOTFOUND", `no healthy instance has an ${family === 0 ? "" : `IPv${family} `}address`);
   }
 
-  return (hostname, options, callback) => {
+  const lookup: Lookup = (hostname, options, callback) => {
     const name = hostname.toLowerCase().replace(/\.$/, "");
     const parts = name.endsWith(suffix)
       ? SERVICE_NAME.exec(name.slice(0, -suffix.length))?.groups
@@ -45,6 +45,15 @@ export function createLookup(discover: Agent["discover"], domain: string): Looku
       (all) => process.nextTick(callback, null, ...(options.all ? [all] : [all[0]!.address, all[0]!.family])),
       (error: unknown) => process.nextTick(callback, error),
     );
+  };
+  // Some clients, and `promisify`, use the short forms of `dns.lookup`: no options, or a bare family.
+  return (
+    hostname,
+    options: Parameters<Lookup>[1] | Parameters<Lookup>[2] | number | undefined,
+    callback,
+  ) => {
+    if (typeof options === "function") return lookup(hostname, {}, options);
+    return lookup(hostname, typeof options === "number" ? { family: options } : (options ?? {}), callback);
   };
 }
 

@@ -8,6 +8,7 @@ import type { Endpoint } from "../runtime/address.js";
 import { type ErrorCode, messageOf, TsagentError } from "../runtime/errors.js";
 import type { LogFields } from "../runtime/logger.js";
 import type { NodeIdentity } from "./types/data.js";
+import { namingOptions } from "./wording.js";
 
 export const LOG_LEVELS = ["debug", "info", "warn", "error"] as const;
 export type LogLevel = (typeof LOG_LEVELS)[number];
@@ -58,6 +59,7 @@ export type Notice =
   | { type: "service"; id: string; saved?: SavedService }
   | { type: "check"; id: string; saved?: SavedCheck }
   | { type: "reaped"; id: string }
+  | { type: "address"; address: string }
   | { type: "keys"; keys: string[] }
   | { type: "servers"; addresses: string[] }
   | { type: "problem"; error?: ErrorData };
@@ -79,7 +81,8 @@ export type FromEngine =
   | { type: "stopped"; error?: ErrorData };
 
 export function toErrorData(error: unknown): ErrorData {
-  return { code: error instanceof TsagentError ? error.code : "INTERNAL", message: messageOf(error) };
+  const code = error instanceof TsagentError ? error.code : "INTERNAL";
+  return { code, message: namingOptions(messageOf(error)) };
 }
 
 export function fromErrorData({ code, message }: ErrorData): TsagentError {

@@ -88,9 +88,15 @@ export class SharedWatches {
   ): AsyncGenerator<object, void> {
     if (signal?.aborted) throw abortError(signal);
     const shared = this.#use(question);
+    let wake: (() => void) | undefined;
     // An abort frees the query even if nobody asks for the next answer.
-    const release = (): void => this.#release(shared);
+    const release = (): void => {
+      this.#release(shared);
+      wake?.();
+    };
+    // Our only listener on it: watches often share a signal, and Node prints a warning at the eleventh.
     signal?.addEventListener("abort", release);
+    returned.onabort = () => wake?.();
     try {
       let given: State | undefined;
       while (!returned.aborted) {
@@ -103,10 +109,7 @@ export class SharedWatches {
           yield { ...state.answer, stale: state.stale };
           continue;
         }
-        await waitFor((resolve) => {
-          returned.onabort = () => resolve();
-          return shared.changed.on(resolve);
-        }, signal);
+        await waitFor((resolve) => shared.changed.on((wake = resolve)));
       }
     } finally {
       signal?.removeEventListener("abort", release);

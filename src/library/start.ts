@@ -48,6 +48,11 @@ export async function startAgent(options: AgentOptions = {}): Promise<Agent> {
 
   const started = await link.start().catch(blameOptions);
   checkpoint.noteStart(started);
+  let node = Object.freeze(started.node);
+  link.notices.on((notice) => {
+    if (notice.type === "address" && notice.address !== node.address)
+      node = Object.freeze({ ...node, address: notice.address });
+  });
   const closed = link.closed.then(() => registrations.close());
 
   const discover: Agent["discover"] = async (service, options) => {
@@ -57,7 +62,9 @@ export async function startAgent(options: AgentOptions = {}): Promise<Agent> {
   };
 
   return {
-    node: Object.freeze(started.node),
+    get node() {
+      return node;
+    },
     httpAddress: started.httpAddress,
     dnsAddress: started.dnsEndpoint && formatEndpoint(started.dnsEndpoint),
     closed,
@@ -115,9 +122,9 @@ async function leave(link: Link, drainMs: number, signal?: AbortSignal): Promise
   try {
     await link.call("leave", drainMs, signal);
   } catch (error) {
-    if (hasCode(error, "CLOSED")) return;
-    // The abort may have come before the engine heard of the leave.
+    // The abort may have come before the engine heard of the leave, and its reason may have any code.
     if (signal?.aborted) return leave(link, 0);
+    if (hasCode(error, "CLOSED")) return;
     // With no worker to leave through, all that remains is to stop trying for one.
     link.close();
   }

@@ -2,6 +2,7 @@ import { once } from "node:events";
 import { createServer, get } from "node:http";
 import { Resolver } from "node:dns/promises";
 import { connect } from "node:net";
+import { promisify } from "node:util";
 import { beforeAll, describe, expect, test } from "vitest";
 import { aborted, answerWhere, collect, embed, MODES } from "../library/embed.js";
 import {
@@ -210,6 +211,10 @@ describe.concurrent.each(MODES)("the library $mode", ({ inline }) => {
     });
     expect(await fetched.text()).toBe(`${host}:${port}`);
 
+    // The other ways to call `dns.lookup`.
+    expect(await promisify(lookup)(host)).toBe(agent.node.address);
+    await expect(promisify(lookup)(host, 6)).rejects.toMatchObject({ code: "ENOTFOUND" });
+
     const [error] = await once(connect({ host: `v3.${host}`, port, lookup }), "error");
     expect(error).toMatchObject({ code: "ENOTFOUND" });
   });
@@ -275,6 +280,29 @@ describe.concurrent.each(MODES)("the library $mode", ({ inline }) => {
     const last = await first.lock(unique("leader"));
     await first.leave();
     expect(last.signal.reason).toMatchObject({ code: "LOCK_LOST" });
+  });
+
+  test("releases a lock without an error though no server hears of it", async () => {
+    const own = await startServer();
+    const agent = await join({ join: own.address });
+    const lock = await agent.lock("leader");
+    await own.kill();
+    await expect(lock.release()).resolves.toBeUndefined();
+    expect(lock.signal.aborted).toBe(true);
+  });
+
+  test("gives the address that it has found, when the first join comes after the start", async () => {
+    const ip = newIp();
+    const agent = await join({
+      join: ip,
+      bind: "0.0.0.0",
+      node: unique("late"),
+      port: 0,
+      retryInterval: 200,
+    });
+    const late = await startServer({ ip });
+    await agent.joined();
+    expect(agent.node.address).toBe((await late.member(agent.node.name)).Addr);
   });
 
   test("shares locks with `consul lock`, and overwrites no data", async () => {
@@ -370,9 +398,13 @@ describe.concurrent.each(MODES)("the library $mode", ({ inline }) => {
     // On a slow machine the refusal may come after the start.
     const refusal = (options: object) => join(options).then((agent) => agent.joined());
     await Promise.all([
-      expect(refusal({ datacenter: "dc2" })).rejects.toMatchObject({ code: "JOIN_REFUSED" }),
+      expect(refusal({ datacenter: "dc2" })).rejects.toMatchObject({
+        code: "JOIN_REFUSED",
+        message: expect.stringContaining("set `datacenter` to match"),
+      }),
       expect(refusal({ encrypt: Buffer.alloc(32, 1).toString("base64") })).rejects.toMatchObject({
         code: "KEY_MISMATCH",
+        message: expect.stringContaining("check `encrypt`"),
       }),
       expect(refusal({ node: holder.node.name })).rejects.toMatchObject({ code: "NAME_CONFLICT" }),
     ]);

@@ -1,4 +1,5 @@
 // What the library does with no Consul to talk to, and what it leaves alone in its host.
+import { getEventListeners } from "node:events";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
@@ -110,6 +111,32 @@ describe.concurrent.each(MODES)("with no server, $mode", ({ inline }) => {
     const next = watch.next();
     await watch.return();
     expect(await next).toMatchObject({ done: true });
+  });
+
+  test("a watch puts one listener on its signal, since Node warns of more than ten", async () => {
+    const agent = await embed({ inline });
+    const stopping = new AbortController();
+    const next = agent.watch("db", { signal: stopping.signal }).next();
+    expect(getEventListeners(stopping.signal, "abort")).toHaveLength(1);
+    stopping.abort();
+    await expect(next).rejects.toMatchObject({ code: "ABORTED" });
+    expect(getEventListeners(stopping.signal, "abort")).toEqual([]);
+  });
+
+  test("it leaves though the signal has fired already, whatever the reason", async () => {
+    const agent = await embed({ inline });
+    // As the signal of a released lock has.
+    const signal = AbortSignal.abort(new library.TsagentError("CLOSED", "the lock was released"));
+    let hasLeft = false;
+    void agent.leave({ drain: "1h", signal }).then(() => (hasLeft = true));
+    await eventually(() => hasLeft, { timeoutMs: 10_000 });
+    await expect(agent.status()).rejects.toMatchObject({ code: "CLOSED" });
+  });
+
+  test("its advice names options, not the command's flags", async () => {
+    const { address } = (await embed({ inline })).node;
+    await expect(embed({ inline, bind: address })).rejects.toThrow("choose another with `port`, or 0");
+    await expect(embed({ inline, http: { host: address, port: 8301 } })).rejects.toThrow("(`http.port`)");
   });
 
   test("mistakes have stable codes, from either side of the thread boundary", async () => {

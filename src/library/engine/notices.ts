@@ -35,6 +35,7 @@ export function sendNotices(agent: Agent, notify: (notice: Notice) => void): voi
       .map(({ host, gossipPort }) => formatEndpoint({ host, port: gossipPort }));
     if (addresses.length > 0) notify({ type: "servers", addresses });
   });
+  membership.stateChanged.on(() => notify({ type: "address", address: membership.address.host }));
   sendProblems(agent, notify);
 }
 

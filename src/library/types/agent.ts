@@ -112,7 +112,7 @@ export interface Lock {
   readonly fence: number;
   /** Fires when the lock is no longer held, with a reason whose code is LOCK_LOST, or CLOSED after `release`. */
   readonly signal: AbortSignal;
-  /** Lets the next holder in at once. */
+  /** Lets the next holder in at once. It never rejects: if no server hears of it, the lock runs out. */
   release(): Promise<void>;
 }
 

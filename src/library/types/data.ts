@@ -5,7 +5,7 @@ export interface NodeIdentity {
   readonly name: string;
   readonly id: string;
   readonly datacenter: string;
-  /** The advertised IP. */
+  /** The advertised IP. Without `bind` or `advertise`, it is a guess until the node has joined. */
   readonly address: string;
   /** The advertised gossip port. */
   readonly port: number;
