@@ -5,8 +5,9 @@ import { Head, malformed, ValueScanner } from "./msgpack-scan.js";
 /**
  * Where a value holds bytes. Go writes byte slices as str, which msgpackr would read as UTF-8 and damage.
  * `true` marks bytes, an object follows map keys, and arrays pass through: `{ Entries: { Value: true } }`.
+ * `"encoded"` gives a map as its own msgpack, for a caller that will decode only a few of many.
  */
-export type ByteFields = true | { readonly [key: string]: ByteFields | undefined };
+export type ByteFields = true | "encoded" | { readonly [key: string]: ByteFields | undefined };
 
 /** One byte can stand for a whole array or map, so a cap on bytes alone does not bound the heap. */
 export const MAX_VALUES = 4_000_000;
@@ -69,26 +70,25 @@ function mapsToObjects(value: unknown): unknown {
 
 const BIN32_HEAD_BYTES = 5;
 
-/** A copy of one scanned value in which each str at a byte field is a bin. */
+/** A copy of one scanned value in which whatever `byteFields` marks is a bin. */
 function relabelBytes(bytes: Buffer, byteFields: ByteFields): Buffer {
   const head = new Head();
   const found: { at: number; bodyAt: number; size: number }[] = [];
   const walk = (at: number, fields: ByteFields | undefined): number => {
     head.read(bytes, at);
     const { kind, size, bodyAt } = head;
-    if (kind !== "array" && kind !== "map") {
-      if (kind === "str" && fields === true) found.push({ at, bodyAt, size });
-      return bodyAt + size;
-    }
     let next = bodyAt;
-    for (let entry = 0; entry < size; entry++) {
-      let inner = fields;
-      if (kind === "map") {
-        next = walk(next, undefined);
-        const key = typeof fields === "object" ? bytes.toString("latin1", head.bodyAt, next) : "";
-        inner = typeof fields === "object" && Object.hasOwn(fields, key) ? fields[key] : undefined;
+    if (kind === "array" && fields) {
+      for (let entry = 0; entry < size; entry++) next = walk(next, fields);
+    } else if (kind === "map" && typeof fields === "object") {
+      for (let entry = 0; entry < size; entry++) {
+        head.read(bytes, next);
+        next = walk(head.bodyAt + head.size, fieldAt(bytes, head, fields));
       }
-      next = walk(next, inner);
+    } else {
+      next = endOfValue(bytes, head);
+      if (kind === "str" && fields === true) found.push({ at, bodyAt, size });
+      if (kind === "map" && fields === "encoded") found.push({ at, bodyAt: at, size: next - at });
     }
     return next;
   };
@@ -105,4 +105,29 @@ function relabelBytes(bytes: Buffer, byteFields: ByteFields): Buffer {
     readAt = bodyAt;
   }
   return copy.subarray(0, writeAt + bytes.copy(copy, writeAt, readAt));
+}
+
+/** Where the scanned value that `head` has just read ends. It moves `head` on. */
+function endOfValue(bytes: Buffer, head: Head): number {
+  for (let left = 0; ; left--) {
+    const { kind, size } = head;
+    let next = head.bodyAt;
+    if (kind === "map") left += 2 * size;
+    else if (kind === "array") left += size;
+    else next += size;
+    if (left === 0) return next;
+    head.read(bytes, next);
+  }
+}
+
+/** What `fields` says of a key. Its few names are compared in place, which is cheaper than making a string. */
+function fieldAt(bytes: Buffer, key: Head, fields: Extract<ByteFields, object>): ByteFields | undefined {
+  const { bodyAt, size } = key;
+  for (const name in fields) {
+    if (name.length !== size) continue;
+    let same = 0;
+    while (same < size && bytes[bodyAt + same] === name.charCodeAt(same)) same++;
+    if (same === size) return fields[name];
+  }
+  return undefined;
 }
