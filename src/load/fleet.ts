@@ -1,13 +1,13 @@
 import { Agent } from "../agent/agent.js";
 import type { ServiceDefinition } from "../catalog/definitions.js";
-import type { ReplyOf } from "../rpc/methods.js";
 import { type Cancel, repeat } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
 import { messageOf } from "../runtime/errors.js";
 import { randomInt } from "../runtime/random.js";
-import type { Account, Instance, Ledger, Watcher } from "./ledger.js";
-import { follow, type Observer } from "./observer.js";
+import type { Account, Instance, Ledger } from "./ledger.js";
+import type { Observer } from "./observer.js";
 import { agentOptions, type Plan, type Target, watchedBy } from "./plan.js";
+import { watchService } from "./service-watch.js";
 
 /** Long enough that a TTL runs out only if the generator has stopped for good. */
 const TTL_SLACK_MS = 60_000;
@@ -160,11 +160,8 @@ export class Fleet {
 
   #watch(agent: Agent, service: string): Cancel {
     const { ledger } = this.#options;
-    const query = { method: "Health.ServiceNodes", args: { ServiceName: service } };
-    const watcher: Watcher = ledger.addWatcher(checkIdOf(service));
-    const stop = follow<ReplyOf<"Health.ServiceNodes">>(agent, query, ({ Nodes }) =>
-      ledger.sawService(watcher, Nodes ?? []),
-    );
+    const watcher = ledger.addWatcher(checkIdOf(service));
+    const stop = watchService(agent, service, watcher, (listed) => ledger.sawService(watcher, listed));
     return () => {
       stop();
       ledger.removeWatcher(watcher);

@@ -12,7 +12,7 @@ const CALL_OPTIONS = { timeoutMs: 10_000 };
 
 /** Passes on each fresh answer, and logs each failure. */
 export function follow<Reply extends QueryMeta>(
-  agent: Agent,
+  agent: Pick<Agent, "watches" | "context">,
   query: Query,
   onReply: (reply: Reply) => void,
 ): Cancel {

@@ -1,0 +1,44 @@
+import { Watches } from "../catalog/watches.js";
+import { type ByteFields, decode } from "../codec/msgpack.js";
+import type { Caller, CallOptions } from "../rpc/caller.js";
+import type { ReplyOf } from "../rpc/methods.js";
+import type { ServiceHealth } from "../rpc/types.js";
+import type { Cancel } from "../runtime/clock.js";
+import type { Context } from "../runtime/context.js";
+import { merge } from "../runtime/merge.js";
+import type { Watcher } from "./ledger.js";
+import { follow } from "./observer.js";
+
+const ENTRIES_ENCODED: ByteFields = { Nodes: "encoded" };
+/** Searching every entry for more flips than this costs as much as decoding them all. */
+const MAX_SEARCHES = 16;
+
+/**
+ * One watcher's blocking query. Each reply lists every node, and decoding them all would be the generator's
+ * largest cost, so `onListed` may get only the entries that can hold a flip that the watcher awaits.
+ */
+export function watchService(
+  { context, servers }: { context: Context; servers: Caller },
+  service: string,
+  watcher: Watcher,
+  onListed: (listed: readonly ServiceHealth[]) => void,
+): Cancel {
+  const call = async <Reply>(method: string, args: object, options: CallOptions = {}): Promise<Reply> => {
+    const sparing = merge(options, { byteFields: ENTRIES_ENCODED });
+    const reply = await servers.call<{ Nodes?: Buffer[] | null }>(method, args, sparing);
+    // Here and not in the listener, because a watch keeps its last reply.
+    return merge(reply, { Nodes: decodeAwaited(reply.Nodes ?? [], watcher) }) as Reply;
+  };
+  return follow<ReplyOf<"Health.ServiceNodes">>(
+    { context, watches: new Watches(context, { call }) },
+    { method: "Health.ServiceNodes", args: { ServiceName: service } },
+    ({ Nodes }) => onListed(Nodes ?? []),
+  );
+}
+
+function decodeAwaited(entries: Buffer[], { awaited }: Watcher): ServiceHealth[] {
+  const outputs = [...awaited.values()].map(({ result }) => Buffer.from(result.output));
+  const mayHoldOne = (entry: Buffer): boolean =>
+    outputs.length > MAX_SEARCHES || outputs.some((output) => entry.includes(output));
+  return entries.filter(mayHoldOne).map((entry) => decode(entry).value as ServiceHealth);
+}
