@@ -63,6 +63,8 @@ export class Ledger {
   readonly #pending = new Set<Instance>();
   /** Nodes that may rightly be in the listing that is being read. */
   #excused = new Set<string>();
+  /** When each node began to leave that had not been listed yet. Its registration may have been on its way. */
+  readonly #unlisted = new Map<string, number>();
   #flips = 0;
 
   constructor(clock: Clock, deadlineMs: number) {
@@ -118,10 +120,12 @@ export class Ledger {
   /** Its updates that are still on their way need no longer arrive. */
   beginLeave(account: Account): void {
     for (const instance of account.instances) this.#release(instance);
-    // Of a node that was never listed, there is no going to time.
-    if (!account.health) return this.#close(account);
     account.phase = "leaving";
     account.since = this.#clock.now();
+    if (account.health) return;
+    // Of a node that was never listed, there is no going to time.
+    this.#unlisted.set(account.name, account.since);
+    this.#close(account);
   }
 
   /** The watcher must see every flip from now on. */
@@ -174,9 +178,17 @@ export class Ledger {
 
   /** Call before asking for the catalog's nodes. The result takes those of them that belong to this run. */
   beginAudit(): (listed: string[]) => void {
-    const excused = (this.#excused = new Set(this.#accounts.keys()));
+    const overdueBefore = this.#clock.now() - this.#deadlineMs;
+    for (const [name, since] of this.#unlisted) if (since < overdueBefore) this.#unlisted.delete(name);
+    const excused = (this.#excused = new Set(this.#unlisted.keys()));
+    // No sweep follows the run's last audit, so an audit must see to the deadline too.
+    for (const { name, phase, since } of this.#accounts.values())
+      if (phase !== "leaving" || since >= overdueBefore) excused.add(name);
     return (listed) => {
-      for (const name of listed) if (!excused.has(name)) this.#noteGhost(name, "back in the catalog");
+      for (const name of listed) {
+        if (excused.has(name)) continue;
+        this.#noteGhost(name, `${this.#accounts.has(name) ? "still" : "back"} in the catalog`);
+      }
     };
   }
 

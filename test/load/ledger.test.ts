@@ -143,6 +143,28 @@ describe("ghosts", () => {
     expect(ledger.incidents).toHaveLength(1);
   });
 
+  test("a node that a listing shows past its deadline is one, with no sweep", () => {
+    const { clock, ledger, account } = withOneNode();
+    ledger.beginLeave(account);
+    clock.advance(DEADLINE_MS);
+    ledger.beginAudit()(["n1"]);
+    expect(ledger.ghosts.size).toBe(0);
+    clock.advance(1);
+    ledger.beginAudit()(["n1"]);
+    expect(ledger.incidents).toMatchObject([{ node: "n1", what: "still in the catalog after leaving" }]);
+  });
+
+  test("a node that is told to leave before it is listed has until the deadline, like any other", () => {
+    const { clock, ledger } = withOneNode();
+    ledger.beginLeave(ledger.open("n2", ["web"]));
+    clock.advance(DEADLINE_MS);
+    ledger.beginAudit()(["n1", "n2"]);
+    expect(ledger.ghosts.size).toBe(0);
+    clock.advance(1);
+    ledger.beginAudit()(["n1", "n2"]);
+    expect([...ledger.ghosts]).toEqual(["n2"]);
+  });
+
   test("a node that comes back is one, but not in a listing that was asked for before it went", () => {
     const { ledger, account } = withOneNode();
     const judgeOldListing = ledger.beginAudit();
