@@ -77,9 +77,10 @@ export class Link {
   /** Counts something from a peer that we could not use. */
   readonly drop = (error: unknown): void => {
     const { counters, log } = this.#context;
-    if (hasCode(error, "KEY_MISMATCH")) counters.add("gossip_undecryptable");
-    else counters.add(error instanceof TsagentError ? "gossip_malformed" : "gossip_handler_errors");
-    log.debug({ error: messageOf(error) }, "dropped a gossip message");
+    const fault = error instanceof TsagentError ? "gossip_malformed" : "gossip_handler_errors";
+    const counter = hasCode(error, "KEY_MISMATCH") ? "gossip_undecryptable" : fault;
+    counters.add(counter);
+    log.debug({ counter, error: messageOf(error) }, "dropped a gossip message");
   };
 
   send(to: Endpoint, ...parts: Buffer[]): void {

@@ -8,7 +8,7 @@ export interface ErrorKind {
   example?: string;
 }
 
-/** Faults that an agent counts and does not log. */
+/** Faults that an agent counts, and logs only for debugging. */
 const SILENT_FAULTS = [
   "gossip_broadcasts_dropped",
   "gossip_handler_errors",
@@ -22,10 +22,15 @@ const SILENT_FAULTS = [
 /** The log of all the agents together, kept as a count for each kind of warning. Messages are literals, so kinds are few. */
 export class ErrorTally implements Logger {
   readonly #logged = new Map<string, ErrorKind>();
+  /** By the name of the counter. */
+  readonly #firstCauses = new Map<string, string | undefined>();
 
   constructor(private readonly counters: Counters) {}
 
-  debug(): void {}
+  debug({ counter, error }: LogFields): void {
+    if (typeof counter === "string" && !this.#firstCauses.has(counter))
+      this.#firstCauses.set(counter, error?.toString());
+  }
 
   info(): void {}
 
@@ -46,7 +51,11 @@ export class ErrorTally implements Logger {
 
   /** The commonest first. */
   kinds(): ErrorKind[] {
-    const silent = SILENT_FAULTS.map((what) => ({ what, count: this.counters.get(what) }));
+    const silent = SILENT_FAULTS.map((what) => ({
+      what,
+      count: this.counters.get(what),
+      example: this.#firstCauses.get(what),
+    }));
     return [...this.#logged.values(), ...silent]
       .filter(({ count }) => count > 0)
       .sort((a, b) => b.count - a.count);

@@ -64,8 +64,9 @@ test("errors are counted by kind, logged or not, and our own flips are none", ()
   errors.info({}, "joined the pool");
   for (const reason of ["first", "second"]) errors.warn({ check: "web", reason }, "not synced");
   counters.add("gossip_send_errors", 3);
+  for (const error of ["EPERM", "ENOBUFS"]) errors.debug({ counter: "gossip_send_errors", error });
   expect(errors.kinds()).toEqual([
-    { what: "gossip_send_errors", count: 3 },
+    { what: "gossip_send_errors", count: 3, example: "EPERM" },
     { what: "not synced", count: 2, example: "first" },
   ]);
   expect(errors.total).toBe(5);
