@@ -1,4 +1,5 @@
 import { writeFileSync } from "node:fs";
+import { Memo } from "../gossip/wire/memo.js";
 import { htmlChart, svgChart } from "../load/chart.js";
 import type { Plan } from "../load/plan.js";
 import {
@@ -29,6 +30,7 @@ export async function run(argv: string[]): Promise<number> {
   const { json, chart } = outputsFromFlags(line);
   // The launcher tunes V8 for one idle agent. Hundreds of busy ones need the optimiser and a larger young heap.
   process.getBuiltinModule("node:v8").setFlagsFromString("--opt --semi-space-growth-factor=2");
+  Memo.enabled = true;
 
   const ending = new AbortController();
   const signals = trapSignals();

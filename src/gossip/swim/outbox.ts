@@ -23,7 +23,7 @@ class BroadcastQueue {
       this.withdraw(broadcast.subject);
       this.#bySubject.set(broadcast.subject, broadcast);
     }
-    (this.#bySends[broadcast.sends] ??= new Set()).add(broadcast);
+    this.#tier(broadcast.sends).add(broadcast);
     this.size++;
   }
 
@@ -55,14 +55,22 @@ class BroadcastQueue {
       }
     }
     for (const broadcast of chosen) {
-      this.#remove(broadcast);
-      if (++broadcast.sends < sendLimit) this.add(broadcast);
+      if (broadcast.sends + 1 >= sendLimit) {
+        this.#remove(broadcast);
+      } else {
+        this.#tier(broadcast.sends).delete(broadcast);
+        this.#tier(++broadcast.sends).add(broadcast);
+      }
     }
     return roomBytes;
   }
 
+  #tier(sends: number): Set<Broadcast> {
+    return (this.#bySends[sends] ??= new Set());
+  }
+
   #remove(broadcast: Broadcast): void {
-    this.#bySends[broadcast.sends]!.delete(broadcast);
+    this.#tier(broadcast.sends).delete(broadcast);
     if (broadcast.subject !== undefined) this.#bySubject.delete(broadcast.subject);
     this.size--;
   }

@@ -2,7 +2,8 @@ import { decodeAs, type Read, type Reader } from "../../codec/msgpack-reader.js"
 import { ValueScanner } from "../../codec/msgpack-scan.js";
 import { type Decoded, encode } from "../../codec/msgpack.js";
 import { TsagentError } from "../../runtime/errors.js";
-import { MAX_MESSAGE_VALUES } from "../limits.js";
+import { MAX_MESSAGE_VALUES, MAX_PACKET_BYTES } from "../limits.js";
+import { Memo } from "./memo.js";
 
 type Definitions = Record<string, { type: number; body: Reader<unknown> }>;
 
@@ -15,11 +16,18 @@ export function malformed(why: string): TsagentError {
   return new TsagentError("MALFORMED", why);
 }
 
+type WireReader<T> = Reader<T> & { readonly memo?: Memo<string, T> };
+
+/** Marks what arrives again and again as the same bytes. */
+export function repeated<T>(reader: Reader<T>): WireReader<T> {
+  return { ...reader, memo: new Memo((key) => decodeAs(reader, Buffer.from(key, "latin1")).value) };
+}
+
 const SCAN_STEP_BYTES = 16 * 1024;
 
 /** One byte can stand for a whole map, so values are counted before any is built, and no further than the cap. */
 export function decodeCapped<T>(
-  reader: Reader<T>,
+  reader: WireReader<T>,
   bytes: Buffer,
   at: number,
   maxValues = MAX_MESSAGE_VALUES,
@@ -30,6 +38,8 @@ export function decodeCapped<T>(
     const end = scanner.scan(isLast ? bytes : bytes.subarray(0, upTo));
     if (scanner.values > maxValues)
       throw new TsagentError("LIMIT_EXCEEDED", `a gossip message holds more than ${maxValues} values`);
+    if (Memo.enabled && reader.memo && end !== undefined && end - at <= MAX_PACKET_BYTES)
+      return { value: reader.memo.get(bytes.toString("latin1", at, end)), end };
     if (isLast || end !== undefined) return decodeAs(reader, bytes, scanner);
   }
 }

@@ -2,7 +2,7 @@
 import { bool, bytes, type Read, struct, text, u16, u32, u8 } from "../../codec/msgpack-reader.js";
 import { encode } from "../../codec/msgpack.js";
 import { deflate, inflate, type Steps } from "./lzw.js";
-import { decodeCapped, malformed, type MessageOf, MessageSet, withType } from "./message-set.js";
+import { decodeCapped, malformed, type MessageOf, MessageSet, repeated, withType } from "./message-set.js";
 
 /** Type bytes that wrap or introduce something other than one msgpack value. */
 export const PUSH_PULL = 6;
@@ -14,7 +14,7 @@ export const CHECKSUMMED = 12;
 export const LABELLED = 244;
 
 const source = { SourceAddr: bytes, SourcePort: u16, SourceNode: text };
-const accusation = struct({ Incarnation: u32, Node: text, From: text });
+const accusation = repeated(struct({ Incarnation: u32, Node: text, From: text }));
 export const nodeFields = { Addr: bytes, Port: u16, Meta: bytes, Incarnation: u32, Vsn: bytes };
 
 const definitions = {
@@ -25,7 +25,7 @@ const definitions = {
   },
   ack: { type: 2, body: struct({ SeqNo: u32, Payload: bytes }) },
   suspect: { type: 3, body: accusation },
-  alive: { type: 4, body: struct({ Node: text, ...nodeFields }) },
+  alive: { type: 4, body: repeated(struct({ Node: text, ...nodeFields })) },
   dead: { type: 5, body: accusation },
   nack: { type: 11, body: struct({ SeqNo: u32 }) },
   error: { type: 13, body: struct({ Error: text }) },

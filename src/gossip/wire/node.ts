@@ -2,6 +2,7 @@ import { dict, decodeAs, text } from "../../codec/msgpack-reader.js";
 import { encode } from "../../codec/msgpack.js";
 import { type Endpoint, ipFromBytes, ipToBytes } from "../../runtime/address.js";
 import { MAX_META_BYTES, MAX_NAME_LENGTH } from "../limits.js";
+import { Memo } from "./memo.js";
 import { malformed, withType } from "./message-set.js";
 
 export type Tags = Readonly<Record<string, string>>;
@@ -34,7 +35,19 @@ export function createNode(name: string, { host, port }: Endpoint, tags: Tags): 
   return { name, host, port, addr: ipToBytes(host).toString("latin1"), meta, versions: OUR_VERSIONS };
 }
 
-export function nodeFromWire(name: string, { Addr, Port, Meta, Vsn }: WireNode): GossipNode {
+/** So that members that share a decoded message share its strings too. */
+const nodeByWire = new WeakMap<WireNode, GossipNode>();
+
+export function nodeFromWire(name: string, wire: WireNode): GossipNode {
+  if (!Memo.enabled) return readNode(name, wire);
+  let node = nodeByWire.get(wire);
+  if (!node) nodeByWire.set(wire, (node = readNode(name, wire)));
+  // A copy, because a probe tells by identity that a record was replaced.
+  const { host, port, addr, meta, versions } = node;
+  return { name, host, port, addr, meta, versions };
+}
+
+function readNode(name: string, { Addr, Port, Meta, Vsn }: WireNode): GossipNode {
   // A name that was not UTF-8 has been altered in decoding. Passing it on would invent a member.
   if (name === "" || name.length > MAX_NAME_LENGTH || name.includes("\ufffd")) {
     throw malformed("a member's name is empty, too long or not UTF-8");
@@ -72,8 +85,7 @@ export function sameAddress(a: Endpoint, b: Endpoint): boolean {
 
 const tagMap = dict(text);
 
-/** Tags that do not decode count as none, as in Serf. */
-export function tagsOf({ meta }: GossipNode): Tags {
+const tagsByMeta = new Memo((meta: string): Tags => {
   const bytes = Buffer.from(meta, "latin1");
   if (bytes[0] !== TAGS_MARK) return { role: bytes.toString() };
   try {
@@ -81,4 +93,9 @@ export function tagsOf({ meta }: GossipNode): Tags {
   } catch {
     return {};
   }
+});
+
+/** Tags that do not decode count as none, as in Serf. */
+export function tagsOf({ meta }: GossipNode): Tags {
+  return tagsByMeta.get(meta);
 }

@@ -14,13 +14,13 @@ import {
   u64,
   u8,
 } from "../../codec/msgpack-reader.js";
-import { MessageSet } from "./message-set.js";
+import { MessageSet, repeated } from "./message-set.js";
 
 const eventFields = { Name: text, Payload: bytes };
 
 const definitions = {
-  leave: { type: 0, body: struct({ LTime: u64, Node: text, Prune: bool }) },
-  join: { type: 1, body: struct({ LTime: u64, Node: text }) },
+  leave: { type: 0, body: repeated(struct({ LTime: u64, Node: text, Prune: bool })) },
+  join: { type: 1, body: repeated(struct({ LTime: u64, Node: text })) },
   state: {
     type: 2,
     body: struct({

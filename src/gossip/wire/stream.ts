@@ -4,7 +4,7 @@ import { encode } from "../../codec/msgpack.js";
 import { TsagentError } from "../../runtime/errors.js";
 import { MAX_FRAME_BYTES, MAX_MEMBERS, MAX_RECORD_VALUES } from "../limits.js";
 import { withPauses } from "./lzw.js";
-import { decodeCapped, malformed, withType } from "./message-set.js";
+import { decodeCapped, malformed, repeated, withType } from "./message-set.js";
 import {
   compress,
   COMPRESSED,
@@ -54,7 +54,7 @@ export async function inSlices(count: number, pause: Pause, step: (index: number
 
 const stateHeader = struct({ Nodes: u32, UserStateLen: u32, Join: bool, Sender: optional(u32) });
 const userHeader = struct({ UserMsgLen: u32 });
-const wireRecord = struct({ Name: text, State: u8, ...nodeFields });
+const wireRecord = repeated(struct({ Name: text, State: u8, ...nodeFields }));
 
 interface Header {
   /** How many msgpack values follow the header, and how many plain bytes follow those. */

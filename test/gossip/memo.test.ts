@@ -1,0 +1,45 @@
+import { afterEach, expect, test } from "vitest";
+import { MAX_MEMO_ENTRIES, MAX_PACKET_BYTES } from "../../src/gossip/limits.js";
+import { Memo } from "../../src/gossip/wire/memo.js";
+import { messages } from "../../src/gossip/wire/messages.js";
+import { createNode, nodeFromWire, nodeToWire, tagsOf } from "../../src/gossip/wire/node.js";
+
+const node = createNode("wéb", { host: "127.200.0.255", port: 8301 }, { role: "node" });
+const alive = (Incarnation = 1, Node = node.name) =>
+  messages.encode("alive", { Node, Incarnation, ...nodeToWire(node) });
+const bodyOf = (message) => messages.decode(message).body;
+
+afterEach(() => void (Memo.enabled = false));
+
+test("a lone member keeps nothing", () => {
+  expect(bodyOf(alive())).not.toBe(bodyOf(alive()));
+  expect(tagsOf(node)).not.toBe(tagsOf(node));
+});
+
+test("members in one process decode a rumour once, to what each would have had", () => {
+  const alone = messages.decode(alive());
+  Memo.enabled = true;
+  const packet = Buffer.concat([alive(), Buffer.from("next")]);
+  const first = messages.decode(packet);
+  expect(first).toEqual(alone);
+  packet.fill(0);
+  expect(bodyOf(alive())).toBe(first.body);
+  expect(first.body).toEqual(alone.body);
+  expect(bodyOf(alive(2)).Incarnation).toBe(2);
+});
+
+test("each reading of a shared rumour is a record of its own", () => {
+  Memo.enabled = true;
+  const [first, second] = [1, 2].map(() => nodeFromWire(node.name, bodyOf(alive())));
+  expect([first, second]).toEqual([node, node]);
+  expect(first).not.toBe(second);
+});
+
+test("neither large messages nor too many are kept", () => {
+  Memo.enabled = true;
+  const large = alive(1, "x".repeat(MAX_PACKET_BYTES));
+  expect(bodyOf(large)).not.toBe(bodyOf(large));
+  const first = bodyOf(alive());
+  for (let more = 1; more <= MAX_MEMO_ENTRIES; more++) bodyOf(alive(10 + more));
+  expect(bodyOf(alive())).not.toBe(first);
+});
