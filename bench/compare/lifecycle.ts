@@ -5,6 +5,10 @@ import { seenOnServer, seenPassing, Subject, turns } from "./subject.js";
 
 /** Long enough for the join's gossip to die down, so that leaving starts from rest. */
 const SETTLE_MS = 1_500;
+/** A suspicion that no other member can confirm lasts up to six times as long. */
+const WITNESSES = 4;
+/** Who is probed first is chance, so this row needs more samples than the rest. */
+const KILLS_PER_ROUND = 3;
 
 /** When the node has no checks left, serfHealth included. Old servers wake no query on a deleted node's own entry. */
 function seenGone(server: Server, { name }: Subject): Promise<number> {
@@ -37,16 +41,26 @@ export async function measureStartAndStop(server: Server, results: Results, roun
   await Promise.all(stopping);
 }
 
-/** The server's probes find the death, so this shows only that we do nothing to slow it. */
+/** The others' probes find the death, so this shows only that we do nothing to slow it. Both die at once. */
 export async function measureKill(server: Server, results: Results, rounds: number): Promise<void> {
-  for (const [turn, side] of turns(rounds).entries()) {
-    const subject = new Subject(side, server, { services: [{ name: `killed-${turn}`, port: 80 }] });
-    await seenPassing(server, `killed-${turn}`);
-    // At a random point of the server's probe interval.
+  const config = { services: [{ name: "witness", port: 80 }] };
+  const witnesses = Array.from({ length: WITNESSES }, () => new Subject("go", server, config));
+  await seenPassing(server, "witness", WITNESSES);
+  for (let pair = 0; pair < KILLS_PER_ROUND * rounds; pair++) {
+    const subjects = turns(1).map((side) => {
+      const service = `killed-${side}-${pair}`;
+      return { service, subject: new Subject(side, server, { services: [{ name: service, port: 80 }] }) };
+    });
+    for (const { service } of subjects) await seenPassing(server, service);
+    // At a random point of the probe interval.
     await sleep(SETTLE_MS + Math.random() * 1_000);
     const killedAt = performance.now();
-    await subject.child.kill();
-    results.add("kill", side, (await seenPassing(server, `killed-${turn}`, 0)) - killedAt);
-    await fetch(`http://${server.ip}:8500/v1/agent/force-leave/${subject.name}?prune`, { method: "PUT" });
+    const deaths = subjects.map(async ({ service, subject }) => {
+      await subject.child.kill();
+      results.add("kill", subject.side, (await seenPassing(server, service, 0)) - killedAt);
+      await fetch(`http://${server.ip}:8500/v1/agent/force-leave/${subject.name}?prune`, { method: "PUT" });
+    });
+    await Promise.all(deaths);
   }
+  await Promise.all(witnesses.map(({ child }) => child.kill()));
 }
