@@ -135,7 +135,8 @@ export class Link {
     try {
       reply = await handlers.stream(await this.#read(this.envelope.removeLabel(frame)));
     } catch (error) {
-      this.drop(error);
+      // A peer that dials us as we leave has sent nothing wrong.
+      if (!hasCode(error, "CLOSED")) this.drop(error);
       reply = messages.encode("error", { Error: messageOf(error) });
     }
     return reply && this.#counted(this.envelope.sealFrame(reply));
