@@ -1,8 +1,10 @@
 import { createHash, randomBytes } from "node:crypto";
+import * as zlib from "node:zlib";
 import { describe, expect, test } from "vitest";
 import { encode } from "../../src/codec/msgpack.js";
 import { MAX_FRAME_BYTES, MAX_KEYS, MAX_MEMBERS } from "../../src/gossip/limits.js";
 import { readCoordinate } from "../../src/gossip/serf/coordinate.js";
+import { crc32 } from "../../src/gossip/wire/crc32.js";
 import { Envelope } from "../../src/gossip/wire/envelope.js";
 import { FrameReader } from "../../src/gossip/wire/frame-reader.js";
 import { Keyring } from "../../src/gossip/wire/keyring.js";
@@ -98,6 +100,11 @@ describe("packets", () => {
     const packet = compound([nack(1), Buffer.of(99, 1), addChecksum(nack(2)), nack(3)]);
     expect(seqsIn(packet, (error) => errors.push(error) as never)).toEqual([1, 3]);
     expect(errors).toEqual([failsWith("MALFORMED"), failsWith("MALFORMED")]);
+  });
+
+  test.each([0, 1, 2, 3, 4, 5, 6, 7, 8, 1399])("the checksum of %i bytes is zlib's", (length) => {
+    const bytes = Buffer.from(Array.from({ length }, (_, at) => 255 - at * 37));
+    expect(crc32(bytes)).toBe(zlib.crc32(bytes));
   });
 
   test("a wrong checksum drops the packet", () => {

@@ -2,8 +2,9 @@ import type { Counters } from "../../runtime/counters.js";
 import { Topic } from "../../runtime/topic.js";
 import { MAX_QUEUED_BROADCASTS } from "../limits.js";
 import { COMPOUND_PART_BYTES, MAX_COMPOUND_PARTS } from "../wire/packet.js";
+import { Chain, type Chained } from "./chain.js";
 
-interface Broadcast {
+interface Broadcast extends Chained<Broadcast> {
   readonly subject: string | undefined;
   readonly message: Buffer;
   sends: number;
@@ -15,7 +16,7 @@ const MAX_MISFITS = 4;
 /** Least-sent first, then oldest first. */
 class BroadcastQueue {
   size = 0;
-  readonly #bySends: Set<Broadcast>[] = [];
+  readonly #bySends: Chain<Broadcast>[] = [];
   readonly #bySubject = new Map<string, Broadcast>();
 
   add(broadcast: Broadcast): void {
@@ -23,7 +24,7 @@ class BroadcastQueue {
       this.withdraw(broadcast.subject);
       this.#bySubject.set(broadcast.subject, broadcast);
     }
-    this.#tier(broadcast.sends).add(broadcast);
+    this.#tier(broadcast.sends).append(broadcast);
     this.size++;
   }
 
@@ -33,8 +34,7 @@ class BroadcastQueue {
   }
 
   dropMostSent(): void {
-    const [oldest] = this.#bySends.findLast((tier) => tier.size > 0)!;
-    this.#remove(oldest!);
+    this.#remove(this.#bySends.findLast((tier) => tier.first)!.first!);
   }
 
   /** Appends to `parts` and returns the room that is left. */
@@ -42,7 +42,7 @@ class BroadcastQueue {
     const chosen: Broadcast[] = [];
     let misfits = 0;
     for (const tier of this.#bySends) {
-      for (const broadcast of tier) {
+      for (let broadcast = tier.first; broadcast; broadcast = broadcast.next) {
         if (misfits === MAX_MISFITS || parts.length === MAX_COMPOUND_PARTS) break;
         const costBytes = broadcast.message.length + COMPOUND_PART_BYTES;
         if (costBytes > roomBytes) {
@@ -58,19 +58,19 @@ class BroadcastQueue {
       if (broadcast.sends + 1 >= sendLimit) {
         this.#remove(broadcast);
       } else {
-        this.#tier(broadcast.sends).delete(broadcast);
-        this.#tier(++broadcast.sends).add(broadcast);
+        this.#tier(broadcast.sends).remove(broadcast);
+        this.#tier(++broadcast.sends).append(broadcast);
       }
     }
     return roomBytes;
   }
 
-  #tier(sends: number): Set<Broadcast> {
-    return (this.#bySends[sends] ??= new Set());
+  #tier(sends: number): Chain<Broadcast> {
+    return (this.#bySends[sends] ??= new Chain());
   }
 
   #remove(broadcast: Broadcast): void {
-    this.#tier(broadcast.sends).delete(broadcast);
+    this.#tier(broadcast.sends).remove(broadcast);
     if (broadcast.subject !== undefined) this.#bySubject.delete(broadcast.subject);
     this.size--;
   }
@@ -110,7 +110,7 @@ export class Outbox {
     }
     const queue = this.#queues.get(lane)!;
     // Copied, because a view would keep its whole packet alive.
-    queue.add({ subject, message: Buffer.from(message), sends: 0 });
+    queue.add({ subject, message: Buffer.from(message), sends: 0, previous: undefined, next: undefined });
     if (queue.size > MAX_QUEUED_BROADCASTS) {
       queue.dropMostSent();
       this.#counters.add("gossip_broadcasts_dropped");
