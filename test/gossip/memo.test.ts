@@ -3,6 +3,8 @@ import { MAX_MEMO_ENTRIES, MAX_PACKET_BYTES } from "../../src/gossip/limits.js";
 import { Memo } from "../../src/gossip/wire/memo.js";
 import { messages } from "../../src/gossip/wire/messages.js";
 import { createNode, nodeFromWire, nodeToWire, tagsOf } from "../../src/gossip/wire/node.js";
+import { encodePoolState } from "../../src/gossip/wire/stream.js";
+import { noPause } from "./vectors.js";
 
 const node = createNode("wéb", { host: "127.200.0.255", port: 8301 }, { role: "node" });
 const alive = (Incarnation = 1, Node = node.name) =>
@@ -33,6 +35,21 @@ test("each reading of a shared rumour is a record of its own", () => {
   const [first, second] = [1, 2].map(() => nodeFromWire(node.name, bodyOf(alive())));
   expect([first, second]).toEqual([node, node]);
   expect(first).not.toBe(second);
+});
+
+test.each([
+  { incarnation: 2 },
+  { state: "left" },
+  { node: { ...node, port: 8302 } },
+  { node: { ...node, addr: "\x7f\0\0\x02" } },
+  { node: { ...node, meta: "other" } },
+  { node: { ...node, versions: "\x01\x05\x02\x02\x05\x05" } },
+])("a member's record is encoded anew after a change (%#)", async (change) => {
+  const before = { node, incarnation: 1, state: "alive" };
+  const state = { join: false, records: [before, before, { ...before, ...change }] };
+  const alone = await encodePoolState(state, noPause);
+  Memo.enabled = true;
+  expect(await encodePoolState(state, noPause)).toEqual(alone);
 });
 
 test("neither large messages nor too many are kept", () => {

@@ -1,6 +1,6 @@
 import { MAX_MEMO_ENTRIES } from "../limits.js";
 
-/** Remembers what a pure function gave. Its results are shared, so nobody may change them. */
+/** Remembers what a function gave for each key, if enabled. The results are shared by the whole process. */
 export class Memo<Key, Value> {
   /**
    * For a process that runs many members of one pool, which all hear the same rumours a dozen times each.

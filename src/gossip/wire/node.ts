@@ -75,6 +75,10 @@ export function nodeToWire(node: GossipNode): WireNode {
   };
 }
 
+export function sameOnWire(a: GossipNode, b: GossipNode): boolean {
+  return a.addr === b.addr && a.port === b.port && a.meta === b.meta && a.versions === b.versions;
+}
+
 export function addressBytes(node: GossipNode): Buffer {
   return Buffer.from(node.addr, "latin1");
 }

@@ -4,6 +4,7 @@ import { encode } from "../../codec/msgpack.js";
 import { TsagentError } from "../../runtime/errors.js";
 import { MAX_FRAME_BYTES, MAX_MEMBERS, MAX_RECORD_VALUES } from "../limits.js";
 import { withPauses } from "./lzw.js";
+import { Memo } from "./memo.js";
 import { decodeCapped, malformed, repeated, withType } from "./message-set.js";
 import {
   compress,
@@ -15,7 +16,7 @@ import {
   PUSH_PULL,
   USER,
 } from "./messages.js";
-import { type GossipNode, nodeFromWire, nodeToWire } from "./node.js";
+import { type GossipNode, nodeFromWire, nodeToWire, sameOnWire } from "./node.js";
 import { type SerfBody, serfMessages } from "./serf-messages.js";
 
 /** In the order of their numbers on the wire. */
@@ -82,6 +83,20 @@ export function encodeUserStream(payload: Buffer): Buffer {
   return Buffer.concat([withType(USER, encode({ UserMsgLen: payload.length })), payload]);
 }
 
+/** What was last encoded under each member's name. */
+const lastEncoded = new Memo<string, { record?: NodeRecord; bytes?: Buffer }>(() => ({}));
+
+function encodeRecord(record: NodeRecord): Buffer {
+  const { node, incarnation, state } = record;
+  const last = lastEncoded.get(node.name);
+  const known = last.record;
+  if (known?.incarnation === incarnation && known.state === state && sameOnWire(known.node, node))
+    return last.bytes!;
+  const State = NODE_STATES.indexOf(state);
+  last.record = record;
+  return (last.bytes = encode({ Name: node.name, Incarnation: incarnation, State, ...nodeToWire(node) }));
+}
+
 export async function encodePoolState(
   { join, records, serf, sender }: PoolState,
   pause: Pause,
@@ -93,11 +108,7 @@ export async function encodePoolState(
       encode({ Nodes: records.length, UserStateLen: tail.length, Join: join, Sender: sender }),
     ),
   ];
-  await inSlices(records.length, pause, (index) => {
-    const { node, incarnation, state } = records[index]!;
-    const State = NODE_STATES.indexOf(state);
-    parts.push(encode({ Name: node.name, Incarnation: incarnation, State, ...nodeToWire(node) }));
-  });
+  await inSlices(records.length, pause, (index) => parts.push(encodeRecord(records[index]!)));
   const whole = Buffer.concat([...parts, tail]);
 
   return whole.length > COMPRESS_ABOVE_BYTES ? withPauses(compress(whole), pause) : whole;
