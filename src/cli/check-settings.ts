@@ -3,10 +3,11 @@ import { configuredSteps } from "../agent/configured.js";
 import { resolveSettings } from "../agent/settings.js";
 import type { Settings } from "../config/settings.js";
 
-/** Applies the rules of the agent and of DNS without binding or writing anything. */
-export async function checkSettings({ agent, dns }: Settings): Promise<void> {
+/** Applies the rules of the agent, of HTTP and of DNS without binding or writing anything. */
+export async function checkSettings({ agent, http, dns }: Settings): Promise<void> {
   const resolved = resolveSettings(agent);
   configuredSteps(resolved);
+  if (http) (await import("../http/settings.js")).resolveSettings(http);
   if (dns) (await import("../dns/settings.js")).resolveSettings(resolved.domain, dns);
 }
 

@@ -1,9 +1,9 @@
-import { type Server, validateHeaderName, validateHeaderValue } from "node:http";
-import { BlockList, isIP, type Socket } from "node:net";
+import type { Server } from "node:http";
+import type { Socket } from "node:net";
 import type { Server as TlsServer } from "node:tls";
 import type { Agent } from "../agent/agent.js";
 import { isLoopback } from "../runtime/address.js";
-import { messageOf, TsagentError } from "../runtime/errors.js";
+import { TsagentError } from "../runtime/errors.js";
 import { Topic } from "../runtime/topic.js";
 import { sleep } from "../runtime/wait.js";
 import { ReadCache } from "./cache.js";
@@ -13,6 +13,7 @@ import { Connections, createListener, listen, loadHttps } from "./listen.js";
 import type { HttpHooks, HttpListener, HttpOptions, HttpServer } from "./options.js";
 import { OwnWrites } from "./own-writes.js";
 import type { Api } from "./route.js";
+import { resolveSettings } from "./settings.js";
 
 const DEFAULT_LISTENERS: HttpListener[] = [{ host: "127.0.0.1", port: 8500 }];
 /** How long `close` lets the requests in progress finish, and how often it looks. */
@@ -30,7 +31,7 @@ export async function startHttp(
   const api: Api = {
     agent,
     hooks,
-    ...checked(options),
+    ...resolveSettings(options),
     cache: new ReadCache(agent),
     ownWrites: new OwnWrites(clock, agent.local.backlog),
     feeds: new Feeds(agent.context),
@@ -53,7 +54,7 @@ export async function startHttp(
   }
 
   async function reload(next: HttpOptions): Promise<void> {
-    const accepted = checked(next);
+    const accepted = resolveSettings(next);
     const renewed = https && (await loadHttps(next.tls));
     if (renewed?.verifyIncoming !== https?.verifyIncoming) {
       throw new TsagentError("INVALID_CONFIG", "changing verify_incoming for HTTPS needs a restart");
@@ -103,39 +104,4 @@ function warnOfExposure({ context, settings }: Agent, address: string): void {
     { address },
     `the HTTP API is open to the network without ACLs: whoever reaches it can ${reach}`,
   );
-}
-
-/** Throws INVALID_CONFIG now for what would otherwise fail on every request. */
-function checked(options: HttpOptions): Pick<Api, "options" | "commonHeaders" | "mayWrite"> {
-  try {
-    for (const [name, value] of Object.entries(options.responseHeaders ?? {})) {
-      validateHeaderName(name);
-      validateHeaderValue(name, value);
-    }
-  } catch (error) {
-    throw new TsagentError("INVALID_CONFIG", `http_config.response_headers: ${messageOf(error)}`);
-  }
-  const translates = options.translateWanAddresses ? { "X-Consul-Translate-Addresses": "true" } : undefined;
-  return {
-    options,
-    commonHeaders: { ...options.responseHeaders, ...translates },
-    mayWrite: options.allowWriteFrom?.length ? isWithin(options.allowWriteFrom) : () => true,
-  };
-}
-
-function isWithin(cidrs: string[]): (socket: Socket) => boolean {
-  const familyOf = (ip: string): "ipv4" | "ipv6" => (isIP(ip) === 6 ? "ipv6" : "ipv4");
-  const networks = new BlockList();
-  for (const cidr of cidrs) {
-    const [, ip = "", bits] = /^(.*)\/(\d+)$/.exec(cidr) ?? [];
-    try {
-      networks.addSubnet(ip, Number(bits), familyOf(ip));
-    } catch {
-      const problem = `${JSON.stringify(cidr)} is not a network such as 10.0.0.0/8`;
-      throw new TsagentError("INVALID_CONFIG", `http_config.allow_write_http_from: ${problem}`);
-    }
-  }
-  // As in Consul, a caller with no IP is in no network.
-  return ({ remoteAddress }) =>
-    remoteAddress !== undefined && networks.check(remoteAddress, familyOf(remoteAddress));
 }

@@ -27,3 +27,12 @@ test.concurrent.each([
     isValid ? /Configuration is valid!\n$/ : /^tsagent: .+\n$/,
   );
 });
+
+test.concurrent.each([
+  ["response_headers", { "X-Team": "a\nb" }],
+  ["allow_write_http_from", ["10.0.0.0/40"]],
+])("tsagent validate refuses a bad http_config.%s, as starting would", async (key, value) => {
+  const { code, stderr } = await runCli(["validate", fileOf("a.json", { http_config: { [key]: value } })]);
+  expect(code).toBe(1);
+  expect(stderr).toContain(`http_config.${key}`);
+});
