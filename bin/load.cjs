@@ -18,22 +18,27 @@ function readCodeCache() {
   }
 }
 
-const LOAD_WINDOW_MS = 1_000;
-const BUSY_SHARE_OF_A_CORE = 0.1;
+const LOOK_EVERY_MS = 200;
+const IDLE_SHARE_OF_A_CORE = 0.1;
+/** CPU time beyond that share. Starting and joining take less. */
+const BURST_MS = 200;
 
-/** The optimiser costs some megabytes and makes requests several times cheaper, so a busy agent gets it back. */
+function cpuMs() {
+  const { user, system } = process.cpuUsage();
+  return (user + system) / 1_000;
+}
+
+/** The optimiser costs some megabytes and makes requests cheaper, so a busy agent gets it back. */
 function optimiseOnceBusy() {
-  let before;
+  let [before, excessMs] = [cpuMs(), 0];
   const timer = setInterval(() => {
-    const { user, system } = process.cpuUsage();
-    const usedMs = (user + system) / 1_000;
-    // The first window is the start-up.
-    const isBusy = before !== undefined && usedMs - before > LOAD_WINDOW_MS * BUSY_SHARE_OF_A_CORE;
-    before = usedMs;
-    if (!isBusy) return;
+    const now = cpuMs();
+    excessMs = Math.max(0, excessMs + now - before - LOOK_EVERY_MS * IDLE_SHARE_OF_A_CORE);
+    before = now;
+    if (excessMs < BURST_MS) return;
     clearInterval(timer);
     require("node:v8").setFlagsFromString("--opt");
-  }, LOAD_WINDOW_MS).unref();
+  }, LOOK_EVERY_MS).unref();
 }
 
 /** Loads the CLI from its bytecode, which saves about 3 MB and a quarter of the start-up time. */
