@@ -4,7 +4,7 @@ import { describe, expect, test } from "vitest";
 import { encode } from "../../src/codec/msgpack.js";
 import { MAX_FRAME_BYTES, MAX_KEYS, MAX_MEMBERS } from "../../src/gossip/limits.js";
 import { readCoordinate } from "../../src/gossip/serf/coordinate.js";
-import { crc32 } from "../../src/gossip/wire/crc32.js";
+import { crc32 } from "../../src/codec/crc32.js";
 import { Envelope } from "../../src/gossip/wire/envelope.js";
 import { FrameReader } from "../../src/gossip/wire/frame-reader.js";
 import { Keyring } from "../../src/gossip/wire/keyring.js";

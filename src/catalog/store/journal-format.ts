@@ -1,3 +1,4 @@
+import { crc32 } from "../../codec/crc32.js";
 import { TsagentError } from "../../runtime/errors.js";
 
 export const FORMAT_VERSION = 1;
@@ -9,7 +10,7 @@ export type Edit = readonly [key: string, value: unknown];
 const CHECKSUM_LENGTH = 8;
 
 function checksumOf(json: string): string {
-  return process.getBuiltinModule("node:zlib").crc32(json).toString(16).padStart(CHECKSUM_LENGTH, "0");
+  return crc32(Buffer.from(json)).toString(16).padStart(CHECKSUM_LENGTH, "0");
 }
 
 /** One line holds edits that take effect together or not at all. */

@@ -1,7 +1,7 @@
 /** The layers of a datagram inside its envelope: checksum, compression and compound. */
 import { TsagentError } from "../../runtime/errors.js";
 import { MAX_INFLATED_PACKET_BYTES, MAX_PACKET_MESSAGES, MAX_WRAPPER_DEPTH } from "../limits.js";
-import { crc32 } from "./crc32.js";
+import { crc32 } from "../../codec/crc32.js";
 import { atOnce } from "./lzw.js";
 import { malformed } from "./message-set.js";
 import { CHECKSUMMED, COMPOUND, COMPRESSED, decompress, type Message, messages, USER } from "./messages.js";
