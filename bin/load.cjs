@@ -8,7 +8,8 @@ const BUNDLE = join(DIST, "cli.cjs");
 const CODE_CACHE = join(DIST, `cli-${process.version}-${process.platform}-${process.arch}.cache`);
 
 /** Setting a V8 flag voids Node's own bytecode for its modules, so those that every agent needs go first. */
-const BUILT_INS = "assert child_process crypto dgram dns fs/promises http net os worker_threads";
+const BUILT_INS =
+  "assert child_process cluster crypto dgram dns fs/promises http module net os worker_threads";
 
 function readCodeCache() {
   try {

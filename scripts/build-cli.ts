@@ -1,22 +1,9 @@
 import { isAscii } from "node:buffer";
 import { readdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
+import { writeCodeCache } from "./code-cache.js";
 import { bundle } from "./lib/bundle.js";
-import { Child } from "./lib/child.js";
-import { DIST, ROOT } from "./lib/paths.js";
-
-const WARM_UP_TIMEOUT_MS = 30_000;
-
-/** Starts an agent that joins nothing, and keeps the bytecode of every function that ran. */
-const WARM_UP = `
-  const { renameSync, writeFileSync } = require("node:fs");
-  const { load, CODE_CACHE } = require("./bin/load.cjs");
-  const { main, script } = load();
-  process.on("exit", () => {
-    writeFileSync(CODE_CACHE + process.pid, script.createCachedData());
-    renameSync(CODE_CACHE + process.pid, CODE_CACHE);
-  });
-  main("agent -node build -bind 127.0.0.1 -serf-lan-port 0 -http-port 0 -dns-port 0".split(" "));`;
+import { DIST } from "./lib/paths.js";
 
 /** Writes the CLI's bundle and its code cache, and returns the folders of the packages that went into it. */
 export async function buildCli(): Promise<string[]> {
@@ -31,11 +18,6 @@ export async function buildCli(): Promise<string[]> {
       "dist/cli.cjs must be ASCII: write the other letters in regular expressions as \\u escapes",
     );
 
-  // If the agent cannot start here, the cache holds less, and the CLI works all the same.
-  const agent = new Child(process.execPath, ["--input-type=commonjs", "--eval", WARM_UP], { cwd: ROOT });
-  agent.process.stdout.once("data", () => agent.signal("SIGTERM"));
-  const timer = setTimeout(() => agent.kill(), WARM_UP_TIMEOUT_MS);
-  await agent.exited;
-  clearTimeout(timer);
+  await writeCodeCache();
   return packages;
 }

@@ -31,3 +31,16 @@ test.each([
 
   expect(exit).toMatchObject({ code: 0, stdout: expect.stringMatching(/^tsagent \d/), stderr: "" });
 });
+
+test("a busy process gets the optimiser back", async () => {
+  const program = `
+    require("./bin/load.cjs").load();
+    let flags;
+    require("node:v8").setFlagsFromString = (given) => (flags = given);
+    const spin = () => (flags ? console.log(flags) : setImmediate(spin));
+    spin();`;
+  const { output } = await runProcess(process.execPath, ["--input-type=commonjs", "--eval", program], {
+    cwd: ROOT,
+  });
+  expect(output).toBe("--opt\n");
+});
