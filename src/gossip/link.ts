@@ -11,6 +11,7 @@ import {
   CHECKSUM_HEAD_BYTES,
   compound,
   COMPOUND_HEAD_BYTES,
+  compressIfSmaller,
   unpackPacket,
 } from "./wire/packet.js";
 import {
@@ -84,7 +85,7 @@ export class Link {
   };
 
   send(to: Endpoint, ...parts: Buffer[]): void {
-    const body = compound(parts);
+    const body = compressIfSmaller(compound(parts));
     // News about members is worth a checksum, unless encryption already vouches for it.
     const checked = parts.length > 1 && !this.envelope.keyring ? addChecksum(body) : body;
     this.#context.counters.add("gossip_packets_sent");

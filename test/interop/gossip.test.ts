@@ -4,6 +4,7 @@ import { Membership, type MembershipOptions } from "../../src/agent/membership/m
 import { Link } from "../../src/gossip/link.js";
 import { Sockets } from "../../src/gossip/sockets.js";
 import { Envelope } from "../../src/gossip/wire/envelope.js";
+import { messages } from "../../src/gossip/wire/messages.js";
 import { createNode } from "../../src/gossip/wire/node.js";
 import { createContext } from "../../src/runtime/context.js";
 import {
@@ -237,6 +238,23 @@ describe.concurrent("a real pool", () => {
     const reply = await link.pushPull({ host: servers.plain.ip, port: 8301 }, { join: false, records });
 
     expect(reply.records.map(({ node }) => node.name)).toContain(servers.plain.name);
+  });
+
+  test("Go reads every part of a datagram that we compressed", async () => {
+    const context = createContext();
+    const sockets = await Sockets.bind(context, newIp(), 0);
+    defer(() => sockets.close());
+    const link = new Link(context, sockets, new Envelope());
+    const acked = new Set();
+    link.listen({ packet: (parts) => parts.forEach(({ body }) => acked.add(body.SeqNo)) });
+    const pings = Array.from({ length: 30 }, (_, SeqNo) =>
+      messages.encode("ping", { SeqNo, Node: servers.plain.name }),
+    );
+
+    link.send({ host: servers.plain.ip, port: 8301 }, ...pings);
+
+    await eventually(() => expect(acked.size).toBe(pings.length));
+    expect(context.counters.get("gossip_bytes_sent")).toBeLessThan(Buffer.concat(pings).length / 1.5);
   });
 });
 

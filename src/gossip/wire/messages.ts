@@ -41,6 +41,9 @@ export function userMessage(payload: Buffer): Buffer {
   return withType(USER, payload);
 }
 
+/** LZW gains little on less. */
+export const COMPRESS_ABOVE_BYTES = 512;
+
 const compressed = struct({ Algo: u8, Buf: bytes });
 
 export function* compress(message: Buffer): Steps {

@@ -1,10 +1,20 @@
 /** The layers of a datagram inside its envelope: checksum, compression and compound. */
+import { crc32 } from "../../codec/crc32.js";
 import { TsagentError } from "../../runtime/errors.js";
 import { MAX_INFLATED_PACKET_BYTES, MAX_PACKET_MESSAGES, MAX_WRAPPER_DEPTH } from "../limits.js";
-import { crc32 } from "../../codec/crc32.js";
 import { atOnce } from "./lzw.js";
 import { malformed } from "./message-set.js";
-import { CHECKSUMMED, COMPOUND, COMPRESSED, decompress, type Message, messages, USER } from "./messages.js";
+import {
+  CHECKSUMMED,
+  COMPOUND,
+  compress,
+  COMPRESS_ABOVE_BYTES,
+  COMPRESSED,
+  decompress,
+  type Message,
+  messages,
+  USER,
+} from "./messages.js";
 
 export const COMPOUND_HEAD_BYTES = 2;
 export const COMPOUND_PART_BYTES = 2;
@@ -20,6 +30,12 @@ export function compound(parts: readonly Buffer[]): Buffer {
     head.writeUInt16BE(part.length, COMPOUND_HEAD_BYTES + COMPOUND_PART_BYTES * at),
   );
   return Buffer.concat([head, ...parts]);
+}
+
+export function compressIfSmaller(body: Buffer): Buffer {
+  if (body.length <= COMPRESS_ABOVE_BYTES) return body;
+  const compressed = atOnce(compress(body));
+  return compressed.length < body.length ? compressed : body;
 }
 
 export function addChecksum(body: Buffer): Buffer {

@@ -8,6 +8,7 @@ import { Memo } from "./memo.js";
 import { decodeCapped, malformed, repeated, withType } from "./message-set.js";
 import {
   compress,
+  COMPRESS_ABOVE_BYTES,
   COMPRESSED,
   decompress,
   type Message,
@@ -43,8 +44,6 @@ export type StreamMessage = Message | { kind: "pushPull"; state: PoolState };
 /** Lets the event loop turn, so that pings are answered while a large state is worked through. */
 export type Pause = () => Promise<void>;
 const ITEMS_PER_SLICE = 250;
-/** LZW gains nothing on less. */
-const COMPRESS_ABOVE_BYTES = 512;
 
 export async function inSlices(count: number, pause: Pause, step: (index: number) => void): Promise<void> {
   for (let index = 0; index < count; index++) {
