@@ -2,13 +2,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { run } from "../../scripts/lib/child.js";
 import { Agent } from "../../src/agent/agent.js";
-import { nameAt, newIp, startServers } from "../lib/peers.js";
+import { nameAt, newIp, startServers, until } from "../lib/peers.js";
 import { cpuMs } from "../lib/usage.js";
 import type { Row, Side } from "./results.js";
 import { seenPassing, Subject, turns } from "./subject.js";
 
 const MEMBERS = 50;
-const PAIRS = 5;
+const PAIRS = 10;
 const SETTLE_MS = 20_000;
 /** A whole number of push/pull intervals, which are a minute at this size. */
 const WINDOW_S = 180;
@@ -28,6 +28,13 @@ while (1 + subjects.length + fillers.length < MEMBERS) {
   fillers.push(await Agent.start({ node: nameAt(bind), bind, join: [server.ip], services: [service] }));
 }
 await seenPassing(server, service.name, MEMBERS - 1);
+// One that missed a join in the rush hears of it from a push/pull, and then passes it on: that is not idling.
+const knowsAll = async ({ ip }: { ip: string }): Promise<boolean> =>
+  ((await (await fetch(`http://${ip}:8500/v1/agent/members`)).json()) as unknown[]).length === MEMBERS;
+for (const member of [server, ...subjects])
+  await until("it knows the pool", () => knowsAll(member), 500, 300_000);
+const allKnown = (): boolean => fillers.every((agent) => agent.membership.size === MEMBERS);
+await until("the others know the pool", allKnown, 500, 300_000);
 await sleep(SETTLE_MS);
 
 const rules = subjects.flatMap((_, at) =>
