@@ -246,7 +246,9 @@ describe.concurrent("a real pool", () => {
     defer(() => sockets.close());
     const link = new Link(context, sockets, new Envelope());
     const acked = new Set();
-    link.listen({ packet: (parts) => parts.forEach(({ body }) => acked.add(body.SeqNo)) });
+    link.listen({
+      packet: (parts) => parts.forEach(({ kind, body }) => kind === "ack" && acked.add(body.SeqNo)),
+    });
     const pings = Array.from({ length: 30 }, (_, SeqNo) =>
       messages.encode("ping", { SeqNo, Node: servers.plain.name }),
     );
