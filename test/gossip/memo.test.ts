@@ -60,3 +60,9 @@ test("neither large messages nor too many are kept", () => {
   for (let more = 1; more <= MAX_MEMO_ENTRIES; more++) bodyOf(alive(10 + more));
   expect(bodyOf(alive())).not.toBe(first);
 });
+
+test("a kept rumour holds on to no more memory than its own bytes", () => {
+  Memo.enabled = true;
+  const { Addr, Meta, Vsn } = bodyOf(alive(7));
+  for (const field of [Addr, Meta, Vsn]) expect(field.buffer.byteLength).toBe(field.length);
+});

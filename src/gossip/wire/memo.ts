@@ -23,3 +23,11 @@ export class Memo<Key, Value> {
     return value;
   }
 }
+
+/** For bytes that a memo keeps: a small Buffer is a view of one of Node's 8 KB slabs, and would hold all of it. */
+export function unpooled(bytes: Buffer): Buffer {
+  if (!Memo.enabled) return bytes;
+  const copy = Buffer.allocUnsafeSlow(bytes.length);
+  copy.set(bytes);
+  return copy;
+}

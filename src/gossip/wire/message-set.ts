@@ -3,7 +3,7 @@ import { ValueScanner } from "../../codec/msgpack-scan.js";
 import { type Decoded, encode } from "../../codec/msgpack.js";
 import { TsagentError } from "../../runtime/errors.js";
 import { MAX_MESSAGE_VALUES, MAX_PACKET_BYTES } from "../limits.js";
-import { Memo } from "./memo.js";
+import { Memo, unpooled } from "./memo.js";
 
 type Definitions = Record<string, { type: number; body: Reader<unknown> }>;
 
@@ -19,8 +19,14 @@ export function malformed(why: string): TsagentError {
 type WireReader<T> = Reader<T> & { readonly memo?: Memo<string, T> };
 
 /** Marks what arrives again and again as the same bytes. */
-export function repeated<T>(reader: Reader<T>): WireReader<T> {
-  return { ...reader, memo: new Memo((key) => decodeAs(reader, Buffer.from(key, "latin1")).value) };
+export function repeated<T extends Record<string, unknown>>(reader: Reader<T>): WireReader<T> {
+  const memo = new Memo((key: string): T => {
+    const { value } = decodeAs(reader, Buffer.from(key, "latin1"));
+    for (const [name, field] of Object.entries(value))
+      if (Buffer.isBuffer(field)) Object.assign(value, { [name]: unpooled(field) });
+    return value;
+  });
+  return { ...reader, memo };
 }
 
 const SCAN_STEP_BYTES = 16 * 1024;

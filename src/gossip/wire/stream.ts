@@ -4,7 +4,7 @@ import { encode } from "../../codec/msgpack.js";
 import { TsagentError } from "../../runtime/errors.js";
 import { MAX_FRAME_BYTES, MAX_MEMBERS, MAX_RECORD_VALUES } from "../limits.js";
 import { withPauses } from "./lzw.js";
-import { Memo } from "./memo.js";
+import { Memo, unpooled } from "./memo.js";
 import { decodeCapped, malformed, repeated, withType } from "./message-set.js";
 import {
   compress,
@@ -93,7 +93,8 @@ function encodeRecord(record: NodeRecord): Buffer {
     return last.bytes!;
   const State = NODE_STATES.indexOf(state);
   last.record = record;
-  return (last.bytes = encode({ Name: node.name, Incarnation: incarnation, State, ...nodeToWire(node) }));
+  last.bytes = unpooled(encode({ Name: node.name, Incarnation: incarnation, State, ...nodeToWire(node) }));
+  return last.bytes;
 }
 
 export async function encodePoolState(
