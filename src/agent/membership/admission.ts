@@ -28,7 +28,7 @@ const MAX_VOTERS = 5;
  * a living member has our name, never hears of us.
  */
 export class Admission {
-  /** Who may have heard of us before we have merged any member, and so must hear if we leave. */
+  /** Who may have heard of us before we have merged them, and so must hear if we leave. */
   audience: GossipNode[] = [];
   readonly #context: Context;
   readonly #pool: Pool;

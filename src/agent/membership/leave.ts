@@ -23,12 +23,15 @@ export async function leavePool(
   pool.noticeStall();
   swim.leaving = true;
   // A join that is under way must not arrive after our leave, and bring us back.
-  await settlesWithin(clock, SETTLE_MS, loop.admitting);
+  const settled = await settlesWithin(clock, SETTLE_MS, loop.admitting);
   if (!pool.engaged) return;
 
   const clients = swim.peers.pick(CLIENTS_TOLD, (peer) => isLive(peer) && !swim.anchors.has(peer));
   const known = [...swim.anchors, ...clients].map(({ node }) => node);
-  const audience = known.length > 0 ? known : admission.audience;
+  // Halfway through a join, the servers may have heard of us before we have merged them.
+  const knowsPool = settled && loop.everConfirmed && known.length > 0;
+  const unmerged = admission.audience.filter(({ name }) => !known.some((node) => node.name === name));
+  const audience = knowsPool ? known : [...unmerged, ...known];
   if (audience.length === 0) return;
   if (swim.unsure && !(await catchUp(context, pool, audience))) return;
 

@@ -1,5 +1,6 @@
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { initialAddress } from "../../../src/agent/membership/advertise.js";
+import { Pool } from "../../../src/gossip/pool.js";
 import { ModelServer } from "../../sim/server.js";
 import { createContext } from "../../../src/runtime/context.js";
 import { JOIN_NAME, type SimAgent, World } from "../../sim/world.js";
@@ -285,6 +286,23 @@ describe("leaving", () => {
     await network.run(30_000);
     for (const server of world.servers) expect([undefined, "left"]).toContain(server.statusOf("brief"));
     expect(world.catalog.nodes.has("brief")).toBe(false);
+  });
+
+  test("halfway through reading a long member list, still tells the servers", async () => {
+    const { world, network, us: client } = await setUp({ agents: 1 });
+    const { merge } = Pool.prototype;
+    const halfway = vi.spyOn(Pool.prototype, "merge").mockImplementation(async function (state) {
+      if (this.swim.self.name !== "brief") return merge.call(this, state);
+      await merge.call(this, { records: state.records.filter(({ node }) => node.name === client.name) });
+      await new Promise(() => {});
+    });
+    onTestFinished(() => halfway.mockRestore());
+    const { agent } = await world.startAgent("brief");
+    await network.until(() => agent.membership.member(client.name) !== undefined, 1_000, 1);
+    // The only member that it knows so far cannot pass the news on.
+    client.host.crash();
+    await network.finish(agent.leave(), 1_500);
+    expect(world.servers.map((server) => server.statusOf("brief"))).toEqual(["left", "left", "left"]);
   });
 
   test("closing ends a leave or a join that is under way", async () => {
