@@ -7,7 +7,7 @@ import { type GossipNode, sameAddress } from "../../gossip/wire/node.js";
 import { inSlices, type NodeRecord, type PoolState } from "../../gossip/wire/stream.js";
 import { type Endpoint, formatEndpoint } from "../../runtime/address.js";
 import type { Context } from "../../runtime/context.js";
-import { TsagentError } from "../../runtime/errors.js";
+import { messageOf, TsagentError } from "../../runtime/errors.js";
 import { shuffle } from "../../runtime/random.js";
 import { sleep } from "../../runtime/wait.js";
 import { type Identity, isServer } from "./consul-tags.js";
@@ -72,7 +72,7 @@ export class Admission {
   async #claim(peer: Endpoint, seen: PoolState): Promise<void> {
     const pool = this.#pool;
     const { swim, serf, link } = pool;
-    const { clock } = this.#context;
+    const { clock, log } = this.#context;
     this.#throwIfLeaving();
     const wasEngaged = pool.engaged;
     const knewOthers = wasEngaged && swim.size > 1;
@@ -95,7 +95,11 @@ export class Admission {
         await this.#adopt(peer, reply, epoch);
         for (const afterMs of REPEAT_AFTER_MS) clock.after(afterMs, () => pool.proclaim());
         // Two pools have met through us, and the peer's side has yet to hear of ours.
-        if (knewOthers && !swim.unsure) link.pushPull(peer, pool.state(false, true)).catch(link.drop);
+        if (knewOthers && !swim.unsure) {
+          link
+            .pushPull(peer, pool.state(false, true))
+            .catch((error: unknown) => log.debug({ error: messageOf(error) }, "a push/pull failed"));
+        }
         return;
       }
       if (standing.kind === "absent") continue;
