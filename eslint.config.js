@@ -5,10 +5,14 @@ import tseslint from "typescript-eslint";
 const LAYERS = [
   { folders: ["cli"] },
   { folders: ["library", "load", "doctor"], apart: true },
-  { folders: ["http", "dns", "config"] },
+  { folders: ["config"] },
+  { folders: ["http", "dns"], apart: true },
+  { folders: ["input"] },
   { folders: ["agent"] },
   { folders: ["checks"] },
+  { folders: ["discovery", "store"], apart: true },
   { folders: ["catalog"] },
+  { folders: ["acl"] },
   { folders: ["gossip", "rpc"], apart: true },
   { folders: ["codec", "runtime"] },
 ];

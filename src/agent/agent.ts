@@ -1,9 +1,9 @@
 import { AntiEntropy } from "../catalog/anti-entropy.js";
 import type { NodeEntry } from "../catalog/entries.js";
 import { LocalState } from "../catalog/local-state.js";
-import type { DataDir } from "../catalog/store/data-dir.js";
-import { Tokens } from "../catalog/tokens.js";
-import { Watches } from "../catalog/watches.js";
+import type { DataDir } from "../store/data-dir.js";
+import { Tokens } from "../acl/tokens.js";
+import { Watches } from "../discovery/watches.js";
 import { CheckRunner } from "../checks/runner.js";
 import type { Caller } from "../rpc/caller.js";
 import { formatEndpoint } from "../runtime/address.js";
@@ -89,7 +89,7 @@ export class Agent {
     const settings = resolveSettings(options);
     const configured = configuredSteps(settings);
     const dir = settings.dataDir
-      ? await (await import("../catalog/store/data-dir.js")).openDataDir(settings.dataDir, context.log)
+      ? await (await import("../store/data-dir.js")).openDataDir(settings.dataDir, context.log)
       : undefined;
     const remembered = new Remembered(settings, dir, context.log);
     const tokens = new Tokens(settings.acl?.tokens, remembered.tokens(), remembered.tokenSaver());

@@ -1,4 +1,4 @@
-import type { Tokens } from "../catalog/tokens.js";
+import type { Tokens } from "../acl/tokens.js";
 import { isRefusal } from "../catalog/writer.js";
 import type { Caller } from "../rpc/caller.js";
 import type { ReplyOf } from "../rpc/methods.js";

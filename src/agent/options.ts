@@ -1,5 +1,5 @@
 import type { CheckDefinition, ServiceDefinition } from "../catalog/definitions.js";
-import type { TokenSet } from "../catalog/tokens.js";
+import type { TokenSet } from "../acl/tokens.js";
 import type { GossipTimings } from "../gossip/timings.js";
 import type { TlsSettings } from "../rpc/tls/settings.js";
 

@@ -1,6 +1,6 @@
 import type { CheckDefinition, CheckResult, ServiceDefinition, Source } from "../catalog/definitions.js";
 import type { LocalService, LocalState } from "../catalog/local-state.js";
-import type { Journal } from "../catalog/store/journal.js";
+import type { Journal } from "../store/journal.js";
 import { nameCheck, nameService } from "../catalog/validate.js";
 import type { CheckRunner } from "../checks/runner.js";
 import { type Cancel, repeat } from "../runtime/clock.js";

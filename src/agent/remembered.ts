@@ -1,7 +1,7 @@
-import type { DataDir } from "../catalog/store/data-dir.js";
-import type { Journal } from "../catalog/store/journal.js";
+import type { DataDir } from "../store/data-dir.js";
+import type { Journal } from "../store/journal.js";
 import { same } from "../catalog/entries.js";
-import type { TokenSet } from "../catalog/tokens.js";
+import type { TokenSet } from "../acl/tokens.js";
 import { messageOf } from "../runtime/errors.js";
 import type { Logger } from "../runtime/logger.js";
 import { Topic } from "../runtime/topic.js";

@@ -1,4 +1,4 @@
-import type { Tokens } from "../catalog/tokens.js";
+import type { Tokens } from "../acl/tokens.js";
 import type { Caller, CallOptions } from "../rpc/caller.js";
 import { RpcClient } from "../rpc/client.js";
 import type { AutoEncrypt } from "../rpc/tls/auto-encrypt.js";

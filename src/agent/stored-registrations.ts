@@ -1,6 +1,6 @@
 import type { NamedCheck, NamedService, Source } from "../catalog/definitions.js";
-import type { Edit } from "../catalog/store/journal-format.js";
-import type { Journal } from "../catalog/store/journal.js";
+import type { Edit } from "../store/journal-format.js";
+import type { Journal } from "../store/journal.js";
 import type { Logger } from "../runtime/logger.js";
 
 interface Stored<Definition> {

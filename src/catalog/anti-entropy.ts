@@ -14,7 +14,7 @@ import {
 } from "./compare.js";
 import { SERF_HEALTH } from "./entries.js";
 import type { LocalState } from "./local-state.js";
-import type { Tokens } from "./tokens.js";
+import type { Tokens } from "../acl/tokens.js";
 import { CatalogMoved, CatalogWriter, isRefusal } from "./writer.js";
 
 /** The leader lists a new member within milliseconds, so the first retries after a join come quickly. */

@@ -1,7 +1,7 @@
 import type { Uint64 } from "../rpc/types.js";
 import { type Change, NODE_ITEM } from "./backlog.js";
 import type { LocalCheck, LocalService, LocalState } from "./local-state.js";
-import type { Tokens } from "./tokens.js";
+import type { Tokens } from "../acl/tokens.js";
 
 /** Consul's own limit on a transaction over HTTP, which keeps one Raft entry small. */
 const MAX_BATCH_OPS = 64;

@@ -6,7 +6,7 @@ import { backoffMs } from "../runtime/random.js";
 import type { Change } from "./backlog.js";
 import { SERF_HEALTH } from "./entries.js";
 import type { LocalState } from "./local-state.js";
-import type { Tokens } from "./tokens.js";
+import type { Tokens } from "../acl/tokens.js";
 import { batchWrites, planWrites, type Write } from "./write-plan.js";
 
 /** Longer than the 7 s for which a server holds a call while it has no leader. */

@@ -1,7 +1,7 @@
 import type { CheckResult, NamedCheck } from "../catalog/definitions.js";
 import { worstStatus } from "../catalog/health.js";
 import type { LocalState } from "../catalog/local-state.js";
-import type { Watches, WatchState } from "../catalog/watches.js";
+import type { Watches, WatchState } from "../discovery/watches.js";
 import type { ReplyOf } from "../rpc/methods.js";
 import type { Cancel, Clock } from "../runtime/clock.js";
 

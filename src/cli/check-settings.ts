@@ -7,7 +7,7 @@ import type { Settings } from "../config/settings.js";
 export async function checkSettings({ agent, http, dns }: Settings): Promise<void> {
   const resolved = resolveSettings(agent);
   configuredSteps(resolved);
-  if (http) (await import("../http/settings.js")).resolveSettings(http);
+  if (http) (await import("../http/serving/settings.js")).resolveSettings(http);
   if (dns) (await import("../dns/settings.js")).resolveSettings(resolved.domain, dns);
 }
 

@@ -1,5 +1,5 @@
 import { Command, CommanderError, Option } from "commander";
-import { didYouMean } from "../config/suggest.js";
+import { didYouMean } from "../input/suggest.js";
 import { parseDuration } from "../codec/duration.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
 

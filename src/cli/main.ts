@@ -1,4 +1,4 @@
-import { didYouMean } from "../config/suggest.js";
+import { didYouMean } from "../input/suggest.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
 import { CONSUL_VERSION, TSAGENT_VERSION } from "../runtime/version.js";
 import { HelpShown, usageError } from "./command-line.js";

@@ -2,7 +2,7 @@
 import { isIP } from "node:net";
 import { formatEndpoint, isUnspecified, parseHostPort } from "../runtime/address.js";
 import { localAddresses } from "./interfaces.js";
-import { type At, deferred, located, refuse } from "./shape.js";
+import { type At, deferred, located, refuse } from "../input/shape.js";
 
 const UNIX = "unix://";
 

@@ -2,7 +2,7 @@ import { isUtf8 } from "node:buffer";
 import { closeSync, openSync, readdirSync, readSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { errnoOf, messageOf, TsagentError } from "../runtime/errors.js";
-import type { Block } from "./document.js";
+import type { Block } from "../input/document.js";
 import { parseJson } from "./json.js";
 
 export type Format = "json" | "hcl";

@@ -1,6 +1,6 @@
 // HCL 1, which Consul reads. It is not Terraform's HCL 2: commas and line ends between items are optional,
 // keys may be quoted, and "${...}" is plain text.
-import { Block, type Entry } from "./document.js";
+import { Block, type Entry } from "../input/document.js";
 import { parseJson } from "./json.js";
 import { Scanner } from "./scanner.js";
 

@@ -1,6 +1,6 @@
 // Strict JSON, as Consul reads it. JSON.parse will not do: it drops repeated keys, knows no positions, and
 // its errors quote the text around the fault.
-import { Block, type Entry } from "./document.js";
+import { Block, type Entry } from "../input/document.js";
 import { Scanner } from "./scanner.js";
 
 const SPACE = /[ \t\r\n]*/y;

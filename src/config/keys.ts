@@ -1,6 +1,12 @@
 // Every key of Consul's configuration, and what we do with it: use it, ignore it, or refuse to start.
 import { advertised, ipList, ipsOrSockets, oneIp, peers } from "./addresses.js";
-import { checkDefinition, defaultTenant, enterprise, serviceDefinition, serviceMesh } from "./definitions.js";
+import {
+  checkDefinition,
+  defaultTenant,
+  enterprise,
+  serviceDefinition,
+  serviceMesh,
+} from "../input/definitions.js";
 import { readText } from "./files.js";
 import { parseNetwork } from "./interfaces.js";
 import { SECURITY_KEYS } from "./security.js";
@@ -22,7 +28,7 @@ import {
   refuse,
   text,
   unsupported,
-} from "./shape.js";
+} from "../input/shape.js";
 import { watch } from "./watches.js";
 
 /** Keys for servers, the UI, tuning that we do not need, and things that we always or never do. */

@@ -1,4 +1,4 @@
-import { merge } from "./document.js";
+import { merge } from "../input/document.js";
 import { findConfigFiles, type Format, parseText, readText } from "./files.js";
 import { type Config, configKeys } from "./keys.js";
 import { modernised } from "./security.js";

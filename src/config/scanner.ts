@@ -1,5 +1,5 @@
 import { TsagentError } from "../runtime/errors.js";
-import type { Place } from "./document.js";
+import type { Place } from "../input/document.js";
 
 const MAX_NESTING = 64;
 

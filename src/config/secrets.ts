@@ -2,7 +2,7 @@
 // put the secret itself where the path belongs.
 import { readText } from "./files.js";
 import { parseJsonValue } from "./json.js";
-import { type At, deferred, list, located, type Reader, refuse, text } from "./shape.js";
+import { type At, deferred, list, located, type Reader, refuse, text } from "../input/shape.js";
 
 const KEY_BYTES = [16, 24, 32];
 const BASE64 = /^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$/;

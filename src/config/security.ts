@@ -2,7 +2,7 @@
 import type { AclOptions } from "../agent/options.js";
 import type { HttpsSettings } from "../http/options.js";
 import type { TlsSettings } from "../rpc/tls/settings.js";
-import { defined, merge } from "./document.js";
+import { defined, merge } from "../input/document.js";
 import { gossipKey, keyFile, token, tokenFile } from "./secrets.js";
 import {
   boolean,
@@ -16,7 +16,7 @@ import {
   type Reader,
   text,
   unsupported,
-} from "./shape.js";
+} from "../input/shape.js";
 
 const tlsVersionName = oneOf(
   "TLS_AUTO",

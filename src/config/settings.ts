@@ -5,7 +5,7 @@ import type { HttpListener, HttpOptions, MonitorLevel } from "../http/options.js
 import { formatEndpoint, parseHostPort } from "../runtime/address.js";
 import { TsagentError } from "../runtime/errors.js";
 import { resolveAll } from "./addresses.js";
-import { defined } from "./document.js";
+import { defined } from "../input/document.js";
 import type { Config } from "./keys.js";
 import { aclOptions, gossipKeys, httpsTls, serverTls } from "./security.js";
 import type { Watch } from "./watches.js";

@@ -3,7 +3,7 @@
 import { ipToBytes } from "../runtime/address.js";
 import { TsagentError } from "../runtime/errors.js";
 import { type InterfaceAddress, parseNetwork } from "./interfaces.js";
-import { didYouMean } from "./suggest.js";
+import { didYouMean } from "../input/suggest.js";
 
 type Addresses = InterfaceAddress[];
 type Test = (entry: InterfaceAddress) => boolean;

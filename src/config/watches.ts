@@ -1,6 +1,17 @@
 import { shellArgs } from "../runtime/command.js";
-import { serviceMesh } from "./definitions.js";
-import { type At, boolean, duration, list, map, object, oneOf, type Reader, refuse, text } from "./shape.js";
+import { serviceMesh } from "../input/definitions.js";
+import {
+  type At,
+  boolean,
+  duration,
+  list,
+  map,
+  object,
+  oneOf,
+  type Reader,
+  refuse,
+  text,
+} from "../input/shape.js";
 
 export interface HttpHandler {
   url: string;

@@ -1,5 +1,5 @@
 import { isIPv4, isIPv6 } from "node:net";
-import type { Watches } from "../catalog/watches.js";
+import type { Watches } from "../discovery/watches.js";
 import type { Caller } from "../rpc/caller.js";
 import type { ReplyOf } from "../rpc/methods.js";
 import type { Node, PreparedQueryResult, QueryMeta, ServiceHealth, ServiceNode } from "../rpc/types.js";

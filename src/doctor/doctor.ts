@@ -3,7 +3,7 @@ import { initialAddress } from "../agent/membership/advertise.js";
 import { DEFAULT_GOSSIP_PORT } from "../agent/membership/options.js";
 import type { AgentOptions } from "../agent/options.js";
 import { resolveSettings, type Settings } from "../agent/settings.js";
-import { Tokens } from "../catalog/tokens.js";
+import { Tokens } from "../acl/tokens.js";
 import { Sockets } from "../gossip/sockets.js";
 import { Envelope } from "../gossip/wire/envelope.js";
 import { Keyring } from "../gossip/wire/keyring.js";

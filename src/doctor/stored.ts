@@ -2,9 +2,9 @@ import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { Remembered } from "../agent/remembered.js";
 import type { Settings } from "../agent/settings.js";
-import { readConsulFiles } from "../catalog/store/consul-files.js";
-import type { DataDir } from "../catalog/store/data-dir.js";
-import { parseJournal } from "../catalog/store/journal-format.js";
+import { readConsulFiles } from "../store/consul-files.js";
+import type { DataDir } from "../store/data-dir.js";
+import { parseJournal } from "../store/journal-format.js";
 import { errnoOf, messageOf, TsagentError } from "../runtime/errors.js";
 import { silentLogger } from "../runtime/logger.js";
 

@@ -1,5 +1,5 @@
 import type { Settings } from "../agent/settings.js";
-import type { Tokens } from "../catalog/tokens.js";
+import type { Tokens } from "../acl/tokens.js";
 import type { Caller } from "../rpc/caller.js";
 import type { ReplyOf } from "../rpc/methods.js";
 import { hasCode, messageOf } from "../runtime/errors.js";

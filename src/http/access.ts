@@ -1,6 +1,6 @@
 import type { AclQuestion } from "../rpc/types.js";
-import { type Headers, HttpError } from "./reply.js";
-import type { ApiRequest } from "./request.js";
+import { type Headers, HttpError } from "./messages/reply.js";
+import type { ApiRequest } from "./messages/request.js";
 import type { Api } from "./route.js";
 
 /** The permissions that Consul's client asks for on its own routes. */

@@ -2,13 +2,13 @@ import type { Socket } from "node:net";
 import type { Agent } from "../agent/agent.js";
 import type { AclQuestion } from "../rpc/types.js";
 import type { Topic } from "../runtime/topic.js";
-import type { ReadCache } from "./cache.js";
-import type { Feeds } from "./feeds.js";
-import { MAX_BODY_BYTES } from "./limits.js";
+import type { ReadCache } from "./reads/cache.js";
+import type { Feeds } from "./reads/feeds.js";
+import { MAX_BODY_BYTES } from "./serving/limits.js";
 import type { HttpHooks, HttpOptions } from "./options.js";
-import type { OwnWrites } from "./own-writes.js";
-import type { Headers, Reply } from "./reply.js";
-import type { ApiRequest } from "./request.js";
+import type { OwnWrites } from "./reads/own-writes.js";
+import type { Headers, Reply } from "./messages/reply.js";
+import type { ApiRequest } from "./messages/request.js";
 
 /** What the routes of one server share. */
 export interface Api {

@@ -6,14 +6,14 @@ import { isLoopback } from "../runtime/address.js";
 import { TsagentError } from "../runtime/errors.js";
 import { Topic } from "../runtime/topic.js";
 import { sleep } from "../runtime/wait.js";
-import { ReadCache } from "./cache.js";
-import { Dispatcher } from "./dispatch.js";
-import { Feeds } from "./feeds.js";
-import { Connections, createListener, listen, loadHttps } from "./listen.js";
+import { ReadCache } from "./reads/cache.js";
+import { Dispatcher } from "./serving/dispatch.js";
+import { Feeds } from "./reads/feeds.js";
+import { Connections, createListener, listen, loadHttps } from "./serving/listen.js";
 import type { HttpHooks, HttpListener, HttpOptions, HttpServer } from "./options.js";
-import { OwnWrites } from "./own-writes.js";
+import { OwnWrites } from "./reads/own-writes.js";
 import type { Api } from "./route.js";
-import { resolveSettings } from "./settings.js";
+import { resolveSettings } from "./serving/settings.js";
 
 const DEFAULT_LISTENERS: HttpListener[] = [{ host: "127.0.0.1", port: 8500 }];
 /** How long `close` lets the requests in progress finish, and how often it looks. */

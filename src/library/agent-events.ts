@@ -1,4 +1,4 @@
-import { oneOf } from "../config/shape.js";
+import { oneOf } from "../input/shape.js";
 import type { Cancel } from "../runtime/clock.js";
 import { TsagentError } from "../runtime/errors.js";
 import { Topic } from "../runtime/topic.js";

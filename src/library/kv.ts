@@ -1,5 +1,5 @@
 import type { KvWrite } from "../catalog/kv.js";
-import { type Fields, integer, type Reader, refuse, text } from "../config/shape.js";
+import { type Fields, integer, type Reader, refuse, text } from "../input/shape.js";
 import type { Answers } from "./engine/queries.js";
 import { argument, bytes, fields, name, OPTIONS, REQUEST_FIELDS, requestOptions } from "./input/readers.js";
 import type { Link } from "./link.js";

@@ -1,4 +1,4 @@
-import { type Reader, refuse, text } from "../config/shape.js";
+import { type Reader, refuse, text } from "../input/shape.js";
 import { hasCode, TsagentError } from "../runtime/errors.js";
 import { waitFor } from "../runtime/wait.js";
 import type { Grant, LockRequest } from "./engine/lock.js";

@@ -1,4 +1,4 @@
-import { boolean, list, oneOf, text } from "../config/shape.js";
+import { boolean, list, oneOf, text } from "../input/shape.js";
 import { formatEndpoint } from "../runtime/address.js";
 import { hasCode, TsagentError } from "../runtime/errors.js";
 import { AgentEvents } from "./agent-events.js";

@@ -1,7 +1,7 @@
 import type { Agent } from "../agent/agent.js";
 import type { ReplyOf } from "../rpc/methods.js";
 import type { QueryMeta } from "../rpc/types.js";
-import type { Query } from "../catalog/watches.js";
+import type { Query } from "../discovery/watches.js";
 import type { Cancel } from "../runtime/clock.js";
 import { messageOf } from "../runtime/errors.js";
 import type { Account, Ledger } from "./ledger.js";

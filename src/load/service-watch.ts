@@ -1,4 +1,4 @@
-import { Watches } from "../catalog/watches.js";
+import { Watches } from "../discovery/watches.js";
 import { type ByteFields, decode } from "../codec/msgpack.js";
 import type { Caller, CallOptions } from "../rpc/caller.js";
 import type { ReplyOf } from "../rpc/methods.js";

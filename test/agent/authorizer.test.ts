@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { Authorizer, MAX_CACHED_TOKENS } from "../../src/agent/authorizer.js";
-import { Tokens } from "../../src/catalog/tokens.js";
+import { Tokens } from "../../src/acl/tokens.js";
 import { TsagentError } from "../../src/runtime/errors.js";
 import { manualContext } from "../support/context.js";
 

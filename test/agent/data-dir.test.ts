@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { deriveNodeId, Remembered } from "../../src/agent/remembered.js";
 import { resolveSettings } from "../../src/agent/settings.js";
-import { openDataDir } from "../../src/catalog/store/data-dir.js";
+import { openDataDir } from "../../src/store/data-dir.js";
 import { defer } from "../support/cleanup.js";
 import { manualContext } from "../support/context.js";
 import { localNode, ttlService } from "../support/local-node.js";

@@ -1,6 +1,6 @@
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { Block } from "../../src/config/document.js";
+import { Block } from "../../src/input/document.js";
 import { loadConfig } from "../../src/config/load.js";
 import { tempDir } from "../support/temp.js";
 

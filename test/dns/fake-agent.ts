@@ -1,4 +1,4 @@
-import { Watches } from "../../src/catalog/watches.js";
+import { Watches } from "../../src/discovery/watches.js";
 import type { DnsSettings } from "../../src/dns/options.js";
 import { startDns } from "../../src/dns/server.js";
 import { defer } from "../support/cleanup.js";

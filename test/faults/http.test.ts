@@ -3,7 +3,7 @@ import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 import { connect } from "node:net";
 import { describe, expect, test } from "vitest";
-import { MAX_CONNECTIONS } from "../../src/http/limits.js";
+import { MAX_CONNECTIONS } from "../../src/http/serving/limits.js";
 import { head, sendRaw, serveLocally } from "../http/local.js";
 import { startOurs } from "../interop/http/pair.js";
 import { eventually, startServer, throughout } from "../support/index.js";

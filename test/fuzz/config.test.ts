@@ -7,7 +7,7 @@ import {
   sourcesFromFlags,
 } from "../../src/cli/agent-flags.js";
 import { parseCommandLine } from "../../src/cli/command-line.js";
-import { checkDefinition, REQUEST_BODY, serviceDefinition } from "../../src/config/definitions.js";
+import { checkDefinition, REQUEST_BODY, serviceDefinition } from "../../src/input/definitions.js";
 import { decodeText } from "../../src/config/files.js";
 import { parseHcl } from "../../src/config/hcl.js";
 import { parseJsonValue } from "../../src/config/json.js";

@@ -1,17 +1,22 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { encode } from "../../src/codec/msgpack.js";
-import { REQUEST_BODY } from "../../src/config/definitions.js";
+import { REQUEST_BODY } from "../../src/input/definitions.js";
 import { applyFilter } from "../../src/http/filter/compile.js";
-import { parseJson, stringifyJson } from "../../src/http/json.js";
-import { blockingOf, cacheControlOf, consistencyOf, nodeMetaOf } from "../../src/http/read-options.js";
-import { HttpError } from "../../src/http/reply.js";
-import { ApiRequest } from "../../src/http/request.js";
+import { parseJson, stringifyJson } from "../../src/http/messages/json.js";
+import {
+  blockingOf,
+  cacheControlOf,
+  consistencyOf,
+  nodeMetaOf,
+} from "../../src/http/messages/read-options.js";
+import { HttpError } from "../../src/http/messages/reply.js";
+import { ApiRequest } from "../../src/http/messages/request.js";
 import { registration } from "../../src/http/routes/catalog.js";
 import { preparedQuery } from "../../src/http/routes/query.js";
 import { sessionBody } from "../../src/http/routes/session.js";
 import { operations } from "../../src/http/routes/txn.js";
-import { parseTarget } from "../../src/http/target.js";
+import { parseTarget } from "../../src/http/serving/target.js";
 import { fuzz, mutationsOf } from "../support/fuzz.js";
 import { unlessRefused } from "./parsing.js";
 

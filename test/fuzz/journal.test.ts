@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { formatLine, HEADER, parseJournal } from "../../src/catalog/store/journal-format.js";
+import { formatLine, HEADER, parseJournal } from "../../src/store/journal-format.js";
 import { hasCode } from "../../src/runtime/errors.js";
 import { fuzz, mutationsOf } from "../support/fuzz.js";
 

@@ -1,7 +1,12 @@
 import { once } from "node:events";
 import { expect, test } from "vitest";
-import { MAX_FEEDS } from "../../src/http/feeds.js";
-import { MAX_ARRIVING_BYTES, MAX_BODY_BYTES, MAX_HEAD_BYTES, MAX_REQUESTS } from "../../src/http/limits.js";
+import { MAX_FEEDS } from "../../src/http/reads/feeds.js";
+import {
+  MAX_ARRIVING_BYTES,
+  MAX_BODY_BYTES,
+  MAX_HEAD_BYTES,
+  MAX_REQUESTS,
+} from "../../src/http/serving/limits.js";
 import { Topic } from "../../src/runtime/topic.js";
 import { eventually } from "../support/eventually.js";
 import { head, sendRaw, serveLocally } from "./local.js";

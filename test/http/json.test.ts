@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { parseJson, stringifyJson } from "../../src/http/json.js";
+import { parseJson, stringifyJson } from "../../src/http/messages/json.js";
 
 const SEMAPHORE_FLAGS = 16210313421097356768n;
 

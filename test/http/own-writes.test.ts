@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { Backlog } from "../../src/catalog/backlog.js";
-import { MAX_WRITE_WAIT_MS, OwnWrites } from "../../src/http/own-writes.js";
+import { MAX_WRITE_WAIT_MS, OwnWrites } from "../../src/http/reads/own-writes.js";
 import { TsagentError } from "../../src/runtime/errors.js";
 import { ManualClock } from "../support/manual-clock.js";
 

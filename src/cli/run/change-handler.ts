@@ -1,6 +1,6 @@
 import type { Agent } from "../../agent/agent.js";
-import { stringifyJson } from "../../http/json.js";
-import { serviceHealthJson } from "../../http/shapes.js";
+import { stringifyJson } from "../../http/messages/json.js";
+import { serviceHealthJson } from "../../http/messages/shapes.js";
 import type { ServiceHealth, Uint64 } from "../../rpc/types.js";
 import type { Cancel } from "../../runtime/clock.js";
 import { runCommand, shellArgs } from "../../runtime/command.js";

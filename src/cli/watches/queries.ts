@@ -1,8 +1,8 @@
 // Each type of watch as a blocking query, and as the JSON that the matching HTTP route would give.
-import type { Query } from "../../catalog/watches.js";
-import { defined } from "../../config/document.js";
+import type { Query } from "../../discovery/watches.js";
+import { defined } from "../../input/document.js";
 import type { Watch } from "../../config/watches.js";
-import { checkJson, kvEntryJson, nodeJson, serviceHealthJson } from "../../http/shapes.js";
+import { checkJson, kvEntryJson, nodeJson, serviceHealthJson } from "../../http/messages/shapes.js";
 import type { Method, ReplyOf } from "../../rpc/methods.js";
 import type { QueryMeta } from "../../rpc/types.js";
 

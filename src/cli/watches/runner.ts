@@ -1,8 +1,8 @@
 import type { Agent } from "../../agent/agent.js";
 import type { UserEvent } from "../../agent/user-events.js";
 import type { Watch } from "../../config/watches.js";
-import { stringifyJson } from "../../http/json.js";
-import { eventIndex, eventJson } from "../../http/shapes.js";
+import { stringifyJson } from "../../http/messages/json.js";
+import { eventIndex, eventJson } from "../../http/messages/shapes.js";
 import type { Cancel } from "../../runtime/clock.js";
 import { messageOf } from "../../runtime/errors.js";
 import { type Change, runHandler } from "./handlers.js";

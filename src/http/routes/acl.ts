@@ -1,13 +1,13 @@
-import type { TokenKind } from "../../catalog/tokens.js";
-import { text } from "../../config/shape.js";
+import type { TokenKind } from "../../acl/tokens.js";
+import { text } from "../../input/shape.js";
 
 import { agentWrite, demandAclsEnabled } from "../access.js";
-import { struct, tenant, textMap } from "../bodies.js";
-import { forward, read } from "../forward.js";
-import { EMPTY, HttpError } from "../reply.js";
-import type { ApiRequest } from "../request.js";
+import { struct, tenant, textMap } from "../messages/bodies.js";
+import { forward, read } from "../reads/forward.js";
+import { EMPTY, HttpError } from "../messages/reply.js";
+import type { ApiRequest } from "../messages/request.js";
 import { type Api, guarded, usualBody } from "../route.js";
-import { tokenJson } from "../shapes.js";
+import { tokenJson } from "../messages/shapes.js";
 
 /** Null for the replication token, which only servers use and which a client accepts all the same. */
 const TOKEN_KINDS = new Map<string, TokenKind | null>([

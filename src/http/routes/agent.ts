@@ -3,10 +3,10 @@ import { CONSUL_VERSION } from "../../runtime/version.js";
 import { waitFor } from "../../runtime/wait.js";
 import { agentRead, agentWrite, permission, readable } from "../access.js";
 import { applyFilter, type FieldType } from "../filter/compile.js";
-import { EMPTY, HttpError, type Reply } from "../reply.js";
-import type { ApiRequest } from "../request.js";
+import { EMPTY, HttpError, type Reply } from "../messages/reply.js";
+import type { ApiRequest } from "../messages/request.js";
 import type { Api, Route } from "../route.js";
-import { memberJson, selfJson } from "../self.js";
+import { memberJson, selfJson } from "../reports/self.js";
 
 const MEMBER_FIELDS: FieldType = {
   Name: "text",

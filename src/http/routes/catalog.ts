@@ -1,11 +1,11 @@
-import { boolean, ignored, list, type Reader, text } from "../../config/shape.js";
+import { boolean, ignored, list, type Reader, text } from "../../input/shape.js";
 import type { NodeService } from "../../rpc/types.js";
-import { catalogCheck, catalogService, nodeFields, struct, tenant, textMap } from "../bodies.js";
-import { forward, readRoute } from "../forward.js";
-import { nodeMetaOf, sourceOf, tagFieldsOf } from "../read-options.js";
-import type { ApiRequest } from "../request.js";
+import { catalogCheck, catalogService, nodeFields, struct, tenant, textMap } from "../messages/bodies.js";
+import { forward, readRoute } from "../reads/forward.js";
+import { nodeMetaOf, sourceOf, tagFieldsOf } from "../messages/read-options.js";
+import type { ApiRequest } from "../messages/request.js";
 import { type Api, type Route, usualBody } from "../route.js";
-import { nodeJson, serviceJson, serviceNodeJson } from "../shapes.js";
+import { nodeJson, serviceJson, serviceNodeJson } from "../messages/shapes.js";
 
 export function nodeChoice(request: ApiRequest, { agent }: Api): object {
   return { NodeMetaFilters: nodeMetaOf(request), Source: sourceOf(request, agent.identity) };

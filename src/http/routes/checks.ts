@@ -1,14 +1,14 @@
 import type { CheckDefinition, CheckResult, CheckStatus } from "../../catalog/definitions.js";
 import type { CheckEntry } from "../../catalog/entries.js";
 import { nameCheck } from "../../catalog/validate.js";
-import { checkDefinition } from "../../config/definitions.js";
-import { text } from "../../config/shape.js";
+import { checkDefinition } from "../../input/definitions.js";
+import { text } from "../../input/shape.js";
 import { hasCode } from "../../runtime/errors.js";
 import { checkWrite, nodeWrite, onCheck, readable, writeIfCheck, writeIfService } from "../access.js";
-import { struct } from "../bodies.js";
+import { struct } from "../messages/bodies.js";
 import { applyFilter, type FieldType } from "../filter/compile.js";
-import { EMPTY, HttpError, type Reply } from "../reply.js";
-import type { ApiRequest } from "../request.js";
+import { EMPTY, HttpError, type Reply } from "../messages/reply.js";
+import type { ApiRequest } from "../messages/request.js";
 import { type Api, type Route, usualBody, withInput } from "../route.js";
 
 const CHECK_FIELDS: FieldType = {

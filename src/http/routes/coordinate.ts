@@ -1,12 +1,12 @@
-import { list, text } from "../../config/shape.js";
+import { list, text } from "../../input/shape.js";
 import type { NodeCoordinate } from "../../rpc/types.js";
-import { float, struct, tenant } from "../bodies.js";
-import { forward, readRoute } from "../forward.js";
-import { datacenterOf } from "../read-options.js";
-import { EMPTY, HttpError } from "../reply.js";
-import type { ApiRequest } from "../request.js";
+import { float, struct, tenant } from "../messages/bodies.js";
+import { forward, readRoute } from "../reads/forward.js";
+import { datacenterOf } from "../messages/read-options.js";
+import { EMPTY, HttpError } from "../messages/reply.js";
+import type { ApiRequest } from "../messages/request.js";
 import { type Api, guarded, usualBody } from "../route.js";
-import { unlessEmpty } from "../shapes.js";
+import { unlessEmpty } from "../messages/shapes.js";
 
 const update = struct({
   Datacenter: text,

@@ -1,11 +1,11 @@
 import type { UserEvent } from "../../agent/user-events.js";
 import { permission, readable } from "../access.js";
-import { blockLocally } from "../local-wait.js";
-import { blockingOf, datacenterOf } from "../read-options.js";
-import type { Reply } from "../reply.js";
-import type { ApiRequest } from "../request.js";
+import { blockLocally } from "../reads/local-wait.js";
+import { blockingOf, datacenterOf } from "../messages/read-options.js";
+import type { Reply } from "../messages/reply.js";
+import type { ApiRequest } from "../messages/request.js";
 import { type Api, type Route, usualBody } from "../route.js";
-import { eventIndex, eventJson } from "../shapes.js";
+import { eventIndex, eventJson } from "../messages/shapes.js";
 
 async function list(api: Api, request: ApiRequest): Promise<Reply> {
   const { events } = api.agent;

@@ -1,8 +1,8 @@
 import { isPassing } from "../../catalog/health.js";
 import type { HealthCheck } from "../../rpc/types.js";
-import { readRoute } from "../forward.js";
+import { readRoute } from "../reads/forward.js";
 import type { Route } from "../route.js";
-import { checkJson, serviceHealthJson } from "../shapes.js";
+import { checkJson, serviceHealthJson } from "../messages/shapes.js";
 import { byNode, byService, nodeChoice } from "./catalog.js";
 
 const json = ({ HealthChecks }: { HealthChecks: HealthCheck[] | null }): object[] =>

@@ -1,10 +1,10 @@
 import { type KvWrite, MAX_KV_VALUE_BYTES, writeKv } from "../../catalog/kv.js";
-import { read, scopeOf } from "../forward.js";
+import { read, scopeOf } from "../reads/forward.js";
 import type { HttpOptions } from "../options.js";
-import { HttpError, PLAIN_TEXT, type Reply } from "../reply.js";
-import type { ApiRequest } from "../request.js";
+import { HttpError, PLAIN_TEXT, type Reply } from "../messages/reply.js";
+import type { ApiRequest } from "../messages/request.js";
 import type { Api, Route } from "../route.js";
-import { kvEntryJson } from "../shapes.js";
+import { kvEntryJson } from "../messages/shapes.js";
 
 /** Whoever stored the value must not be able to have a browser run it. */
 const RAW_HEADERS = {

@@ -1,11 +1,11 @@
-import { text } from "../../config/shape.js";
+import { text } from "../../input/shape.js";
 import type { KeyringResponse } from "../../rpc/types.js";
 import { messageOf } from "../../runtime/errors.js";
-import { struct } from "../bodies.js";
-import { forward, readRoute } from "../forward.js";
-import { EMPTY, HttpError } from "../reply.js";
+import { struct } from "../messages/bodies.js";
+import { forward, readRoute } from "../reads/forward.js";
+import { EMPTY, HttpError } from "../messages/reply.js";
 import { type Route, usualBody } from "../route.js";
-import { unlessEmpty } from "../shapes.js";
+import { unlessEmpty } from "../messages/shapes.js";
 
 const MAX_RELAY_FACTOR = 5;
 const keyBody = struct({ Key: text });

@@ -1,12 +1,12 @@
-import { boolean, list, text } from "../../config/shape.js";
+import { boolean, list, text } from "../../input/shape.js";
 import { messageOf } from "../../runtime/errors.js";
-import { struct, tenant, textMap, texts, uint64, whole } from "../bodies.js";
-import { forward, read, readRoute } from "../forward.js";
-import { callerIpOf, datacenterOf, sourceOf } from "../read-options.js";
-import { EMPTY, HttpError } from "../reply.js";
-import type { ApiRequest } from "../request.js";
+import { struct, tenant, textMap, texts, uint64, whole } from "../messages/bodies.js";
+import { forward, read, readRoute } from "../reads/forward.js";
+import { callerIpOf, datacenterOf, sourceOf } from "../messages/read-options.js";
+import { EMPTY, HttpError } from "../messages/reply.js";
+import type { ApiRequest } from "../messages/request.js";
 import { type Api, type Route, usualBody } from "../route.js";
-import { serviceHealthJson } from "../shapes.js";
+import { serviceHealthJson } from "../messages/shapes.js";
 
 export const preparedQuery = struct({
   ID: text,

@@ -3,16 +3,16 @@ import type { CheckStatus, ServiceDefinition } from "../../catalog/definitions.j
 import type { ServiceEntry } from "../../catalog/entries.js";
 import { worstStatus } from "../../catalog/health.js";
 import { nameService } from "../../catalog/validate.js";
-import { serviceDefinition } from "../../config/definitions.js";
+import { serviceDefinition } from "../../input/definitions.js";
 import type { AclQuestion } from "../../rpc/types.js";
 import { nodeWrite, permission, readable, serviceWrite, writeIfCheck, writeIfService } from "../access.js";
 import { applyFilter, type FieldType } from "../filter/compile.js";
-import { blockLocally } from "../local-wait.js";
-import { HttpError, type Reply } from "../reply.js";
-import type { ApiRequest } from "../request.js";
+import { blockLocally } from "../reads/local-wait.js";
+import { HttpError, type Reply } from "../messages/reply.js";
+import type { ApiRequest } from "../messages/request.js";
 import { type Api, type Route, usualBody, withInput } from "../route.js";
-import { unlessEmpty } from "../shapes.js";
-import { asHeader } from "../target.js";
+import { unlessEmpty } from "../messages/shapes.js";
+import { asHeader } from "../serving/target.js";
 import { changed, localCheckJson } from "./checks.js";
 
 const SERVICE_FIELDS: FieldType = {

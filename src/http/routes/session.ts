@@ -1,13 +1,13 @@
 import { SERF_HEALTH } from "../../catalog/entries.js";
 import { sessionDefaults } from "../../catalog/sessions.js";
-import { list, type Reader, text } from "../../config/shape.js";
+import { list, type Reader, text } from "../../input/shape.js";
 import type { Session } from "../../rpc/types.js";
-import { lenientStruct, nanoseconds, texts } from "../bodies.js";
-import { forward, readRoute } from "../forward.js";
-import { HttpError, type Reply } from "../reply.js";
-import type { ApiRequest } from "../request.js";
+import { lenientStruct, nanoseconds, texts } from "../messages/bodies.js";
+import { forward, readRoute } from "../reads/forward.js";
+import { HttpError, type Reply } from "../messages/reply.js";
+import type { ApiRequest } from "../messages/request.js";
 import { type Api, type Route, usualBody } from "../route.js";
-import { sessionJson } from "../shapes.js";
+import { sessionJson } from "../messages/shapes.js";
 import { byNode } from "./catalog.js";
 
 /** A lock delay of under a microsecond is taken to be in seconds. */

@@ -1,10 +1,10 @@
 import * as os from "node:os";
 import { repeat } from "../../runtime/clock.js";
 import { agentRead, permission } from "../access.js";
-import { stringifyJson } from "../json.js";
+import { stringifyJson } from "../messages/json.js";
 import type { MonitorLevel } from "../options.js";
-import { HttpError, type Reply } from "../reply.js";
-import type { ApiRequest } from "../request.js";
+import { HttpError, type Reply } from "../messages/reply.js";
+import type { ApiRequest } from "../messages/request.js";
 import type { Api, Route } from "../route.js";
 
 const METRICS_INTERVAL_MS = 10_000;
@@ -21,14 +21,14 @@ const LEVELS = new Map<string, MonitorLevel>([
 ]);
 
 async function metrics({ agent }: Api, request: ApiRequest): Promise<Reply> {
-  const { metricsJson, prometheusReply } = await import("../metrics.js");
+  const { metricsJson, prometheusReply } = await import("../reports/metrics.js");
   const scraped =
     request.text("format") === "prometheus" || ACCEPTS_PROMETHEUS.test(request.message.headers.accept ?? "");
   return scraped ? prometheusReply(agent) : { json: metricsJson(agent) };
 }
 
 async function metricsStream({ agent, feeds }: Api, request: ApiRequest): Promise<Reply> {
-  const { metricsJson } = await import("../metrics.js");
+  const { metricsJson } = await import("../reports/metrics.js");
   return feeds.open(request, (write) => {
     const report = (): void => write(`${stringifyJson(metricsJson(agent), true)}\n`);
     report();

@@ -1,4 +1,4 @@
-import { list, text } from "../../config/shape.js";
+import { list, text } from "../../input/shape.js";
 import type { TxnReply } from "../../rpc/types.js";
 import {
   base64Bytes,
@@ -9,14 +9,14 @@ import {
   tenant,
   textMap,
   uint64,
-} from "../bodies.js";
-import { forward, read } from "../forward.js";
+} from "../messages/bodies.js";
+import { forward, read } from "../reads/forward.js";
 import type { HttpOptions } from "../options.js";
-import { HttpError, type Reply } from "../reply.js";
-import type { ApiRequest } from "../request.js";
+import { HttpError, type Reply } from "../messages/reply.js";
+import type { ApiRequest } from "../messages/request.js";
 import { type Api, type Route } from "../route.js";
-import { MAX_BODY_BYTES } from "../limits.js";
-import { checkJson, kvEntryJson, nodeJson, serviceJson } from "../shapes.js";
+import { MAX_BODY_BYTES } from "../serving/limits.js";
+import { checkJson, kvEntryJson, nodeJson, serviceJson } from "../messages/shapes.js";
 import { maxValueBytes } from "./kv.js";
 
 const MAX_TXN_OPERATIONS = 128;

@@ -1,5 +1,5 @@
 import type { CheckStatus } from "../../catalog/definitions.js";
-import type { Query } from "../../catalog/watches.js";
+import type { Query } from "../../discovery/watches.js";
 import type { ReplyOf } from "../../rpc/methods.js";
 import type { QueryMeta } from "../../rpc/types.js";
 import type { Instance, KvEntry } from "../types/data.js";

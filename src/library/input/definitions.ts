@@ -2,8 +2,8 @@
 import type { CheckDefinition, NamedCheck, NamedService } from "../../catalog/definitions.js";
 import { nameCheck, nameService } from "../../catalog/validate.js";
 import { toNanoseconds } from "../../codec/duration.js";
-import { checkDefinition, serviceDefinition } from "../../config/definitions.js";
-import { each, integer, list, type Reader, refuse } from "../../config/shape.js";
+import { checkDefinition, serviceDefinition } from "../../input/definitions.js";
+import { each, integer, list, type Reader, refuse } from "../../input/shape.js";
 import type { CheckFunction } from "../function-check.js";
 import { argument, callback, fields, milliseconds, positiveMilliseconds } from "./readers.js";
 

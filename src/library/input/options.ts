@@ -1,19 +1,9 @@
 import { isIP } from "node:net";
 import { resolve } from "node:path";
-import type { TokenSet } from "../../catalog/tokens.js";
-import { defined, isRecord } from "../../config/document.js";
+import type { TokenSet } from "../../acl/tokens.js";
+import { defined, isRecord } from "../../input/document.js";
 import { gossipKey, keyFile, token, tokenFile } from "../../config/secrets.js";
-import {
-  type At,
-  boolean,
-  integer,
-  list,
-  map,
-  oneOf,
-  type Reader,
-  refuse,
-  text,
-} from "../../config/shape.js";
+import { type At, boolean, integer, list, map, oneOf, type Reader, refuse, text } from "../../input/shape.js";
 import type { DnsOptions } from "../../dns/options.js";
 import type { HttpOptions } from "../../http/options.js";
 import type { TlsSettings } from "../../rpc/tls/settings.js";

@@ -1,7 +1,7 @@
 // Checks what callers pass, who may have no compiler to stop them. Each reader returns a copy.
-import { isRecord } from "../../config/document.js";
-import { type At, duration, type Fields, type Reader, refuse, text } from "../../config/shape.js";
-import { didYouMean } from "../../config/suggest.js";
+import { isRecord } from "../../input/document.js";
+import { type At, duration, type Fields, type Reader, refuse, text } from "../../input/shape.js";
+import { didYouMean } from "../../input/suggest.js";
 
 const MAX_DURATION_MS = 100 * 365 * 24 * 3_600_000;
 

@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { parseJson } from "../../../src/http/json.js";
+import { parseJson } from "../../../src/http/messages/json.js";
 import { type Api, eventually } from "../../support/index.js";
 import { INTENDED } from "./intended.js";
 

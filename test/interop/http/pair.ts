@@ -1,6 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { Router } from "../../../src/http/router.js";
+import { Router } from "../../../src/http/serving/router.js";
 import { ROUTES } from "../../../src/http/routes/index.js";
 import { type Consul, eventually, startTsagent, tempDir } from "../../support/index.js";
 

@@ -1,0 +1,65 @@
+import { TsagentError } from "../runtime/errors.js";
+import { Topic } from "../runtime/topic.js";
+
+export type TokenKind = "default" | "agent" | "registration" | "recovery";
+export type TokenSet = Partial<Record<TokenKind, string>>;
+
+const MAX_TOKEN_LENGTH = 4096;
+
+/** The agent's ACL tokens, and which of them each request carries. An empty token is the anonymous one. */
+export class Tokens {
+  readonly changed = new Topic();
+  readonly #save: ((overrides: TokenSet) => Promise<void>) | undefined;
+  #configured: TokenSet;
+  #overrides: TokenSet;
+  #lastSet: Promise<unknown> = Promise.resolve();
+
+  constructor(
+    configured: TokenSet = {},
+    overrides: TokenSet = {},
+    save?: (overrides: TokenSet) => Promise<void>,
+  ) {
+    this.#configured = configured;
+    this.#overrides = overrides;
+    this.#save = save;
+  }
+
+  get(kind: TokenKind): string {
+    return this.#overrides[kind] ?? this.#configured[kind] ?? "";
+  }
+
+  /** For `agent/token/*`. It wins over the configured token, and is stored first if tokens persist. */
+  async set(kind: TokenKind, token: string): Promise<void> {
+    if (typeof token !== "string" || token.length > MAX_TOKEN_LENGTH) {
+      throw new TsagentError(
+        "INVALID_ARGUMENT",
+        `a token is a string of at most ${MAX_TOKEN_LENGTH} characters`,
+      );
+    }
+    const done = this.#lastSet.then(async () => {
+      const overrides = { ...this.#overrides, [kind]: token };
+      await this.#save?.(overrides);
+      this.#overrides = overrides;
+      this.changed.emit();
+    });
+    this.#lastSet = done.catch(() => {});
+    await done;
+  }
+
+  /** As in Consul, a reload drops the tokens that were set at run time unless they persist. */
+  reconfigure(configured: TokenSet = {}): void {
+    this.#configured = configured;
+    if (!this.#save) this.#overrides = {};
+    this.changed.emit();
+  }
+
+  /** For the node's entry, its coordinate, anti-entropy's reads and removals. */
+  forAgent(): string {
+    return this.get("agent") || this.get("default");
+  }
+
+  /** Never the agent token. The registration token is not lent to callers of the HTTP API. */
+  forRegistration(own: string | undefined, source: "config" | "api" | "library" | "process"): string {
+    return own || (source === "api" ? "" : this.get("registration")) || this.get("default");
+  }
+}

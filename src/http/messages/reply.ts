@@ -1,0 +1,73 @@
+import type { ServerResponse } from "node:http";
+import { type ErrorCode, hasCode, messageOf, TsagentError } from "../../runtime/errors.js";
+import { merge } from "../../runtime/merge.js";
+import { stringifyJson } from "./json.js";
+
+export type Headers = Record<string, string>;
+
+/** An answer. With neither `json` nor `text` it has no body. */
+export interface Reply {
+  readonly status?: number;
+  readonly headers?: Headers;
+  readonly json?: unknown;
+  readonly text?: string | Buffer;
+  /** Takes over, for an answer with no end. It may refuse by throwing, until it has sent the head. */
+  readonly stream?: (response: ServerResponse, sendHead: () => void) => void;
+}
+
+export const EMPTY: Reply = {};
+
+/** A refusal whose status is Consul's for that route. */
+export class HttpError extends Error {
+  constructor(
+    readonly status: number,
+    message: string,
+    readonly headers?: Headers,
+  ) {
+    super(message);
+  }
+}
+
+/** The rest are 500, the one status on which Consul's clients retry. */
+const STATUS_BY_CODE: Partial<Record<ErrorCode, number>> = {
+  INVALID_ARGUMENT: 400,
+  UNSUPPORTED: 400,
+  PERMISSION_DENIED: 403,
+  TOKEN_NOT_FOUND: 403,
+  NOT_FOUND: 404,
+  LIMIT_EXCEEDED: 429,
+  RATE_LIMITED: 429,
+};
+
+export function errorReply(error: unknown): Reply {
+  if (error instanceof HttpError)
+    return { status: error.status, headers: error.headers, text: error.message };
+  return { status: statusOf(error), text: messageOf(error) };
+}
+
+function statusOf(error: unknown): number {
+  return (error instanceof TsagentError && STATUS_BY_CODE[error.code]) || 500;
+}
+
+/** Consul's client puts these words before what a server said, and its callers match whole texts. */
+export function throwAsRelayed(error: unknown): never {
+  if (!hasCode(error, "SERVER_ERROR", "NO_LEADER", "RATE_LIMITED", "PERMISSION_DENIED", "TOKEN_NOT_FOUND"))
+    throw error;
+  throw new HttpError(statusOf(error), `rpc error making call: ${error.message}`);
+}
+
+export const PLAIN_TEXT = "text/plain; charset=utf-8";
+
+export function send(response: ServerResponse, reply: Reply, common: Headers, pretty: boolean): void {
+  const headers: Headers = merge(common, reply.headers);
+  if (reply.stream) return reply.stream(response, () => response.writeHead(200, headers).flushHeaders());
+  let body = reply.text;
+  if (reply.json !== undefined) {
+    body = pretty ? `${stringifyJson(reply.json, true)}\n` : stringifyJson(reply.json);
+    headers["Content-Type"] = "application/json";
+  } else if (body !== undefined) {
+    headers["Content-Type"] ??= PLAIN_TEXT;
+  }
+  headers["Content-Length"] = body === undefined ? "0" : String(Buffer.byteLength(body));
+  response.writeHead(reply.status ?? 200, headers).end(body);
+}

@@ -1,0 +1,123 @@
+import type { Method, ReplyOf } from "../../rpc/methods.js";
+import type { QueryMeta } from "../../rpc/types.js";
+import { merge } from "../../runtime/merge.js";
+import {
+  blockingFields,
+  blockingOf,
+  cacheControlOf,
+  CONSISTENCY_FIELDS,
+  consistencyOf,
+  datacenterOf,
+} from "../messages/read-options.js";
+import type { Headers, Reply } from "../messages/reply.js";
+import type { ApiRequest } from "../messages/request.js";
+import type { Api, Route } from "../route.js";
+import { atWanAddresses } from "../messages/wan.js";
+
+/** The datacenter and the token that the caller asked for. The agent fills in what is left undefined. */
+export function scopeOf(request: ApiRequest): { Datacenter?: string; Token?: string } {
+  return { Datacenter: datacenterOf(request), Token: request.token };
+}
+
+/** One call on the caller's behalf, with no read options. */
+export function forward<M extends Method>(
+  { agent }: Api,
+  request: ApiRequest,
+  method: M,
+  args: object,
+): Promise<ReplyOf<M>> {
+  return agent.servers.call(method, merge(scopeOf(request), args));
+}
+
+export interface ReadTraits {
+  /** Catalog, health and prepared queries: says which consistency was used. */
+  discovery?: boolean;
+  /** What `?cached` does: follow the answer with a blocking query, or keep it until `Cache-Control` objects. */
+  cache?: "follow" | "keep";
+}
+
+export interface Read<Result> {
+  result: Result;
+  headers: Headers;
+}
+
+/** A call with blocking, consistency, filter and cache options, and the headers that go with its answer. */
+export async function read<M extends Method>(
+  api: Api,
+  request: ApiRequest,
+  method: M,
+  ownArgs: object | undefined,
+  { discovery, cache }: ReadTraits = {},
+): Promise<Read<ReplyOf<M>>> {
+  const { agent, options } = api;
+  const blocking = blockingOf(request);
+  const control = cacheControlOf(request);
+  const mayDefaultToStale = discovery && !method.startsWith("PreparedQuery.");
+  const consistency = consistencyOf(request, mayDefaultToStale ? options.discoveryMaxStaleMs : 0);
+  const args = { Filter: request.text("filter"), ...scopeOf(request), ...ownArgs };
+  let { mode } = consistency;
+  let result: unknown;
+  let headers: Headers = {};
+
+  if (cache && request.has("cached")) {
+    ({ result, headers } = await (cache === "follow"
+      ? api.cache.follow(method, args, blocking, request)
+      : api.cache.keep(method, { ...args, ...CONSISTENCY_FIELDS[mode] }, control)));
+  } else {
+    const callOptions = blocking.index === 0 ? undefined : { signal: request.signal };
+    const ask = (): Promise<unknown> =>
+      agent.servers.call(
+        method,
+        merge(args, merge(blockingFields(blocking) ?? {}, CONSISTENCY_FIELDS[mode])),
+        callOptions,
+      );
+    result = await ask();
+    if (consistency.maxStaleMs > 0 && hasMeta(result) && result.LastContact > consistency.maxStaleMs * 1e6) {
+      mode = "leader";
+      result = await ask();
+    }
+  }
+
+  if (hasMeta(result)) addMetaHeaders(headers, result);
+  if (discovery) headers["X-Consul-Effective-Consistency"] = mode;
+  if (discovery && options.translateWanAddresses) {
+    // A prepared query may have failed over, and says where to.
+    const from = (result as { Datacenter?: string }).Datacenter ?? args.Datacenter;
+    if (from !== undefined && from !== agent.identity.datacenter) result = atWanAddresses(result as object);
+  }
+  return { result: result as ReplyOf<M>, headers };
+}
+
+function addMetaHeaders(headers: Headers, meta: QueryMeta): void {
+  // Never 0, on which a client's next query would not block.
+  headers["X-Consul-Index"] = String(meta.Index || 1);
+  headers["X-Consul-KnownLeader"] = String(meta.KnownLeader);
+  headers["X-Consul-LastContact"] = String(Math.max(0, Math.floor(Number(meta.LastContact) / 1e6)));
+  if (meta.ResultsFilteredByACLs) headers["X-Consul-Results-Filtered-By-ACLs"] = "true";
+}
+
+function hasMeta(result: unknown): result is QueryMeta {
+  return typeof result === "object" && result !== null && "KnownLeader" in result;
+}
+
+/** A row in a table of GET routes that one call answers. */
+export interface ReadRow<M extends Method> extends ReadTraits {
+  missing?: string;
+  args?(request: ApiRequest, api: Api): object;
+  /** Undefined answers 404, with the index to block on. */
+  json(result: ReplyOf<M>, request: ApiRequest): unknown;
+}
+
+export function readRoute<M extends Method>(path: string, method: M, row: ReadRow<M>): Route {
+  return {
+    method: "GET",
+    path,
+    missing: row.missing,
+    access: "servers",
+    async handle(api, request): Promise<Reply> {
+      const { result, headers } = await read(api, request, method, row.args?.(request, api), row);
+      const json = row.json(result, request);
+      return { status: json === undefined ? 404 : 200, headers, json };
+    },
+  };
+}

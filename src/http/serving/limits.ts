@@ -1,0 +1,59 @@
+import type { IncomingMessage } from "node:http";
+import { HUNG_UP } from "./hang-up.js";
+import { HttpError } from "../messages/reply.js";
+
+/** On each listener. Prometheus holds one for each service that it watches. */
+export const MAX_CONNECTIONS = 4096;
+/** In progress. A connection can have several, by pipelining. */
+export const MAX_REQUESTS = 4096;
+/** The request line and the headers together. */
+export const MAX_HEAD_BYTES = 64 * 1024;
+export const MAX_BODY_BYTES = 512 * 1024;
+/** What all the large bodies that are still arriving may hold. A small one is never refused for it. */
+export const MAX_ARRIVING_BYTES = 32 * 1024 * 1024;
+const SMALL_BODY_BYTES = 16 * 1024;
+
+export const TIMEOUTS = {
+  headersTimeout: 10_000,
+  /** For a request to arrive. The wait for its answer does not count. */
+  requestTimeout: 30_000,
+  /** Longer than the 90 s of Go's clients, so that they close first and never write to a closing connection. */
+  keepAliveTimeout: 120_000,
+  connectionsCheckingInterval: 5_000,
+};
+/** No byte either way: a caller that does not read its answer. Longer than any blocking query. */
+export const STALLED_MS = 12 * 60_000;
+
+export class BodyReader {
+  #arrivingBytes = 0;
+
+  /** Refuses as soon as the size is known to pass `maxBytes`. The rest is then read and dropped. */
+  read(message: IncomingMessage, maxBytes: number): Promise<Buffer> {
+    const tooLarge = (): HttpError =>
+      new HttpError(413, `Request body too large, max size: ${maxBytes} bytes`);
+    if (Number(message.headers["content-length"]) > maxBytes) return Promise.reject(tooLarge());
+    return new Promise((resolve, reject) => {
+      let chunks: Buffer[] = [];
+      let size = 0;
+      const finish = (error?: Error): void => {
+        if (error) reject(error);
+        else resolve(chunks.length === 1 ? chunks[0]! : Buffer.concat(chunks));
+        message.off("data", onData);
+        this.#arrivingBytes -= size;
+        [chunks, size] = [[], 0];
+      };
+      const onData = (chunk: Buffer): void => {
+        chunks.push(chunk);
+        size += chunk.length;
+        this.#arrivingBytes += chunk.length;
+        if (size > maxBytes) finish(tooLarge());
+        else if (size > SMALL_BODY_BYTES && this.#arrivingBytes > Math.max(MAX_ARRIVING_BYTES, maxBytes)) {
+          finish(new HttpError(429, "Too many large request bodies are arriving at once"));
+        }
+      };
+      message.on("data", onData);
+      message.on("end", finish);
+      message.on("error", () => finish(HUNG_UP));
+    });
+  }
+}

@@ -1,0 +1,71 @@
+import { open, readdir, realpath, rm } from "node:fs/promises";
+import { connect, createServer, type Server } from "node:net";
+import { join } from "node:path";
+import { errnoOf, messageOf, TsagentError } from "../runtime/errors.js";
+import type { Logger } from "../runtime/logger.js";
+
+/** Linux takes 108 bytes and macOS 104. */
+const MAX_SOCKET_PATH_BYTES = 103;
+const LOCK_NAME = /^lock-\w+\.sock$/;
+
+export type Unlock = () => Promise<void>;
+
+/**
+ * Node has no flock, and a PID means nothing in another container. So each agent listens on a socket of its own in
+ * the directory and then tries the others: one that answers is a living agent. The kernel ends it with its process.
+ */
+export async function lockDirectory(path: string, log: Logger): Promise<Unlock> {
+  const server = createServer((socket) => socket.destroy()).unref();
+  const closeServer = (): Promise<void> => new Promise((resolve) => server.close(() => resolve()));
+  const locked = new TsagentError(
+    "DATA_DIR_LOCKED",
+    `another agent is using ${path}: give each its own data directory`,
+  );
+
+  if (process.platform === "win32") {
+    await listen(server, join("\\\\.\\pipe\\tsagent", await realpath(path))).catch(() =>
+      Promise.reject(locked),
+    );
+    return closeServer;
+  }
+
+  const own = `lock-${Math.random().toString(36).slice(2, 10)}.sock`;
+  const fits = Buffer.byteLength(join(path, own)) <= MAX_SOCKET_PATH_BYTES;
+  const handle = fits ? undefined : await open(path, "r");
+  const base = handle ? `/proc/self/fd/${handle.fd}` : path;
+  const unlock = async (): Promise<void> => {
+    await closeServer();
+    await handle?.close();
+  };
+
+  await listen(server, join(base, own)).catch((error: unknown) =>
+    log.warn({ dataDir: path, reason: messageOf(error) }, "the data directory cannot be locked"),
+  );
+  for (const name of await readdir(path)) {
+    if (name === own || !LOCK_NAME.test(name)) continue;
+    if (await answers(join(base, name))) {
+      await unlock();
+      throw locked;
+    }
+    await rm(join(path, name), { force: true }).catch(() => {});
+  }
+  return unlock;
+}
+
+function listen(server: Server, path: string): Promise<void> {
+  // Exclusive, or under node:cluster the primary would hold the socket and outlive us.
+  return new Promise((resolve, reject) =>
+    server.on("error", reject).listen({ path, exclusive: true }, resolve),
+  );
+}
+
+function answers(path: string): Promise<boolean> {
+  return new Promise((resolve) => {
+    const socket = connect(path, () => {
+      socket.destroy();
+      resolve(true);
+    });
+    // A full backlog is a living but paused agent; a socket that we may not use could be anyone's.
+    socket.on("error", (error) => resolve(["EAGAIN", "EACCES"].includes(errnoOf(error) ?? "")));
+  });
+}
