@@ -1,6 +1,6 @@
 import { TsagentError } from "../../runtime/errors.js";
 import { compilePattern, withMatchTimeout } from "../../runtime/pattern.js";
-import { parseGoBoolean } from "../messages/go-boolean.js";
+import { parseGoBoolean } from "../../codec/go-boolean.js";
 import { type Comparison, type Expression, parseFilter } from "./parse.js";
 
 /** What a selector may reach. In a struct, the field `*` stands for any key and makes it a map. */

@@ -4,7 +4,7 @@ import { REQUEST_BODY } from "../../input/definitions.js";
 import type { Reader } from "../../input/shape.js";
 import type { Uint64 } from "../../rpc/types.js";
 import { hasCode } from "../../runtime/errors.js";
-import { parseGoBoolean } from "./go-boolean.js";
+import { parseGoBoolean } from "../../codec/go-boolean.js";
 import { hangUpSignal } from "../serving/hang-up.js";
 import { parseJson } from "./json.js";
 import { HttpError } from "./reply.js";

@@ -1,6 +1,8 @@
 import { validateHeaderName, validateHeaderValue } from "node:http";
-import { BlockList, isIP, type Socket } from "node:net";
+import type { Socket } from "node:net";
+import { canonicalIp } from "../../runtime/address.js";
 import { messageOf, TsagentError } from "../../runtime/errors.js";
+import { parseNetwork } from "../../runtime/network.js";
 import type { HttpOptions } from "../options.js";
 import type { Api } from "../route.js";
 
@@ -23,18 +25,14 @@ export function resolveSettings(options: HttpOptions): Pick<Api, "options" | "co
 }
 
 function isWithin(cidrs: string[]): (socket: Socket) => boolean {
-  const familyOf = (ip: string): "ipv4" | "ipv6" => (isIP(ip) === 6 ? "ipv6" : "ipv4");
-  const networks = new BlockList();
-  for (const cidr of cidrs) {
-    const [, ip = "", bits] = /^(.*)\/(\d+)$/.exec(cidr) ?? [];
+  const networks = cidrs.map((cidr) => {
     try {
-      networks.addSubnet(ip, Number(bits), familyOf(ip));
-    } catch {
-      const problem = `${JSON.stringify(cidr)} is not a network such as 10.0.0.0/8`;
-      throw new TsagentError("INVALID_CONFIG", `http_config.allow_write_http_from: ${problem}`);
+      return parseNetwork(cidr);
+    } catch (error) {
+      throw new TsagentError("INVALID_CONFIG", `http_config.allow_write_http_from: ${messageOf(error)}`);
     }
-  }
+  });
   // As in Consul, a caller with no IP is in no network.
   return ({ remoteAddress }) =>
-    remoteAddress !== undefined && networks.check(remoteAddress, familyOf(remoteAddress));
+    remoteAddress !== undefined && networks.some((contains) => contains(canonicalIp(remoteAddress)));
 }
