@@ -27,7 +27,7 @@ import { UserEvents } from "./user-events.js";
 /** The spread of the comparison that follows a new server or a new leader, whose catalog may be empty. */
 const NEW_SERVER_SPREAD_MS = 3_000;
 
-/** The outside world. Only `log` is usually given; the rest is for simulations. */
+/** The outside world. Only `log` and `nameSetting` are usually given; the rest is for simulations. */
 export interface Surroundings extends Partial<Context> {
   network?: Parameters<typeof Membership.open>[2];
   caller?: Caller;
@@ -168,12 +168,12 @@ export class Agent {
   }
 
   status(): AgentStatus {
-    return statusOf(this.membership, this.servers.rpc, this.local);
+    return statusOf(this.membership, this.servers.rpc, this.local, this.context.nameSetting);
   }
 
   /** Undefined while the agent is ready. Cheaper than `status`. */
   notReadyReason(): string | undefined {
-    return notReadyReason(this.membership, this.local);
+    return notReadyReason(this.membership, this.local, this.context.nameSetting);
   }
 
   /** Takes new services, checks, node meta, tokens and TLS files. If any of them is bad, nothing changes. */

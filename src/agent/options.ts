@@ -66,6 +66,8 @@ export interface AgentOptions {
   discardCheckOutput?: boolean;
   /** The least time between two comparisons with the catalog. Default 60 s. */
   syncIntervalMs?: number;
+  /** Follow services over a stream where the servers offer one. Default true. */
+  useStreamingBackend?: boolean;
   services?: ServiceDefinition[];
   checks?: CheckDefinition[];
 }

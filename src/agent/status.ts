@@ -4,6 +4,7 @@ import type { LocalState } from "../catalog/local-state.js";
 import type { RpcClient } from "../rpc/client.js";
 import { formatEndpoint } from "../runtime/address.js";
 import type { ErrorCode } from "../runtime/errors.js";
+import { explain, type SettingNamer } from "../runtime/setting-error.js";
 import { TSAGENT_VERSION } from "../runtime/version.js";
 import type { Membership } from "./membership/membership.js";
 
@@ -27,19 +28,29 @@ export interface AgentStatus {
  * Why the catalog cannot be trusted to reflect this node, or undefined if it can. After the first sync, a write
  * on its way does not count, nor does the node's own entry, which a token may rightly be unable to write.
  */
-export function notReadyReason(membership: Membership, local: LocalState): string | undefined {
+export function notReadyReason(
+  membership: Membership,
+  local: LocalState,
+  nameSetting: SettingNamer,
+): string | undefined {
   const { phase, problem } = membership.state;
-  if (phase !== "member") return problem?.message ?? `not a member of the pool: ${phase}`;
+  if (phase !== "member")
+    return problem ? explain(problem, nameSetting) : `not a member of the pool: ${phase}`;
   if (membership.servers().length === 0) return "no server is alive in the pool";
   if (local.backlog.obstacle) return local.backlog.obstacle.message;
   if (local.backlog.catchingUp) return "the first sync with the catalog is under way";
   return local.backlog.changes().find(({ kind, refusal }) => refusal && kind !== "node")?.refusal?.message;
 }
 
-export function statusOf(membership: Membership, rpc: RpcClient, local: LocalState): AgentStatus {
+export function statusOf(
+  membership: Membership,
+  rpc: RpcClient,
+  local: LocalState,
+  nameSetting: SettingNamer,
+): AgentStatus {
   const { node, services, checks, backlog } = local;
   const { phase, problem } = membership.state;
-  const reason = notReadyReason(membership, local);
+  const reason = notReadyReason(membership, local, nameSetting);
   return {
     version: TSAGENT_VERSION,
     ready: reason === undefined,
@@ -51,7 +62,12 @@ export function statusOf(membership: Membership, rpc: RpcClient, local: LocalSta
       address: formatEndpoint(membership.address),
       sync: local.syncState(NODE_ITEM),
     },
-    membership: { phase, reason: problem?.message, code: problem?.code, members: membership.size },
+    membership: {
+      phase,
+      reason: problem && explain(problem, nameSetting),
+      code: problem?.code,
+      members: membership.size,
+    },
     servers: rpc.servers().map((server) => ({
       name: server.name,
       address: formatEndpoint(server),

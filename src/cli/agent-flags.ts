@@ -2,6 +2,7 @@
 import type { ServiceDefinition } from "../catalog/definitions.js";
 import type { Format } from "../config/files.js";
 import { loadConfig, type Loaded, type Source } from "../config/load.js";
+import type { SettingNamer } from "../runtime/setting-error.js";
 import { type CommandLine, type Flag, type Given, integerOf, usageError } from "./command-line.js";
 
 export interface ConfigFlag extends Flag {
@@ -103,6 +104,12 @@ export const AGENT_FLAGS: ConfigFlag[] = [
   { name: "log-json", key: "log_json", help: "log one JSON object a line" },
   { name: "pid-file", value: "path", key: "pid_file", help: "write our process ID here" },
 ];
+
+/** A setting's flag, or its config key if it has none. */
+export const asFlag: SettingNamer = (key) => {
+  const flag = AGENT_FLAGS.find((candidate) => candidate.key === key);
+  return flag ? `--${flag.name}` : key;
+};
 
 export const JOIN_FLAG: ConfigFlag = {
   name: "join",

@@ -7,6 +7,7 @@ import { formatEndpoint } from "../runtime/address.js";
 import type { Cancel } from "../runtime/clock.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
 import type { Logger } from "../runtime/logger.js";
+import { asFlag } from "./agent-flags.js";
 import { checkSettings, needingRestart } from "./check-settings.js";
 import { Log, type LogStream } from "./log.js";
 import type { WatchRunner } from "./watches/runner.js";
@@ -41,7 +42,8 @@ export class Host {
     await checkSettings(settings);
     const output = await Log.open(settings.log, options.logTo);
     logNotices(output.logger, settings);
-    const host = new Host(await Agent.start(settings.agent, { log: output.logger }), output, settings, load);
+    const agent = await Agent.start(settings.agent, { log: output.logger, nameSetting: asFlag });
+    const host = new Host(agent, output, settings, load);
     try {
       await (host.#lastChange = host.#open(options));
     } catch (error) {

@@ -1,5 +1,6 @@
 import { didYouMean } from "../input/suggest.js";
-import { messageOf, TsagentError } from "../runtime/errors.js";
+import { TsagentError } from "../runtime/errors.js";
+import { explain } from "../runtime/setting-error.js";
 import { CONSUL_VERSION, TSAGENT_VERSION } from "../runtime/version.js";
 import { HelpShown, usageError } from "./command-line.js";
 import { printable } from "./log-format.js";
@@ -63,8 +64,9 @@ async function dispatch([name = "help", ...rest]: string[]): Promise<number> {
 
 async function report(error: unknown): Promise<number> {
   if (error instanceof HelpShown) return 0;
+  const { asFlag } = await import("./agent-flags.js");
   const isBug = error instanceof Error && !(error instanceof TsagentError);
-  await print(`tsagent: ${isBug ? error.stack : printable(messageOf(error))}`, process.stderr);
+  await print(`tsagent: ${isBug ? error.stack : printable(explain(error, asFlag))}`, process.stderr);
   return 1;
 }
 

@@ -41,7 +41,7 @@ const HARMLESS = `
   raft_snapshot_threshold raft_trailing_logs reconnect_timeout_wan rejoin_after_leave reporting
   retry_interval_wan retry_max_wan rpc serf_wan serf_wan_allowed_cidrs server_name server_rejoin_age_max
   session_ttl_min snapshot_agent syslog_facility telemetry tls_prefer_server_cipher_suites ui ui_config
-  ui_content_path ui_dir use_streaming_backend verify_incoming_rpc xds primary_gateways_interval`;
+  ui_content_path ui_dir verify_incoming_rpc xds primary_gateways_interval`;
 
 const serverMode = unsupported("server mode is not supported: tsagent is a client agent");
 const wanPool = unsupported("the WAN pool is not supported: only servers join it");
@@ -176,6 +176,7 @@ export const configKeys = object({
   log_rotate_duration: interval,
   log_rotate_max_files: integer(-1),
 
+  use_streaming_backend: boolean,
   discovery_max_stale: interval,
   http_config: object({
     block_endpoints: texts,

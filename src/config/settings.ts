@@ -104,6 +104,7 @@ async function agentOptions(config: Config, asConsul: boolean): Promise<AgentOpt
     checkUpdateIntervalMs: config.check_update_interval,
     checkOutputMaxSize: config.check_output_max_size,
     discardCheckOutput: config.discard_check_output,
+    useStreamingBackend: config.use_streaming_backend,
     services: config.services ?? [],
     checks: config.checks ?? [],
   });

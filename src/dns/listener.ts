@@ -4,6 +4,7 @@ import { type Endpoint, formatEndpoint } from "../runtime/address.js";
 import type { Context } from "../runtime/context.js";
 import { errnoOf, messageOf, TsagentError } from "../runtime/errors.js";
 import { bindPortPair } from "../runtime/port-pair.js";
+import { phrase, setting, SettingError } from "../runtime/setting-error.js";
 import type { Responder } from "./responder.js";
 import { frame, unframe } from "./wire/stream.js";
 
@@ -75,6 +76,6 @@ function bindFailure(endpoint: Endpoint, cause: unknown): TsagentError {
   const problem = `DNS cannot listen on ${formatEndpoint(endpoint)}`;
   if (errnoOf(cause) !== "EADDRINUSE")
     return new TsagentError("BIND_FAILED", `${problem}: ${messageOf(cause)}`, { cause });
-  const advice = "choose another port with --dns-port (`dns` in the library)";
-  return new TsagentError("ADDRESS_IN_USE", `${problem}, which is in use: ${advice}`, { cause });
+  const advice = phrase`choose another port with ${setting("ports.dns")}`;
+  return new SettingError("ADDRESS_IN_USE", phrase`${problem}, which is in use: ${advice}`, { cause });
 }

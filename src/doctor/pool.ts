@@ -8,6 +8,7 @@ import type { PoolState } from "../gossip/wire/stream.js";
 import { type Endpoint, formatEndpoint, parseHostPort } from "../runtime/address.js";
 import type { Context } from "../runtime/context.js";
 import { hasCode, messageOf } from "../runtime/errors.js";
+import { asConfigKey, spell } from "../runtime/setting-error.js";
 import { count, type Findings } from "./findings.js";
 import type { Scout } from "./scout.js";
 
@@ -49,7 +50,7 @@ export async function examineAddresses(
   for (const error of failures) {
     const detail = messageOf(error);
     if (hasCode(error, "KEY_MISMATCH")) {
-      findings.trouble(answers > 0, "key", detail.replace(/; check --encrypt$/, ""), keyAdvice(detail));
+      findings.trouble(answers > 0, "key", detail.replace(/; check encrypt$/, ""), keyAdvice(detail));
     } else if (detail.startsWith("cannot resolve")) {
       findings.trouble(
         connected > 0,
@@ -89,7 +90,7 @@ export function examineDatacenter(findings: Findings, state: PoolState, us: Iden
     const { dc } = tagsOf(node);
     const fix =
       dc && dc !== us.datacenter ? `pass --datacenter ${dc}, or join another address` : "join another pool";
-    findings.fault("datacenter", objection.replace(/: set --datacenter.*/, ""), fix);
+    findings.fault("datacenter", spell(objection, asConfigKey).replace(/: set datacenter.*/, ""), fix);
     return [];
   }
   const servers = liveServers(state);

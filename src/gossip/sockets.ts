@@ -6,6 +6,7 @@ import type { Cancel } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
 import { errnoOf, messageOf, TsagentError } from "../runtime/errors.js";
 import { bindPortPair } from "../runtime/port-pair.js";
+import { phrase, setting, SettingError } from "../runtime/setting-error.js";
 import { MAX_INBOUND_BYTES, MAX_INBOUND_STREAMS, STREAM_TIMEOUT_MS } from "./limits.js";
 import type { Transport, TransportHandlers } from "./transport.js";
 import { FrameReader } from "./wire/frame-reader.js";
@@ -219,9 +220,14 @@ function bindError(cause: unknown, host: string | undefined, port: number): Tsag
   const where = host === undefined ? `port ${port}` : `port ${port} on ${host}`;
   const errno = errnoOf(cause);
   if (errno === "EADDRINUSE") {
-    const advice = "choose another with --serf-lan-port (`port` in the library), or 0 for any free one";
-    return new TsagentError("ADDRESS_IN_USE", `gossip ${where} is already in use: ${advice}`, { cause });
+    const advice = phrase`choose another with ${setting("ports.serf_lan")}, or 0 for any free one`;
+    return new SettingError("ADDRESS_IN_USE", phrase`gossip ${where} is already in use: ${advice}`, {
+      cause,
+    });
   }
-  const why = errno === "EADDRNOTAVAIL" ? "this machine has no such address; check --bind" : messageOf(cause);
-  return new TsagentError("BIND_FAILED", `cannot listen for gossip at ${where}: ${why}`, { cause });
+  const why =
+    errno === "EADDRNOTAVAIL"
+      ? phrase`this machine has no such address; check ${setting("bind_addr")}`
+      : messageOf(cause);
+  return new SettingError("BIND_FAILED", phrase`cannot listen for gossip at ${where}: ${why}`, { cause });
 }

@@ -5,10 +5,11 @@ import type { CheckResult, CheckStatus, NamedCheck, NamedService, Source } from 
 import type { DnsOptions } from "../dns/options.js";
 import type { HttpOptions } from "../http/options.js";
 import type { Endpoint } from "../runtime/address.js";
-import { type ErrorCode, messageOf, TsagentError } from "../runtime/errors.js";
+import { type ErrorCode, TsagentError } from "../runtime/errors.js";
 import type { LogFields } from "../runtime/logger.js";
+import { explain } from "../runtime/setting-error.js";
 import type { NodeIdentity } from "./types/data.js";
-import { namingOptions } from "./wording.js";
+import { asLibraryOption } from "./wording.js";
 
 export const LOG_LEVELS = ["debug", "info", "warn", "error"] as const;
 export type LogLevel = (typeof LOG_LEVELS)[number];
@@ -82,7 +83,7 @@ export type FromEngine =
 
 export function toErrorData(error: unknown): ErrorData {
   const code = error instanceof TsagentError ? error.code : "INTERNAL";
-  return { code, message: namingOptions(messageOf(error)) };
+  return { code, message: explain(error, asLibraryOption) };
 }
 
 export function fromErrorData({ code, message }: ErrorData): TsagentError {

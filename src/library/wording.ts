@@ -1,20 +1,16 @@
-/** The library's option for each flag that the core's advice names. */
-const OPTION_BY_FLAG: Record<string, string> = {
-  bind: "bind",
+import type { SettingKey, SettingNamer } from "../runtime/setting-error.js";
+
+const OPTION_BY_KEY: Record<SettingKey, string> = {
+  node_name: "node",
+  node_id: "nodeId",
   datacenter: "datacenter",
-  "dns-port": "dns.port",
+  bind_addr: "bind",
+  advertise_addr: "advertise",
   encrypt: "encrypt",
-  "http-port": "http.port",
-  node: "node",
-  "node-id": "nodeId",
-  "serf-lan-port": "port",
+  "ports.serf_lan": "port",
+  "ports.http": "http.port",
+  "ports.https": "http.port",
+  "ports.dns": "dns.port",
 };
 
-const FLAG = /(?<=[ (])--([a-z-]+)(?: \(`\w+` in the library\))?/g;
-
-/** The core words its advice for the command line, whose flags mean nothing to an application. */
-export function namingOptions(message: string): string {
-  return message.replace(FLAG, (whole, flag: string) =>
-    Object.hasOwn(OPTION_BY_FLAG, flag) ? `\`${OPTION_BY_FLAG[flag]}\`` : whole,
-  );
-}
+export const asLibraryOption: SettingNamer = (key) => `\`${OPTION_BY_KEY[key]}\``;

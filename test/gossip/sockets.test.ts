@@ -43,7 +43,7 @@ test("a port that is taken, if only for UDP, is named with the flag that changes
   squatter.close();
   expect(refusal).toMatchObject({
     code: "ADDRESS_IN_USE",
-    message: expect.stringMatching(/8301.*--serf-lan-port/),
+    message: expect.stringMatching(/8301.*ports\.serf_lan/),
   });
   await (await Sockets.bind(manualContext(), host, 8301)).close();
 });

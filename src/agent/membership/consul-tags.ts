@@ -3,6 +3,7 @@ import { formatDuration, parseDuration } from "../../codec/duration.js";
 import type { MemberStatus } from "../../gossip/serf/roster.js";
 import { type GossipNode, type Tags, tagsOf } from "../../gossip/wire/node.js";
 import type { Server } from "../../rpc/caller.js";
+import { type Phrase, phrase, setting } from "../../runtime/setting-error.js";
 import { CONSUL_VERSION, TSAGENT_VERSION } from "../../runtime/version.js";
 
 export interface Identity {
@@ -66,17 +67,17 @@ export function isServer(node: GossipNode): boolean {
 }
 
 /** Why Consul would not have this member and us in one pool, if it would not. */
-export function objectionTo(node: GossipNode, us: Identity): string | undefined {
+export function objectionTo(node: GossipNode, us: Identity): Phrase | undefined {
   const { role, dc, segment, ap, id } = tagsOf(node);
   const member = `member ${JSON.stringify(node.name)}`;
   if ((role === "node" || role === "consul") && dc !== us.datacenter) {
-    return `${member} is in datacenter ${JSON.stringify(dc ?? "")} and we are in "${us.datacenter}": set --datacenter to match`;
+    return phrase`${member} is in datacenter ${JSON.stringify(dc ?? "")} and we are in "${us.datacenter}": set ${setting("datacenter")} to match`;
   }
   if (segment || (ap && ap !== "default")) {
-    return `${member} is in a network segment or admin partition, which are Consul Enterprise features`;
+    return phrase`${member} is in a network segment or admin partition, which are Consul Enterprise features`;
   }
   if (id === us.nodeId && node.name.toLowerCase() !== us.node.toLowerCase()) {
-    return `${member} has our node ID ${id}: give each agent its own --node-id and data directory`;
+    return phrase`${member} has our node ID ${id}: give each agent its own ${setting("node_id")} and data directory`;
   }
   return undefined;
 }

@@ -5,6 +5,7 @@ import { canonicalIp, type Endpoint, formatEndpoint } from "../../runtime/addres
 import type { Context } from "../../runtime/context.js";
 import { errnoOf, hasCode, messageOf, TsagentError } from "../../runtime/errors.js";
 import { shuffle } from "../../runtime/random.js";
+import { phrase, setting, SettingError } from "../../runtime/setting-error.js";
 import { settlesWithin, sleep } from "../../runtime/wait.js";
 import { lists } from "./standing.js";
 
@@ -112,9 +113,14 @@ export class Dialer {
         if (!hasCode(error, "KEY_MISMATCH", "MALFORMED", "LIMIT_EXCEEDED")) throw error;
         if (error.code === "KEY_MISMATCH" && spareKeys.length > 0) continue;
         const advice =
-          error.code === "KEY_MISMATCH" ? "check --encrypt" : "is that the gossip port (8301 by default)?";
+          error.code === "KEY_MISMATCH"
+            ? phrase`check ${setting("encrypt")}`
+            : "is that the gossip port (8301 by default)?";
         const code = error.code === "KEY_MISMATCH" ? error.code : "JOIN_FAILED";
-        throw new TsagentError(code, `cannot join ${formatEndpoint(peer)}: ${error.message}; ${advice}`);
+        throw new SettingError(
+          code,
+          phrase`cannot join ${formatEndpoint(peer)}: ${error.message}; ${advice}`,
+        );
       }
     }
   }

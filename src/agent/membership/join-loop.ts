@@ -4,6 +4,7 @@ import type { Cancel } from "../../runtime/clock.js";
 import type { Context } from "../../runtime/context.js";
 import { hasCode, TsagentError } from "../../runtime/errors.js";
 import { backoffMs, shuffle } from "../../runtime/random.js";
+import { phrase, SettingError } from "../../runtime/setting-error.js";
 import { Topic } from "../../runtime/topic.js";
 import type { Admission } from "./admission.js";
 import { isServer } from "./consul-tags.js";
@@ -154,9 +155,9 @@ export class JoinLoop {
     this.#report(this.confirmed && this.#pool.engaged && (admitted || !swim.unsure), problem);
     if (++this.#failures === retryMax && !this.everConfirmed) {
       this.#started = false;
-      const message = `gave up joining after ${retryMax} attempts: ${problem.message}`;
+      const message = phrase`gave up joining after ${retryMax} attempts: ${problem}`;
       this.changed.emit();
-      return this.gaveUp.emit(new TsagentError(problem.code, message));
+      return this.gaveUp.emit(new SettingError(problem.code, message));
     }
     const firstMs = Math.min(FIRST_RETRY_MS, retryIntervalMs);
     this.#attemptAfter(backoffMs(this.#context.random, this.#failures, firstMs, retryIntervalMs));

@@ -11,6 +11,7 @@ import { createNode, tagsOf } from "../../gossip/wire/node.js";
 import { type Endpoint, formatEndpoint } from "../../runtime/address.js";
 import type { Context } from "../../runtime/context.js";
 import { messageOf, TsagentError } from "../../runtime/errors.js";
+import { explain } from "../../runtime/setting-error.js";
 import { Topic } from "../../runtime/topic.js";
 import { waitFor } from "../../runtime/wait.js";
 import { Admission } from "./admission.js";
@@ -258,7 +259,7 @@ export class Membership {
       log.info({ ...fields, servers: this.#servers.size }, "joined the pool");
     }
     if (problem && problem.message !== before.problem?.message) {
-      const fields = { code: problem.code, error: problem.message };
+      const fields = { code: problem.code, error: explain(problem, this.#context.nameSetting) };
       log.warn(fields, phase === "member" ? "gossip is impaired" : "cannot join yet");
     }
     this.stateChanged.emit(this.#state);

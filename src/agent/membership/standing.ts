@@ -4,6 +4,7 @@ import { type GossipNode, sameAddress, tagsOf } from "../../gossip/wire/node.js"
 import type { NodeRecord, PoolState } from "../../gossip/wire/stream.js";
 import { type Endpoint, formatEndpoint } from "../../runtime/address.js";
 import { TsagentError } from "../../runtime/errors.js";
+import { phrase, setting, SettingError } from "../../runtime/setting-error.js";
 import { type Identity, isServer, objectionTo } from "./consul-tags.js";
 
 export type Standing =
@@ -50,15 +51,18 @@ export function refusalFor(record: NodeRecord, us: Identity): TsagentError | und
   // The catalog ignores case, so we would write over that member's entries.
   if (isLive(record) && node.name.toLowerCase() === us.node.toLowerCase()) return nameHeldBy(node);
   const objection = objectionTo(node, us);
-  return objection === undefined ? undefined : new TsagentError("JOIN_REFUSED", objection);
+  return objection === undefined ? undefined : new SettingError("JOIN_REFUSED", objection);
 }
 
 /** The one NAME_CONFLICT that waiting does not mend. */
-export class NameInUseError extends TsagentError {}
+export class NameInUseError extends SettingError {}
 
 export function nameHeldBy(holder: GossipNode): TsagentError {
   const who = `the node name ${JSON.stringify(holder.name)} is held by a living member at ${formatEndpoint(holder)}`;
-  return new NameInUseError("NAME_CONFLICT", `${who}: stop it, or choose another name with --node`);
+  return new NameInUseError(
+    "NAME_CONFLICT",
+    phrase`${who}: stop it, or choose another name with ${setting("node_name")}`,
+  );
 }
 
 export function nameReservedFor(holder: GossipNode): TsagentError {

@@ -5,6 +5,7 @@ import { type AddressInfo, connect, type Socket } from "node:net";
 import type { SecureContextOptions } from "node:tls";
 import { formatEndpoint } from "../../runtime/address.js";
 import { errnoOf, messageOf, TsagentError } from "../../runtime/errors.js";
+import { phrase, setting, SettingError } from "../../runtime/setting-error.js";
 import { MAX_CONNECTIONS, MAX_HEAD_BYTES, STALLED_MS, TIMEOUTS } from "./limits.js";
 import type { HttpListener, HttpsSettings } from "../options.js";
 
@@ -59,12 +60,10 @@ export async function listen(server: Server, listener: HttpListener): Promise<st
     const remedy =
       "path" in listener
         ? "another path"
-        : listener.secure
-          ? "another ports.https"
-          : "another port (--http-port)";
-    throw new TsagentError(
+        : phrase`another port with ${setting(listener.secure ? "ports.https" : "ports.http")}`;
+    throw new SettingError(
       "ADDRESS_IN_USE",
-      `the HTTP API cannot listen on ${where}, which is in use: choose ${remedy}`,
+      phrase`the HTTP API cannot listen on ${where}, which is in use: choose ${remedy}`,
     );
   }
 }

@@ -12,6 +12,7 @@ import {
   type ToEngine,
   toErrorData,
 } from "../protocol.js";
+import { asLibraryOption } from "../wording.js";
 import { type Call, Calls } from "./calls.js";
 import { JoinGate } from "./join-gate.js";
 import { restore, sendNotices } from "./notices.js";
@@ -72,7 +73,10 @@ export class Engine {
     let listeners: Listeners | undefined;
     let failure: unknown;
     try {
-      agent = await Agent.start(setup.agent, { log: this.#logger(setup.logLevel) });
+      agent = await Agent.start(setup.agent, {
+        log: this.#logger(setup.logLevel),
+        nameSetting: asLibraryOption,
+      });
       const gate = new JoinGate(agent);
       sendNotices(agent, (notice) => this.#post({ type: "notice", notice }));
       if (setup.restore) await restore(agent, setup.restore);

@@ -130,6 +130,7 @@ const agentFields = fields({
   enableLocalScriptChecks: boolean,
   enableAgentTlsForChecks: boolean,
   checkUpdateInterval: milliseconds,
+  useStreamingBackend: boolean,
   http: switchable(http),
   dns: switchable(dns),
   inline: boolean,

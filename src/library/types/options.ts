@@ -60,6 +60,8 @@ export interface AgentOptions {
   enableAgentTlsForChecks?: boolean;
   /** How long a change in a check's output alone is held back. Default 5 min. */
   checkUpdateInterval?: Duration;
+  /** Follow services over a stream where the servers offer one. Default true. */
+  useStreamingBackend?: boolean;
 
   /** Serve Consul's HTTP API. `true` is 127.0.0.1:8500. */
   http?: boolean | HttpOptions;
