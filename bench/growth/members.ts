@@ -55,7 +55,7 @@ export async function measureMembers(size: number): Promise<Figures> {
   // The worst case: every record is news. Frames are made beforehand and replies go unread, so that no delay is ours.
   const frames: Buffer[] = [];
   for (let at = 0; at < PUSH_PULLS; at++)
-    frames.push(peer.link.envelope.sealFrame(await encodeState(peer, nodes, 2 + at)));
+    frames.push(peer.messenger.envelope.sealFrame(await encodeState(peer, nodes, 2 + at)));
   const exchange = async (): Promise<void> => {
     const reply = await peer.sockets.request(peer.agent, frames.shift()!, STREAM_TIMEOUT_MS);
     if (!reply || reply.length < size) throw new Error("the agent did not answer a push/pull with its state");

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { Link } from "../../src/gossip/link.js";
+import { Messenger } from "../../src/gossip/messenger.js";
 import { Sockets } from "../../src/gossip/sockets.js";
 import { Pinger } from "../../src/gossip/swim/pinger.js";
 import { LAN_TIMINGS } from "../../src/gossip/timings.js";
@@ -17,7 +17,7 @@ const ACK_TIMEOUT_MS = 10_000;
 
 /** A gossip port that talks to one agent. It answers pings under any name, so it can stand for thousands of members. */
 export class Peer {
-  readonly link: Link;
+  readonly messenger: Messenger;
   readonly self: GossipNode;
   readonly agent: GossipNode;
   answerStream: (message: StreamMessage) => Promise<Buffer | undefined> = async () => undefined;
@@ -37,9 +37,17 @@ export class Peer {
     const context = createContext();
     this.self = createNode("peer", { host, port: sockets.port }, {});
     this.agent = createNode(nameAt(subject.ip), { host: subject.ip, port: 8301 }, {});
-    this.link = new Link(context, sockets, new Envelope({ keyring: key ? new Keyring([key]) : undefined }));
-    this.#pinger = new Pinger(context, { link: this.link, self: () => this.self, fill: (...parts) => parts });
-    this.link.listen({
+    this.messenger = new Messenger(
+      context,
+      sockets,
+      new Envelope({ keyring: key ? new Keyring([key]) : undefined }),
+    );
+    this.#pinger = new Pinger(context, {
+      messenger: this.messenger,
+      self: () => this.self,
+      fill: (...parts) => parts,
+    });
+    this.messenger.listen({
       stream: (message) => this.answerStream(message),
       packet: (contents, from) => {
         for (const message of contents) {
@@ -51,9 +59,9 @@ export class Peer {
   }
 
   /** Resolves with the time that the ack took. */
-  async ping(...riders: Buffer[]): Promise<number> {
+  async ping(...piggyback: Buffer[]): Promise<number> {
     const sentAt = performance.now();
-    const outcome = await this.#pinger.ping(this.agent, ACK_TIMEOUT_MS, ...riders);
+    const outcome = await this.#pinger.ping(this.agent, ACK_TIMEOUT_MS, ...piggyback);
     if (outcome !== "acked") throw new Error("the agent did not answer a ping");
     return performance.now() - sentAt;
   }
@@ -74,8 +82,11 @@ export class Peer {
     return [`Slowest ack during ${during}, ms`, { atMost: LAN_TIMINGS.probeTimeoutMs }, slowestMs];
   }
 
-  async packetFigure(what = "a ping", riders = (_index: number): Buffer[] => []): Promise<Figures[number]> {
-    const cpuMs = await this.subject.cpuMsEach(PACKETS, (index) => this.ping(...riders(index)));
+  async packetFigure(
+    what = "a ping",
+    piggyback = (_index: number): Buffer[] => [],
+  ): Promise<Figures[number]> {
+    const cpuMs = await this.subject.cpuMsEach(PACKETS, (index) => this.ping(...piggyback(index)));
     return [`One gossip packet (${what}), CPU µs`, "flat", 1000 * cpuMs];
   }
 }

@@ -14,7 +14,7 @@ import { examineCertificates } from "./certificates.js";
 import { type Finding, Findings } from "./findings.js";
 import { examineAddresses, examineDatacenter, examineName } from "./pool.js";
 import { type Advertisement, examineReachability } from "./reachability.js";
-import { Scout } from "./scout.js";
+import { PathTester } from "./path-tester.js";
 import { examineServers } from "./servers.js";
 import { recall } from "./stored.js";
 import { examineTokens } from "./tokens.js";
@@ -33,12 +33,12 @@ export async function diagnose(options: AgentOptions): Promise<Finding[]> {
     verifyOutgoing: settings.encryptVerifyOutgoing,
   });
   const tls = examineCertificates(context, findings, settings);
-  const post = await takePost(context, findings, settings, envelope);
-  if (!post) return findings.list();
+  const opened = await openPort(context, findings, settings, envelope);
+  if (!opened) return findings.list();
 
-  const { scout, sockets, listener } = post;
+  const { tester, sockets, listener } = opened;
   try {
-    const answer = await examineAddresses(context, findings, scout, settings.join ?? []);
+    const answer = await examineAddresses(context, findings, tester, settings.join ?? []);
     if (!answer) return findings.list();
     const identity = { node: settings.node, nodeId: remembered.nodeId(), datacenter: settings.datacenter };
     const servers = examineDatacenter(findings, answer.state, identity);
@@ -48,8 +48,8 @@ export async function diagnose(options: AgentOptions): Promise<Finding[]> {
     const access = tls && { tls, tokens, localAddress: boundIp(settings) };
 
     if (listener)
-      await examineReachability(findings, scout, servers, { ...address, name: settings.node, listener });
-    await examineName(findings, scout, answer.state, { ...identity, ...address });
+      await examineReachability(findings, tester, servers, { ...address, name: settings.node, listener });
+    await examineName(findings, tester, answer.state, { ...identity, ...address });
     if (access && servers.length > 0) {
       await examineServers(context, findings, servers, access, (rpc) =>
         examineTokens(findings, rpc, settings, tokens),
@@ -61,25 +61,25 @@ export async function diagnose(options: AgentOptions): Promise<Finding[]> {
   }
 }
 
-interface Post {
+interface OpenPort {
   sockets: Sockets;
-  scout: Scout;
+  tester: PathTester;
   /** Undefined if a stranger has the gossip port, which leaves no way to test what arrives there. */
   listener: Advertisement["listener"] | undefined;
 }
 
 /** Listens on the gossip port, or on any other if that is taken. */
-async function takePost(
+async function openPort(
   context: Context,
   findings: Findings,
   settings: Settings,
   envelope: Envelope,
-): Promise<Post | undefined> {
+): Promise<OpenPort | undefined> {
   const { bind, node, port = DEFAULT_GOSSIP_PORT } = settings;
   try {
     const sockets = await Sockets.bind(context, bind, port);
     findings.ok("port", `gossip port ${sockets.port} is free`);
-    return { sockets, scout: new Scout(context, sockets, envelope), listener: "doctor" };
+    return { sockets, tester: new PathTester(context, sockets, envelope), listener: "doctor" };
   } catch (error) {
     if (!hasCode(error, "ADDRESS_IN_USE")) {
       findings.fault("port", messageOf(error), "give --bind an address of this machine, or leave it out");
@@ -87,15 +87,15 @@ async function takePost(
     }
   }
   const sockets = await Sockets.bind(context, bind, 0);
-  const scout = new Scout(context, sockets, envelope);
-  if (await scout.pingOverTcp({ name: node, host: boundIp(settings) ?? "127.0.0.1", port })) {
+  const tester = new PathTester(context, sockets, envelope);
+  if (await tester.pingOverTcp({ name: node, host: boundIp(settings) ?? "127.0.0.1", port })) {
     findings.ok("port", `an agent named ${JSON.stringify(node)} is running on gossip port ${port}`);
-    return { sockets, scout, listener: "agent" };
+    return { sockets, tester, listener: "agent" };
   }
   const fix =
     "choose another with --serf-lan-port. If that is the agent in question, give its --node and its key";
   findings.fault("port", `gossip port ${port} is in use`, fix);
-  return { sockets, scout, listener: undefined };
+  return { sockets, tester, listener: undefined };
 }
 
 function boundIp({ bind }: Settings): string | undefined {

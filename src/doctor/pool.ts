@@ -10,7 +10,7 @@ import type { Context } from "../runtime/context.js";
 import { hasCode, messageOf } from "../runtime/errors.js";
 import { asConfigKey, spell } from "../runtime/setting-error.js";
 import { count, type Findings } from "./findings.js";
-import type { Scout } from "./scout.js";
+import type { PathTester } from "./path-tester.js";
 
 /** More than any Raft cluster should have. It bounds what a peer's list can make us dial. */
 const MAX_SERVERS = 16;
@@ -23,7 +23,7 @@ function liveServers({ records }: PoolState): PoolServer[] {
 export async function examineAddresses(
   context: Context,
   findings: Findings,
-  scout: Scout,
+  tester: PathTester,
   join: string[],
 ): Promise<Answer | undefined> {
   const targets = join
@@ -37,7 +37,7 @@ export async function examineAddresses(
     resolved.push(`${name} is ${ips.join(", ")}`);
     return ips;
   };
-  const failures = await new Dialer(context, scout.link, resolve).dial(targets, async (answer) => {
+  const failures = await new Dialer(context, tester.messenger, resolve).dial(targets, async (answer) => {
     answers++;
     if (!best || liveServers(best.state).length === 0) best = answer;
     return false;
@@ -66,7 +66,7 @@ export async function examineAddresses(
   }
 
   if (!best) return undefined;
-  const { keyring } = scout.link.envelope;
+  const { keyring } = tester.messenger.envelope;
   if (best.key) keyring?.use(best.key);
   findings.ok(
     "key",
@@ -111,7 +111,7 @@ export function examineDatacenter(findings: Findings, state: PoolState, us: Iden
 
 export async function examineName(
   findings: Findings,
-  scout: Scout,
+  tester: PathTester,
   state: PoolState,
   us: Identity & Endpoint,
 ): Promise<void> {
@@ -139,8 +139,8 @@ export async function examineName(
 
   const helper = liveServers(state)[0];
   const answers = await Promise.all([
-    scout.pingOverTcp(node),
-    helper && scout.pingThrough({ host: helper.host, port: helper.gossipPort }, node),
+    tester.pingOverTcp(node),
+    helper && tester.pingThrough({ host: helper.host, port: helper.gossipPort }, node),
   ]);
   if (answers.some(Boolean) || node.name !== us.node) {
     const detail = `${JSON.stringify(node.name)} is held by a living member at ${there}`;

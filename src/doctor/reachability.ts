@@ -2,10 +2,10 @@ import type { PoolServer } from "../agent/membership/consul-tags.js";
 import { formatEndpoint } from "../runtime/address.js";
 import { messageOf } from "../runtime/errors.js";
 import { count, type Findings } from "./findings.js";
-import type { Named, Scout } from "./scout.js";
+import type { NamedEndpoint, PathTester } from "./path-tester.js";
 
 /** Where the agent would tell the pool to find it. */
-export interface Advertisement extends Named {
+export interface Advertisement extends NamedEndpoint {
   /** Whether this is the address that our packets leave from, with no mapping in between. */
   readonly direct: boolean;
   /** Who has the gossip port: doctor, or an agent that is already running under our name. */
@@ -13,7 +13,7 @@ export interface Advertisement extends Named {
 }
 
 interface Path {
-  server: Named;
+  server: NamedEndpoint;
   tcpError?: unknown;
   /** A datagram that the server sent to our advertised address arrived. */
   inward?: boolean;
@@ -21,17 +21,21 @@ interface Path {
   roundTrip?: boolean;
 }
 
-async function testPath(scout: Scout, server: Named, us: Advertisement): Promise<Path> {
+async function testPath(tester: PathTester, server: NamedEndpoint, us: Advertisement): Promise<Path> {
   if (us.listener === "agent") {
     return {
       server,
-      inward: await scout.pingThrough(server, us),
-      roundTrip: await scout.pingOverUdp(server),
+      inward: await tester.pingThrough(server, us),
+      roundTrip: await tester.pingOverUdp(server),
     };
   }
   try {
     // In this order, because our own datagram would open a way back through a stateful firewall.
-    return { server, inward: await scout.hearsFrom(server, us), roundTrip: await scout.pingOverUdp(server) };
+    return {
+      server,
+      inward: await tester.hearsFrom(server, us),
+      roundTrip: await tester.pingOverUdp(server),
+    };
   } catch (tcpError) {
     return { server, tcpError };
   }
@@ -40,12 +44,12 @@ async function testPath(scout: Scout, server: Named, us: Advertisement): Promise
 /** Gossip needs UDP and TCP in both directions, at the addresses that members advertise. */
 export async function examineReachability(
   findings: Findings,
-  scout: Scout,
+  tester: PathTester,
   servers: PoolServer[],
   us: Advertisement,
 ): Promise<void> {
   const paths = await Promise.all(
-    servers.map(({ name, host, gossipPort }) => testPath(scout, { name, host, port: gossipPort }, us)),
+    servers.map(({ name, host, gossipPort }) => testPath(tester, { name, host, port: gossipPort }, us)),
   );
   const connected = paths.filter(({ tcpError }) => !tcpError);
   for (const { server, tcpError } of paths.filter((path) => path.tcpError)) {
@@ -79,7 +83,7 @@ export async function examineReachability(
 
   if (heard.length === 0) return;
   // No member can be made to dial us, so this is the nearest test of inward TCP.
-  const listens = us.listener === "agent" ? await scout.pingOverTcp(us) : await scout.listensAt(us);
+  const listens = us.listener === "agent" ? await tester.pingOverTcp(us) : await tester.listensAt(us);
   if (listens) return findings.ok("advertise", `the servers reach us at ${address}`);
   const fix = "map TCP as well as UDP. If the mapping just cannot be used from inside, ignore this";
   findings.warn("advertise", `UDP reaches us at ${address}, but our own TCP connection to it does not`, fix);

@@ -1,7 +1,7 @@
 import type { Clock } from "../runtime/clock.js";
 import { TsagentError } from "../runtime/errors.js";
 import { settlesWithin, sleep } from "../runtime/wait.js";
-import type { Link } from "./link.js";
+import type { Messenger } from "./messenger.js";
 import type { Pinger } from "./swim/pinger.js";
 import { messages, userMessage } from "./wire/messages.js";
 import type { GossipNode } from "./wire/node.js";
@@ -28,7 +28,7 @@ const STRAGGLER_WAIT_MS = 150;
  * first, because a death that overtakes it shows as a failure. Resolves with whether anyone heard.
  */
 export async function announceDeparture(
-  { clock, link, pinger }: { clock: Clock; link: Link; pinger: Pinger },
+  { clock, messenger, pinger }: { clock: Clock; messenger: Messenger; pinger: Pinger },
   { record, intent, audience }: Departure,
 ): Promise<boolean> {
   const { name } = record.node;
@@ -51,7 +51,7 @@ export async function announceDeparture(
 
   // TCP first: Go hangs up only once it has applied the message, while an ack shows only that it is queued.
   const intents = audience.map((peer) =>
-    link.request(peer, encodeUserStream(intent), TCP_WAIT_MS).catch(async () => {
+    messenger.request(peer, encodeUserStream(intent), TCP_WAIT_MS).catch(async () => {
       await overUdp(peer, userMessage(intent));
       await sleep(clock, ORDERING_GAP_MS);
     }),
@@ -62,11 +62,11 @@ export async function announceDeparture(
   const deaths = audience.map(async (peer, at) => {
     await intents[at]!.catch((error: unknown) => {
       // The intent may have arrived even though no answer did.
-      link.send(peer, death);
+      messenger.send(peer, death);
       throw error;
     });
     const left = { join: false, records: [{ ...record, state: "left" as const }] };
-    await overUdp(peer, death).catch(() => link.pushPull(peer, left, TCP_WAIT_MS));
+    await overUdp(peer, death).catch(() => messenger.pushPull(peer, left, TCP_WAIT_MS));
   });
   return mostOf(deaths);
 }

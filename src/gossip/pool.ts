@@ -3,14 +3,14 @@ import { repeat } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
 import { randomInt } from "../runtime/random.js";
 import { Topic } from "../runtime/topic.js";
-import type { Link } from "./link.js";
+import type { Messenger } from "./messenger.js";
 import { readCoordinate, Vivaldi } from "./serf/coordinate.js";
 import { KeyQueries } from "./serf/key-queries.js";
-import { type ReapAfter, Roster } from "./serf/roster.js";
+import { type ReapAfter, MemberTable } from "./serf/member-table.js";
 import { Serf } from "./serf/serf.js";
 import { Detector } from "./swim/detector.js";
 import { retransmitLimit } from "./swim/formulas.js";
-import { Outbox } from "./swim/outbox.js";
+import { Broadcasts } from "./swim/broadcasts.js";
 import { isLive } from "./swim/peer-table.js";
 import { Pinger } from "./swim/pinger.js";
 import { type MemberPolicy, REMEMBER_GONE_MS, Swim } from "./swim/swim.js";
@@ -28,7 +28,7 @@ import {
 } from "./wire/stream.js";
 
 export interface PoolOptions {
-  link: Link;
+  messenger: Messenger;
   self: GossipNode;
   timings: GossipTimings;
   policy: MemberPolicy;
@@ -43,15 +43,15 @@ export interface PoolOptions {
 const STALL_MS = 3_000;
 const REAP_INTERVAL_MS = 15_000;
 
-/** One member of a gossip pool: SWIM and Serf, wired to a link and a clock. When to join is the caller's business. */
+/** One member of a gossip pool: SWIM and Serf, wired to a messenger and a clock. When to join is the caller's business. */
 export class Pool {
-  readonly link: Link;
+  readonly messenger: Messenger;
   readonly timings: GossipTimings;
-  readonly outbox: Outbox;
+  readonly broadcasts: Broadcasts;
   readonly swim: Swim;
   readonly pinger: Pinger;
   readonly detector: Detector;
-  readonly roster: Roster;
+  readonly members: MemberTable;
   readonly serf: Serf;
   readonly vivaldi: Vivaldi;
   readonly sender: number;
@@ -72,32 +72,34 @@ export class Pool {
   /** Its timers run for as long as `context.clock` lets them. */
   constructor(context: Context, options: PoolOptions) {
     const { clock, counters, log, random } = context;
-    const { link, timings } = options;
+    const { messenger, timings } = options;
     this.#context = context;
     this.#options = options;
-    this.link = link;
+    this.messenger = messenger;
     this.sender = randomInt(random, 2 ** 32);
     this.timings = timings;
-    const outbox = new Outbox(counters, link.packetRoomBytes, () => retransmitLimit(timings, swim.size));
-    const swim: Swim = new Swim(context, options.self, outbox, options.policy);
-    const roster = new Roster(clock, options.reapAfterMs);
-    const keyQueries = new KeyQueries(log, link.envelope.keyring, options.saveKeys);
-    this.outbox = outbox;
+    const broadcasts = new Broadcasts(counters, messenger.packetRoomBytes, () =>
+      retransmitLimit(timings, swim.size),
+    );
+    const swim: Swim = new Swim(context, options.self, broadcasts, options.policy);
+    const members = new MemberTable(clock, options.reapAfterMs);
+    const keyQueries = new KeyQueries(log, messenger.envelope.keyring, options.saveKeys);
+    this.broadcasts = broadcasts;
     this.swim = swim;
-    this.roster = roster;
+    this.members = members;
     this.pinger = new Pinger(context, {
-      link,
+      messenger,
       self: () => swim.self,
-      fill: (...parts) => outbox.fill(...parts),
+      fill: (...parts) => broadcasts.fill(...parts),
     });
     this.detector = new Detector(context, timings, swim, this.pinger);
-    this.serf = new Serf(context, { link, outbox, swim, roster, keyQueries });
+    this.serf = new Serf(context, { messenger, broadcasts, swim, members, keyQueries });
     this.vivaldi = new Vivaldi(random);
 
-    outbox.queued.on(() => this.#scheduleRound());
-    swim.refuted.on(() => this.proclaim());
+    broadcasts.queued.on(() => this.#scheduleRound());
+    swim.refuted.on(() => this.broadcastAlive());
     swim.changed.on(({ peer }) => isLive(peer) || this.vivaldi.forget(peer.node.name));
-    this.serf.forcedOut.on(() => this.proclaim(this.serf.ownIntent("join")));
+    this.serf.forcedOut.on(() => this.broadcastAlive(this.serf.ownIntent("join")));
     this.detector.probed.on(({ peer, result }) => {
       this.udp.sawProbe(result, swim.self.port);
       const theirs = options.coordinates && result.direct && readCoordinate(result.direct.payload);
@@ -106,27 +108,27 @@ export class Pool {
 
     this.#lastAwakeAt = clock.now();
     repeat(clock, () => timings.probeIntervalMs, this.#tick);
-    repeat(clock, () => REAP_INTERVAL_MS, roster.reap.bind(roster));
-    link.listen({
+    repeat(clock, () => REAP_INTERVAL_MS, members.reap.bind(members));
+    messenger.listen({
       packet: (contents, from) => this.#handlePacket(contents, from),
       stream: (message) => this.#handleStream(message),
     });
   }
 
-  /** Spreads our alive message, and `intent` if given. The anchors get both directly, so they need not wait for gossip. */
-  proclaim(intent?: Buffer, alsoTo: readonly Endpoint[] = []): void {
+  /** Spreads our alive message, and `intent` if given. The servers get both directly, so they need not wait for gossip. */
+  broadcastAlive(intent?: Buffer, alsoTo: readonly Endpoint[] = []): void {
     if (!this.engaged || this.swim.leaving) return;
     const parts = [this.swim.aliveMessage(), ...(intent ? [userMessage(intent)] : [])];
-    parts.forEach((part, at) => this.outbox.add("own", part, String(at)));
-    for (const to of [...alsoTo, ...[...this.swim.anchors].map(({ node }) => node)])
-      this.link.send(to, ...parts);
+    parts.forEach((part, at) => this.broadcasts.add("own", part, String(at)));
+    for (const to of [...alsoTo, ...[...this.swim.servers].map(({ node }) => node)])
+      this.messenger.send(to, ...parts);
   }
 
   /** Stops acting under our name. */
   disengage(): void {
     this.engaged = false;
-    this.outbox.clear();
-    this.swim.doubt();
+    this.broadcasts.clear();
+    this.swim.markStale();
   }
 
   /** Our side of a push/pull. Without `others` it tells of nobody but us. */
@@ -141,7 +143,7 @@ export class Pool {
     this.#hasMerged = true;
     const { epoch } = this.swim;
     if (serf) this.serf.mergeClocks(serf, !spread);
-    await inSlices(records.length, this.link.pause, (index) => {
+    await inSlices(records.length, this.messenger.pause, (index) => {
       if (this.engaged && this.swim.epoch === epoch) this.#mergeRecord(records[index]!, spread);
     });
     if (serf && this.engaged) this.serf.mergeState(serf);
@@ -161,7 +163,7 @@ export class Pool {
     if (state === "alive") {
       if (peer?.state === "alive" && incarnation >= peer.incarnation) peer.epoch = swim.epoch;
     } else if (peer && state !== "left") {
-      this.detector.lookInto(peer, incarnation);
+      this.detector.verifySuspicion(peer, incarnation);
     } else if (peer?.state !== "left") {
       const claim = { ...about, From: node.name };
       if (state === "suspect") swim.handleSuspect(claim, messages.encode("suspect", claim));
@@ -170,14 +172,14 @@ export class Pool {
   }
 
   readonly #tick = (): void => {
-    this.noticeStall();
+    this.noticePause();
     this.#lastAwakeAt = this.#context.clock.now();
     this.swim.peers.forgetGoneBefore(this.#lastAwakeAt - REMEMBER_GONE_MS);
     if (this.engaged && !this.swim.leaving) this.detector.probeNext();
   };
 
   /** After a pause, packets may be read before any timer fires, so each entry point looks for itself. */
-  noticeStall(): void {
+  noticePause(): void {
     const now = this.#context.clock.now();
     const stallMs = now - this.#lastAwakeAt - this.timings.probeIntervalMs;
     if (stallMs < STALL_MS) return;
@@ -188,7 +190,7 @@ export class Pool {
       { stallMs: Math.round(stallMs) },
       "the process was paused; checking our membership",
     );
-    this.swim.doubt();
+    this.swim.markStale();
     this.stalled.emit();
   }
 
@@ -198,23 +200,24 @@ export class Pool {
     const { clock } = this.#context;
     this.#roundIsDue = true;
     clock.after(this.#nextRoundAt - clock.now(), () => {
-      this.noticeStall();
+      this.noticePause();
       this.#roundIsDue = false;
       this.#nextRoundAt = clock.now() + this.timings.gossipIntervalMs;
       const targets = this.swim.peers.pick(this.timings.gossipNodes);
-      for (const { node } of targets) if (!this.outbox.empty) this.link.send(node, ...this.outbox.fill());
-      if (!this.outbox.empty && targets.length > 0) this.#scheduleRound();
+      for (const { node } of targets)
+        if (!this.broadcasts.empty) this.messenger.send(node, ...this.broadcasts.fill());
+      if (!this.broadcasts.empty && targets.length > 0) this.#scheduleRound();
     });
   }
 
   #handlePacket(contents: Message[], from: Endpoint): void {
-    this.noticeStall();
+    this.noticePause();
     this.udp.sawPacket();
     for (const message of contents) {
       try {
         this.#handleMessage(message, from);
       } catch (error) {
-        this.link.drop(error);
+        this.messenger.drop(error);
       }
     }
   }
@@ -248,7 +251,7 @@ export class Pool {
   }
 
   async #handleStream(message: StreamMessage): Promise<Buffer | undefined> {
-    this.noticeStall();
+    this.noticePause();
     if (message.kind === "pushPull") return this.#answerPushPull(message.state);
     if (message.kind !== "ping" && message.kind !== "user")
       throw malformed(`unexpected ${message.kind} over TCP`);
@@ -259,7 +262,7 @@ export class Pool {
 
   async #answerPushPull(theirs: PoolState): Promise<Buffer> {
     // What arrives just after a pause may have waited in the kernel for all of it.
-    const mayBeStale = this.engaged && this.swim.unsure && !theirs.join;
+    const mayBeStale = this.engaged && this.swim.stale && !theirs.join;
     if (theirs.records.length > 0 && !mayBeStale) {
       this.#options.vet(theirs);
       const invited = !this.engaged;
@@ -271,7 +274,7 @@ export class Pool {
     this.#context.counters.add("gossip_push_pulls_answered");
     // Without UDP our view lags. Only a newcomer is better off with it than without.
     const others = !this.udp.problem || theirs.join;
-    return encodePoolState(this.state(theirs.join, others), this.link.pause);
+    return encodePoolState(this.state(theirs.join, others), this.messenger.pause);
   }
 
   #isUs(name: string): boolean {

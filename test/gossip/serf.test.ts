@@ -3,7 +3,7 @@ import { MAX_DEPARTED_MEMBERS, MAX_REMEMBERED } from "../../src/gossip/limits.js
 import { distance, Vivaldi } from "../../src/gossip/serf/coordinate.js";
 import { KeyQueries } from "../../src/gossip/serf/key-queries.js";
 import { RecentLog } from "../../src/gossip/serf/recent-log.js";
-import { Roster } from "../../src/gossip/serf/roster.js";
+import { MemberTable } from "../../src/gossip/serf/member-table.js";
 import { Keyring } from "../../src/gossip/wire/keyring.js";
 import { createNode } from "../../src/gossip/wire/node.js";
 import { queryFilters, serfMessages } from "../../src/gossip/wire/serf-messages.js";
@@ -13,13 +13,13 @@ import { Stage } from "./stage.js";
 
 const nodeNamed = (name: string) => createNode(name, { host: "192.168.1.5", port: 1 }, {});
 
-describe("the roster", () => {
+describe("the member table", () => {
   function setUp() {
     const { clock } = manualContext();
-    const roster = new Roster(clock, (_node, status) => (status === "left" ? 1_000 : 5_000));
+    const members = new MemberTable(clock, (_node, status) => (status === "left" ? 1_000 : 5_000));
     const events: string[] = [];
-    roster.events.on(({ type }) => events.push(type));
-    return { clock, roster, events };
+    members.events.on(({ type }) => events.push(type));
+    return { clock, members, events };
   }
 
   test.each([
@@ -35,31 +35,31 @@ describe("the roster", () => {
     ["alive, gone, prune 2", undefined, "join failed leave reap"],
     ["alive, prune 2, join 3, gone", "failed", "join failed"],
   ])("%s gives %s", (story, status, expectedEvents) => {
-    const { roster, events } = setUp();
+    const { members, events } = setUp();
     for (const [kind, time] of story.split(", ").map((step) => step.split(" "))) {
-      if (kind === "alive") roster.sawAlive(nodeNamed("web"));
-      else if (!time) roster.sawGone("web", kind === "quit");
+      if (kind === "alive") members.sawAlive(nodeNamed("web"));
+      else if (!time) members.sawGone("web", kind === "quit");
       else
-        roster.applyIntent("web", {
+        members.applyIntent("web", {
           kind: kind === "join" ? kind : "leave",
           ltime: BigInt(time),
           prune: kind === "prune",
         });
     }
-    expect(roster.get("web")?.status).toBe(status);
+    expect(members.get("web")?.status).toBe(status);
     expect(events.join(" ")).toBe(expectedEvents);
   });
 
   test("those that have gone are reaped in their time, and their number has a cap", () => {
-    const { clock, roster } = setUp();
+    const { clock, members } = setUp();
     for (let n = 0; n < MAX_DEPARTED_MEMBERS + 10; n++) {
-      roster.sawAlive(nodeNamed(`m${n}`));
-      roster.sawGone(`m${n}`, n % 2 === 0);
+      members.sawAlive(nodeNamed(`m${n}`));
+      members.sawGone(`m${n}`, n % 2 === 0);
     }
     const sizes = [0, 1_000, 4_000].map((ms) => {
       clock.advance(ms);
-      roster.reap();
-      return roster.size;
+      members.reap();
+      return members.size;
     });
     expect(sizes).toEqual([MAX_DEPARTED_MEMBERS, MAX_DEPARTED_MEMBERS / 2, 0]);
   });

@@ -56,7 +56,7 @@ export class Stage {
     network.tap = (...sent) => void stage.#record(...sent);
     stage.membership.stateChanged.on(({ phase }) => stage.lines.push(`  agent is ${phase}`));
     stage.membership.refuted.on(() => stage.lines.push("  agent knows that the pool had dropped it"));
-    stage.server.pool.roster.events.on(({ type }) => stage.lines.push(`  server sees ${type}`));
+    stage.server.pool.members.events.on(({ type }) => stage.lines.push(`  server sees ${type}`));
     return stage;
   }
 
@@ -77,7 +77,7 @@ export class Stage {
   }
 
   serverSends(title: string, message: Buffer) {
-    return this.step(title, () => this.server.pool.link.send({ host: AGENT_IP, port: PORT }, message));
+    return this.step(title, () => this.server.pool.messenger.send({ host: AGENT_IP, port: PORT }, message));
   }
 
   serverSays(serfMessage: Buffer, title = "") {

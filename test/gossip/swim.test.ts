@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { MAX_MEMBERS, MAX_QUEUED_BROADCASTS } from "../../src/gossip/limits.js";
 import { pushPullIntervalMs, retransmitLimit, suspicionTimeoutMs } from "../../src/gossip/swim/formulas.js";
-import { Outbox } from "../../src/gossip/swim/outbox.js";
+import { Broadcasts } from "../../src/gossip/swim/broadcasts.js";
 import { Suspicions } from "../../src/gossip/swim/suspicions.js";
 import { Swim } from "../../src/gossip/swim/swim.js";
 import { LAN_TIMINGS } from "../../src/gossip/timings.js";
@@ -29,47 +29,47 @@ describe("formulas", () => {
   });
 });
 
-describe("the outbox", () => {
-  const outboxOf = (roomBytes: number, sends: number) =>
-    new Outbox(manualContext().counters, roomBytes, () => sends);
+describe("the broadcast queues", () => {
+  const broadcastsOf = (roomBytes: number, sends: number) =>
+    new Broadcasts(manualContext().counters, roomBytes, () => sends);
 
   test("sends each broadcast its number of times, the least sent first", () => {
-    const outbox = outboxOf(3, 2);
-    outbox.add("members", Buffer.from("a"));
-    outbox.add("members", Buffer.from("b"));
-    expect([1, 2, 3, 4, 5].map(() => text(outbox.fill()).join())).toEqual(["a", "b", "a", "b", ""]);
-    expect(outbox.empty).toBe(true);
+    const broadcasts = broadcastsOf(3, 2);
+    broadcasts.add("members", Buffer.from("a"));
+    broadcasts.add("members", Buffer.from("b"));
+    expect([1, 2, 3, 4, 5].map(() => text(broadcasts.fill()).join())).toEqual(["a", "b", "a", "b", ""]);
+    expect(broadcasts.empty).toBe(true);
   });
 
   test("newer word about a member replaces the older", () => {
-    const outbox = outboxOf(100, 2);
-    outbox.add("members", Buffer.from("suspect"), "web");
-    outbox.fill();
-    outbox.add("members", Buffer.from("alive"), "web");
-    expect(text(outbox.fill(Buffer.from("ping")))).toEqual(["ping", "alive"]);
+    const broadcasts = broadcastsOf(100, 2);
+    broadcasts.add("members", Buffer.from("suspect"), "web");
+    broadcasts.fill();
+    broadcasts.add("members", Buffer.from("alive"), "web");
+    expect(text(broadcasts.fill(Buffer.from("ping")))).toEqual(["ping", "alive"]);
   });
 
   test("a flood is capped, and does not hold up word about ourselves", () => {
-    const outbox = outboxOf(5, 1);
-    for (let n = 0; n < 2 * MAX_QUEUED_BROADCASTS; n++) outbox.add("members", Buffer.from("x"), `m${n}`);
-    outbox.add("own", Buffer.from("me"));
-    expect(outbox.sizeOf("members")).toBe(MAX_QUEUED_BROADCASTS);
-    expect(text(outbox.fill())).toEqual(["me"]);
+    const broadcasts = broadcastsOf(5, 1);
+    for (let n = 0; n < 2 * MAX_QUEUED_BROADCASTS; n++) broadcasts.add("members", Buffer.from("x"), `m${n}`);
+    broadcasts.add("own", Buffer.from("me"));
+    expect(broadcasts.sizeOf("members")).toBe(MAX_QUEUED_BROADCASTS);
+    expect(text(broadcasts.fill())).toEqual(["me"]);
   });
 
   test("what could never fit is not kept", () => {
-    const outbox = outboxOf(5, 1);
-    outbox.add("events", Buffer.from("too long"));
-    expect(outbox.empty).toBe(true);
+    const broadcasts = broadcastsOf(5, 1);
+    broadcasts.add("events", Buffer.from("too long"));
+    expect(broadcasts.empty).toBe(true);
   });
 });
 
 describe("SWIM's rules", () => {
   function setUp() {
     const context = manualContext();
-    const outbox = new Outbox(context.counters, 1_000, () => 1);
-    const policy = { admits: ({ meta }) => !meta.includes("foreign"), isAnchor: () => false };
-    const swim = new Swim(context, nodeAt("me"), outbox, policy);
+    const broadcasts = new Broadcasts(context.counters, 1_000, () => 1);
+    const policy = { admits: ({ meta }) => !meta.includes("foreign"), isServer: () => false };
+    const swim = new Swim(context, nodeAt("me"), broadcasts, policy);
     /** Such as "alive 2", "moved 1" or "left 1". */
     const hear = (news: string, Node = "web") => {
       const [kind, number] = news.split(" ");
@@ -77,7 +77,7 @@ describe("SWIM's rules", () => {
       const message = Buffer.from(news);
       if (kind === "suspect") swim.handleSuspect(claim, message);
       else if (kind === "dead" || kind === "left") swim.handleDead(claim, message);
-      else if (kind === "lost") swim.lose(swim.peers.get(Node)!);
+      else if (kind === "lost") swim.markLost(swim.peers.get(Node)!);
       else
         swim.handleAlive(
           nodeAt(Node, kind === "moved" ? 2 : 1, { kind: kind === "foreign" ? kind : "" }),
@@ -85,7 +85,7 @@ describe("SWIM's rules", () => {
           () => message,
         );
     };
-    return { swim, outbox, hear, context };
+    return { swim, broadcasts, hear, context };
   }
 
   test.each([
@@ -124,21 +124,21 @@ describe("SWIM's rules", () => {
   });
 
   test("only news is passed on", () => {
-    const { outbox, hear } = setUp();
+    const { broadcasts, hear } = setUp();
     hear("alive 1");
-    expect(text(outbox.fill())).toEqual(["alive 1"]);
+    expect(text(broadcasts.fill())).toEqual(["alive 1"]);
     for (const news of ["alive 1", "lost", "alive 1"]) hear(news);
-    expect(outbox.empty).toBe(true);
+    expect(broadcasts.empty).toBe(true);
   });
 
   test("after a doubt we neither spread nor list what may be stale", () => {
-    const { swim, outbox, hear } = setUp();
+    const { swim, broadcasts, hear } = setUp();
     hear("alive 1", "web");
     hear("alive 1", "db");
-    swim.doubt();
+    swim.markStale();
     hear("alive 1", "from-the-socket-buffer");
     swim.heardFrom(swim.peers.get("db")!);
-    expect(outbox.empty).toBe(true);
+    expect(broadcasts.empty).toBe(true);
     expect(swim.records().map(({ node }) => node.name)).toEqual(["me", "db"]);
   });
 

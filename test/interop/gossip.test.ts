@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { beforeAll, describe, expect, test } from "vitest";
 import { Membership, type MembershipOptions } from "../../src/agent/membership/membership.js";
-import { Link } from "../../src/gossip/link.js";
+import { Messenger } from "../../src/gossip/messenger.js";
 import { Sockets } from "../../src/gossip/sockets.js";
 import { Envelope } from "../../src/gossip/wire/envelope.js";
 import { messages } from "../../src/gossip/wire/messages.js";
@@ -234,8 +234,8 @@ describe.concurrent("a real pool", () => {
       state: "left" as const,
     }));
 
-    const link = new Link(context, sockets, new Envelope());
-    const reply = await link.pushPull({ host: servers.plain.ip, port: 8301 }, { join: false, records });
+    const messenger = new Messenger(context, sockets, new Envelope());
+    const reply = await messenger.pushPull({ host: servers.plain.ip, port: 8301 }, { join: false, records });
 
     expect(reply.records.map(({ node }) => node.name)).toContain(servers.plain.name);
   });
@@ -244,16 +244,16 @@ describe.concurrent("a real pool", () => {
     const context = createContext();
     const sockets = await Sockets.bind(context, newIp(), 0);
     defer(() => sockets.close());
-    const link = new Link(context, sockets, new Envelope());
+    const messenger = new Messenger(context, sockets, new Envelope());
     const acked = new Set();
-    link.listen({
+    messenger.listen({
       packet: (parts) => parts.forEach(({ kind, body }) => kind === "ack" && acked.add(body.SeqNo)),
     });
     const pings = Array.from({ length: 30 }, (_, SeqNo) =>
       messages.encode("ping", { SeqNo, Node: servers.plain.name }),
     );
 
-    link.send({ host: servers.plain.ip, port: 8301 }, ...pings);
+    messenger.send({ host: servers.plain.ip, port: 8301 }, ...pings);
 
     await eventually(() => expect(acked.size).toBe(pings.length));
     expect(context.counters.get("gossip_bytes_sent")).toBeLessThan(Buffer.concat(pings).length / 1.5);

@@ -30,7 +30,7 @@ export class Invariants {
   constructor(world: World) {
     this.#world = world;
     for (const { name, pool } of world.servers) {
-      pool.roster.events.on(({ type, entry }) => type === "failed" && this.#sawFail(name, entry.node.name));
+      pool.members.events.on(({ type, entry }) => type === "failed" && this.#sawFail(name, entry.node.name));
     }
     world.agents.forEach((member) => this.#watch(member));
     world.started.on((member) => this.#watch(member));
@@ -97,7 +97,7 @@ export class Invariants {
     };
 
     for (const { name, pool } of servers) {
-      const alive = pool.roster.all().filter(({ status }) => status === "alive");
+      const alive = pool.members.all().filter(({ status }) => status === "alive");
       checkView(name, [pool.swim.self, ...alive.map(({ node }) => node)]);
     }
     for (const { name, agent } of world.running) {

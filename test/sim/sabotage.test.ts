@@ -25,7 +25,7 @@ async function violationIn(story: Story) {
   }
 }
 
-const breakRefutation = () => vi.spyOn(Swim.prototype, "outbid").mockImplementation(() => {});
+const breakRefutation = () => vi.spyOn(Swim.prototype, "skipIncarnation").mockImplementation(() => {});
 
 test("without refutation, a member that was taken for dead does not come back", async () => {
   const story: Story = async (world, member, invariants) => {

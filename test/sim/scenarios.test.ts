@@ -13,7 +13,7 @@ async function poolOfTen(seed: number) {
   /** The members that any server has seen fail. */
   const failures = new Set<string>();
   for (const { pool } of world.servers) {
-    pool.roster.events.on(({ type, entry }) => type === "failed" && failures.add(entry.node.name));
+    pool.members.events.on(({ type, entry }) => type === "failed" && failures.add(entry.node.name));
   }
   const comesToRest = async () => {
     await world.network.until(() => invariants.checkAtRest(), 3 * MINUTE_MS, 1_000);

@@ -3,7 +3,7 @@ import { objectionTo, ownTags, requestedReapMs } from "../../src/agent/membershi
 import { Dialer } from "../../src/agent/membership/dialer.js";
 import { JoinLoop } from "../../src/agent/membership/join-loop.js";
 import { Upkeep } from "../../src/agent/membership/upkeep.js";
-import { Link } from "../../src/gossip/link.js";
+import { Messenger } from "../../src/gossip/messenger.js";
 import { Pool } from "../../src/gossip/pool.js";
 import { LAN_TIMINGS } from "../../src/gossip/timings.js";
 import { Envelope } from "../../src/gossip/wire/envelope.js";
@@ -28,17 +28,17 @@ export class ModelServer {
   ) {
     const identity = { node: name, nodeId: `id-of-${name}`, datacenter };
     const tags = { ...ownTags(identity, 0), role: "consul", port: "8300" };
-    const link = new Link(
+    const messenger = new Messenger(
       context,
       host,
       new Envelope({ keyring: keys.length ? new Keyring(keys) : undefined }),
     );
     this.pool = new Pool(context, {
-      link,
+      messenger,
       self: createNode(name, { host: host.ip, port: PORT }, tags),
       timings: LAN_TIMINGS,
       // A real server needs no other server as its witness.
-      policy: { admits: (node) => !objectionTo(node, identity), isAnchor: () => false },
+      policy: { admits: (node) => !objectionTo(node, identity), isServer: () => false },
       reapAfterMs: (node) => requestedReapMs(node) ?? Infinity,
       coordinates: true,
       saveKeys: async () => {},
@@ -46,7 +46,7 @@ export class ModelServer {
     });
     this.loop = new JoinLoop(context, {
       pool: this.pool,
-      dialer: new Dialer(context, link, async () => []),
+      dialer: new Dialer(context, messenger, async () => []),
       admission: new Admission(context, this.pool, identity),
       configured: [],
       remembered: [],
@@ -64,22 +64,22 @@ export class ModelServer {
   }
 
   statusOf(name: string) {
-    return this.pool.roster.get(name)?.status;
+    return this.pool.members.get(name)?.status;
   }
 
   /** Keeps `serfHealth` in the catalog equal to this server's view, as a leader does. */
   lead(catalog: ModelCatalog) {
-    const { roster } = this.pool;
+    const { members } = this.pool;
     const reconcile = (name: string, status: string) => {
       if (status === "alive") catalog.listMember(name);
       else if (status === "failed" && catalog.nodes.has(name)) catalog.listMember(name, "critical");
       else if (status === "left") catalog.nodes.delete(name);
     };
-    roster.events.on(({ type, entry }) =>
+    members.events.on(({ type, entry }) =>
       reconcile(entry.node.name, type === "reap" ? "left" : entry.status),
     );
     const reconcileAll = () => {
-      for (const { node, status } of roster.all()) reconcile(node.name, status);
+      for (const { node, status } of members.all()) reconcile(node.name, status);
       this.context.clock.after(RECONCILE_MS, reconcileAll);
     };
     reconcileAll();

@@ -44,7 +44,7 @@ export class Admission {
   async enter(peer: Endpoint, seen: PoolState): Promise<boolean> {
     const pool = this.#pool;
     const { epoch } = pool.swim;
-    await inSlices(seen.records.length, pool.link.pause, (index) => {
+    await inSlices(seen.records.length, pool.messenger.pause, (index) => {
       const refusal = refusalFor(seen.records[index]!, this.#identity);
       if (refusal) throw refusal;
     });
@@ -63,15 +63,15 @@ export class Admission {
     }
     if (standing.kind === "held") await this.#requireGone(standing.record.node, seen);
     if (standing.kind === "held" || standing.kind === "stuck") await this.#evict(standing.record, seen);
-    if (standing.kind !== "absent") pool.swim.outbid(standing.record.incarnation);
-    else if (pool.engaged) pool.swim.outbid(0); // Others may still hold us dead, though this peer has forgotten us.
+    if (standing.kind !== "absent") pool.swim.skipIncarnation(standing.record.incarnation);
+    else if (pool.engaged) pool.swim.skipIncarnation(0); // Others may still hold us dead, though this peer has forgotten us.
     await this.#claim(peer, seen);
     return true;
   }
 
   async #claim(peer: Endpoint, seen: PoolState): Promise<void> {
     const pool = this.#pool;
-    const { swim, serf, link } = pool;
+    const { swim, serf, messenger } = pool;
     const { clock, log } = this.#context;
     this.#throwIfLeaving();
     const wasEngaged = pool.engaged;
@@ -88,15 +88,15 @@ export class Admission {
     for (const waitMs of CONFIRM_WAITS_MS) {
       if (waitMs > 0) await sleep(clock, waitMs);
       this.#throwIfLeaving();
-      pool.proclaim(intent, this.audience);
-      const reply = await link.pushPull(peer, pool.state(true, false));
+      pool.broadcastAlive(intent, this.audience);
+      const reply = await messenger.pushPull(peer, pool.state(true, false));
       const standing = standingIn(reply, swim.self);
       if (standing.kind === "listed" && standing.record.incarnation >= swim.incarnation) {
         await this.#adopt(peer, reply, epoch);
-        for (const afterMs of REPEAT_AFTER_MS) clock.after(afterMs, () => pool.proclaim());
+        for (const afterMs of REPEAT_AFTER_MS) clock.after(afterMs, () => pool.broadcastAlive());
         // Two pools have met through us, and the peer's side has yet to hear of ours.
-        if (knewOthers && !swim.unsure) {
-          link
+        if (knewOthers && !swim.stale) {
+          messenger
             .pushPull(peer, pool.state(false, true))
             .catch((error: unknown) => log.debug({ error: messageOf(error) }, "a push/pull failed"));
         }
@@ -106,7 +106,7 @@ export class Admission {
       const { node, incarnation } = standing.record;
       if (standing.kind === "held") refusal = nameHeldBy(node);
       else if (standing.kind === "reserved") refusal = nameReservedFor(node);
-      else if (incarnation >= swim.incarnation) swim.outbid(incarnation);
+      else if (incarnation >= swim.incarnation) swim.skipIncarnation(incarnation);
       if (standing.kind === "held" || (standing.kind === "reserved" && waitMs > 0)) break;
     }
     if (!wasEngaged) pool.disengage();
@@ -118,16 +118,16 @@ export class Admission {
     const { swim } = this.#pool;
     await this.#pool.merge(state);
     if (swim.epoch !== epoch) return;
-    const wasUnsure = swim.unsure;
-    swim.unsure = false;
+    const wasStale = swim.stale;
+    swim.stale = false;
     // Whom the peer does not list may have gone while we were away. Their turn to be probed could be minutes off.
-    const unlisted = wasUnsure
+    const unlisted = wasStale
       ? [...swim.peers.all()].filter((known) => known.state === "alive" && known.epoch !== epoch)
       : [];
-    for (const known of unlisted.slice(0, MAX_PRIVATE_SUSPICIONS)) this.#pool.detector.checkOn(known);
-    for (const anchor of swim.anchors) {
-      if (sameAddress(anchor.node, peer)) swim.heardFrom(anchor);
-      else if (!anchor.responsive) this.#pool.detector.checkOn(anchor);
+    for (const known of unlisted.slice(0, MAX_PRIVATE_SUSPICIONS)) this.#pool.detector.pingOutOfTurn(known);
+    for (const server of swim.servers) {
+      if (sameAddress(server.node, peer)) swim.heardFrom(server);
+      else if (!server.responsive) this.#pool.detector.pingOutOfTurn(server);
     }
   }
 
@@ -167,7 +167,10 @@ export class Admission {
     const others = this.#others(seen);
     const audience = others.slice(0, others.filter(isServer).length + EVICTION_CLIENTS);
     const intent = pool.serf.leaveIntentFor(record.node.name, false);
-    await announceDeparture({ clock, link: pool.link, pinger: pool.pinger }, { record, intent, audience });
+    await announceDeparture(
+      { clock, messenger: pool.messenger, pinger: pool.pinger },
+      { record, intent, audience },
+    );
     await sleep(clock, 2 * pool.timings.gossipIntervalMs);
     // A server that had erased us is keeping that intent for our return, and would take us back as leaving.
     const retraction = userMessage(pool.serf.ownIntent("join"));
@@ -179,10 +182,10 @@ export class Admission {
 
   /** One peer's word is not enough to give up our name: it may merely be behind. A tie goes to the lower address. */
   async #winsVote(seen: PoolState, rival: GossipNode): Promise<boolean> {
-    const { link, swim } = this.#pool;
+    const { messenger, swim } = this.#pool;
     const others = this.#others(seen);
     const voters = (others.some(isServer) ? others.filter(isServer) : others).slice(0, MAX_VOTERS);
-    const views = await Promise.allSettled(voters.map((voter) => link.peek(voter)));
+    const views = await Promise.allSettled(voters.map((voter) => messenger.peek(voter)));
     let ours = 0;
     let theirs = 0;
     for (const view of views) {

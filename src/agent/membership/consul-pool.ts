@@ -1,4 +1,4 @@
-import type { Link } from "../../gossip/link.js";
+import type { Messenger } from "../../gossip/messenger.js";
 import { Pool } from "../../gossip/pool.js";
 import { type GossipTimings, LAN_TIMINGS } from "../../gossip/timings.js";
 import { createNode } from "../../gossip/wire/node.js";
@@ -18,7 +18,7 @@ const TOMBSTONE_MS = 24 * 3_600_000;
 /** A gossip member that behaves as a Consul client. */
 export function createPool(
   context: Context,
-  link: Link,
+  messenger: Messenger,
   address: Endpoint,
   options: MembershipOptions,
 ): Pool {
@@ -28,10 +28,10 @@ export function createPool(
   );
   const failedMs = options.reconnectTimeoutMs ?? DEFAULT_RECONNECT_TIMEOUT_MS;
   const pool: Pool = new Pool(context, {
-    link,
+    messenger,
     self: createNode(options.node, address, tags),
     timings: withDefaults(options.gossip),
-    policy: { admits: (node) => objectionTo(node, options) === undefined, isAnchor: isServer },
+    policy: { admits: (node) => objectionTo(node, options) === undefined, isServer: isServer },
     reapAfterMs: (node, status) => requestedReapMs(node) ?? (status === "left" ? TOMBSTONE_MS : failedMs),
     coordinates: !options.disableCoordinates,
     saveKeys: async (keys) => options.saveKeys?.(keys),

@@ -1,6 +1,6 @@
 /** What Consul makes of Serf's tags: who is a server, and who may share a pool. */
 import { formatDuration, parseDuration } from "../../codec/duration.js";
-import type { MemberStatus } from "../../gossip/serf/roster.js";
+import type { MemberStatus } from "../../gossip/serf/member-table.js";
 import { type GossipNode, type Tags, tagsOf } from "../../gossip/wire/node.js";
 import type { Server } from "../../rpc/caller.js";
 import { type Phrase, phrase, setting } from "../../runtime/setting-error.js";

@@ -1,5 +1,5 @@
 import { isIP } from "node:net";
-import type { Link } from "../../gossip/link.js";
+import type { Messenger } from "../../gossip/messenger.js";
 import type { PoolState } from "../../gossip/wire/stream.js";
 import { canonicalIp, type Endpoint, formatEndpoint } from "../../runtime/address.js";
 import type { Context } from "../../runtime/context.js";
@@ -13,7 +13,7 @@ import { lists } from "./standing.js";
 export type Resolver = (name: string) => Promise<string[]>;
 
 /** `host` may be a DNS name. With `name`, only that member will do. */
-export interface Target extends Endpoint {
+export interface JoinTarget extends Endpoint {
   readonly name?: string;
 }
 
@@ -38,12 +38,12 @@ const RESOLVE_TIMEOUT_MS = 10_000;
 /** Finds a peer that answers, trying addresses side by side. */
 export class Dialer {
   readonly #context: Context;
-  readonly #link: Link;
+  readonly #messenger: Messenger;
   readonly #resolve: Resolver;
 
-  constructor(context: Context, link: Link, resolve: Resolver) {
+  constructor(context: Context, messenger: Messenger, resolve: Resolver) {
     this.#context = context;
-    this.#link = link;
+    this.#messenger = messenger;
     this.#resolve = resolve;
   }
 
@@ -51,7 +51,7 @@ export class Dialer {
    * Reads the state of each target, and hands it to `accept` until that returns true. Resolves with nothing then,
    * and otherwise with everything that went wrong.
    */
-  dial(targets: readonly Target[], accept: (answer: Answer) => Promise<boolean>): Promise<unknown[]> {
+  dial(targets: readonly JoinTarget[], accept: (answer: Answer) => Promise<boolean>): Promise<unknown[]> {
     const { clock, random } = this.#context;
     const failures: unknown[] = [];
     const tried = new Set<string>();
@@ -66,7 +66,7 @@ export class Dialer {
         };
         return Promise.all(items.map(runInTurn));
       };
-      const tryPeer = async (peer: Target): Promise<void> => {
+      const tryPeer = async (peer: JoinTarget): Promise<void> => {
         if (tried.has(formatEndpoint(peer))) return;
         tried.add(formatEndpoint(peer));
         const answer = await this.#peek(peer);
@@ -96,7 +96,7 @@ export class Dialer {
     }
   }
 
-  async #peek(peer: Target): Promise<Answer> {
+  async #peek(peer: JoinTarget): Promise<Answer> {
     const answer = await this.#peekWithAnyKey(peer);
     const { name } = peer;
     if (name === undefined || lists(answer.state, name, peer)) return answer;
@@ -105,10 +105,10 @@ export class Dialer {
 
   /** The pool may have moved on to another of our keys while we were away. */
   async #peekWithAnyKey(peer: Endpoint): Promise<Answer> {
-    const spareKeys = this.#link.envelope.keyring?.keys.slice(1) ?? [];
+    const spareKeys = this.#messenger.envelope.keyring?.keys.slice(1) ?? [];
     for (let key: Buffer | undefined; ; key = spareKeys.shift()) {
       try {
-        return { peer, key, state: await this.#link.peek(peer, undefined, key) };
+        return { peer, key, state: await this.#messenger.peek(peer, undefined, key) };
       } catch (error) {
         if (!hasCode(error, "KEY_MISMATCH", "MALFORMED", "LIMIT_EXCEEDED")) throw error;
         if (error.code === "KEY_MISMATCH" && spareKeys.length > 0) continue;

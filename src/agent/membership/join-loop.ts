@@ -8,15 +8,15 @@ import { phrase, SettingError } from "../../runtime/setting-error.js";
 import { Topic } from "../../runtime/topic.js";
 import type { Admission } from "./admission.js";
 import { isServer } from "./consul-tags.js";
-import { type Answer, type Dialer, explainFailures, type Target } from "./dialer.js";
+import { type Answer, type Dialer, explainFailures, type JoinTarget } from "./dialer.js";
 
 export interface JoinLoopOptions {
   pool: Pool;
   dialer: Dialer;
   admission: Admission;
-  configured: readonly Target[];
-  remembered: readonly Target[];
-  recent?: readonly Target[];
+  configured: readonly JoinTarget[];
+  remembered: readonly JoinTarget[];
+  recent?: readonly JoinTarget[];
   retryIntervalMs: number;
   retryMax: number;
   /** The last chance to change our address or key before a peer hears of us. */
@@ -65,11 +65,11 @@ export class JoinLoop {
     pool.swim.contested.on(() => this.prompt());
     pool.swim.refuted.on((claim) => claim === "dead" && this.prompt());
     // While attempts are failing, a new doubt says nothing new.
-    pool.swim.doubted.on(() => this.#failures > 0 || this.#attempting || this.prompt());
+    pool.swim.wentStale.on(() => this.#failures > 0 || this.#attempting || this.prompt());
     pool.swim.changed.on(({ peer, was }) => {
       if (was === "alive" || was === "suspect") {
-        if (pool.swim.anchors.size === 0 && isServer(peer.node)) this.prompt();
-      } else if (this.problem && pool.swim.anchors.has(peer)) this.prompt();
+        if (pool.swim.servers.size === 0 && isServer(peer.node)) this.prompt();
+      } else if (this.problem && pool.swim.servers.has(peer)) this.prompt();
     });
     pool.stalled.on(() => {
       this.#report(false, undefined);
@@ -84,7 +84,7 @@ export class JoinLoop {
 
   /** Whether there is anyone to try. */
   get active(): boolean {
-    return this.#started && (this.#hasTargets || this.#pool.roster.size > 0);
+    return this.#started && (this.#hasTargets || this.#pool.members.size > 0);
   }
 
   start(): void {
@@ -99,7 +99,7 @@ export class JoinLoop {
   }
 
   /** One attempt at one address, apart from the loop. */
-  async joinOnce(target: Target): Promise<void> {
+  async joinOnce(target: JoinTarget): Promise<void> {
     const failures = await this.#options.dialer.dial([target], (answer) =>
       this.#admit(answer).then(() => true),
     );
@@ -123,7 +123,7 @@ export class JoinLoop {
     let admitted = false;
     let refusal: unknown;
     const settled = (): boolean =>
-      admitted && !swim.unsure && [...swim.anchors].some((peer) => peer.responsive);
+      admitted && !swim.stale && [...swim.servers].some((peer) => peer.responsive);
     const accept = async (answer: Answer): Promise<boolean> => {
       try {
         await this.#admit(answer, () => settled() || refusal !== undefined);
@@ -139,7 +139,7 @@ export class JoinLoop {
     // An old address may belong to another pool by now, and joining both would merge them.
     const answered = refusal !== undefined || failures.some((error) => hasCode(error, "JOIN_REFUSED"));
     // While only the servers are missing, asking other clients again and again would load them for nothing.
-    const inPool = (): boolean => admitted || (this.#failures > 0 && this.confirmed && !swim.unsure);
+    const inPool = (): boolean => admitted || (this.#failures > 0 && this.confirmed && !swim.stale);
     if (!settled() && !answered) failures.push(...(await dialer.dial(this.#lastResorts(inPool()), accept)));
     this.#attempting = false;
     if (swim.leaving) return;
@@ -147,12 +147,12 @@ export class JoinLoop {
     if (settled() || (admitted && !this.#wantsServer)) {
       this.#failures = 0;
       if (settled()) this.#report(this.confirmed, undefined);
-      if (this.#promptedMeanwhile || swim.unsure) this.prompt();
+      if (this.#promptedMeanwhile || swim.stale) this.prompt();
       return;
     }
     if (refusal === undefined && failures.length === 0 && !inPool()) return this.#report(false, undefined);
     const problem = inPool() ? noServer(failures) : explainFailures(refusal ? [refusal] : failures);
-    this.#report(this.confirmed && this.#pool.engaged && (admitted || !swim.unsure), problem);
+    this.#report(this.confirmed && this.#pool.engaged && (admitted || !swim.stale), problem);
     if (++this.#failures === retryMax && !this.everConfirmed) {
       this.#started = false;
       const message = phrase`gave up joining after ${retryMax} attempts: ${problem}`;
@@ -165,7 +165,7 @@ export class JoinLoop {
 
   /** False only for an agent that others have joined, and that has never known of a server. */
   get #wantsServer(): boolean {
-    return this.#hasTargets || this.#pool.swim.anchors.size + this.#failedServers().length > 0;
+    return this.#hasTargets || this.#pool.swim.servers.size + this.#failedServers().length > 0;
   }
 
   get #hasTargets(): boolean {
@@ -173,15 +173,14 @@ export class JoinLoop {
     return configured.length + remembered.length + recent.length > 0;
   }
 
-  #firstChoices(): Target[] {
-    const servers = [...this.#pool.swim.anchors].map(({ node }) => node);
+  #firstChoices(): JoinTarget[] {
+    const servers = [...this.#pool.swim.servers].map(({ node }) => node);
     const recent = this.everConfirmed ? [] : (this.#options.recent ?? []);
     return [...this.#options.configured, ...recent, ...shuffle(this.#context.random, servers)];
   }
 
-  #lastResorts(inPool: boolean): Target[] {
-    const { roster } = this.#pool;
-    const others = inPool ? [] : roster.all().filter(({ status }) => status !== "left");
+  #lastResorts(inPool: boolean): JoinTarget[] {
+    const others = inPool ? [] : this.#pool.members.all().filter(({ status }) => status !== "left");
     const members = shuffle(this.#context.random, others).sort(
       (a, b) => Number(a.status === "failed") - Number(b.status === "failed"),
     );
@@ -194,8 +193,8 @@ export class JoinLoop {
   }
 
   /** The most recent few. */
-  #failedServers(): Target[] {
-    const nodes = this.#pool.roster.departed("failed").map(({ node }) => node);
+  #failedServers(): JoinTarget[] {
+    const nodes = this.#pool.members.departed("failed").map(({ node }) => node);
     return nodes.filter(isServer).slice(-2 * FALLBACK_MEMBERS);
   }
 
@@ -211,9 +210,9 @@ export class JoinLoop {
         const told = await admission.enter(answer.peer, answer.state);
         const returned = told && this.everConfirmed;
         // We were drawn in by a peer, and the servers have yet to hear of us.
-        if (!told && !this.everConfirmed) this.#pool.proclaim(this.#pool.serf.ownIntent("join"));
+        if (!told && !this.everConfirmed) this.#pool.broadcastAlive(this.#pool.serf.ownIntent("join"));
         this.everConfirmed = true;
-        this.#report(true, this.#pool.swim.anchors.size > 0 ? undefined : this.#lackOfServers());
+        this.#report(true, this.#pool.swim.servers.size > 0 ? undefined : this.#lackOfServers());
         if (returned) this.readmitted.emit();
       } catch (error) {
         if (this.confirmed && !this.#pool.engaged) {

@@ -19,31 +19,31 @@ export async function leavePool(
   admission: Admission,
 ): Promise<void> {
   const { clock, log } = context;
-  const { swim, link, pinger } = pool;
-  pool.noticeStall();
+  const { swim, messenger, pinger } = pool;
+  pool.noticePause();
   swim.leaving = true;
   // A join that is under way must not arrive after our leave, and bring us back.
   const settled = await settlesWithin(clock, SETTLE_MS, loop.admitting);
   if (!pool.engaged) return;
 
-  const clients = swim.peers.pick(CLIENTS_TOLD, (peer) => isLive(peer) && !swim.anchors.has(peer));
-  const known = [...swim.anchors, ...clients].map(({ node }) => node);
+  const clients = swim.peers.pick(CLIENTS_TOLD, (peer) => isLive(peer) && !swim.servers.has(peer));
+  const known = [...swim.servers, ...clients].map(({ node }) => node);
   // Halfway through a join, the servers may have heard of us before we have merged them.
   const knowsPool = settled && loop.everConfirmed && known.length > 0;
   const unmerged = admission.audience.filter(({ name }) => !known.some((node) => node.name === name));
   const audience = knowsPool ? known : [...unmerged, ...known];
   if (audience.length === 0) return;
-  if (swim.unsure && !(await catchUp(context, pool, audience))) return;
+  if (swim.stale && !(await catchUp(context, pool, audience))) return;
 
-  pool.outbox.clear(["own"]);
+  pool.broadcasts.clear(["own"]);
   const departure = { record: swim.ownRecord(), intent: pool.serf.ownIntent("leave"), audience };
-  const heard = await announceDeparture({ clock, link, pinger }, departure);
+  const heard = await announceDeparture({ clock, messenger, pinger }, departure);
   if (!heard) log.warn({}, "no member acknowledged our leave; the pool may show us as failed");
 }
 
 /** After a pause or a partition our name may be another's, whom our leave would evict. Resolves with false if so. */
 async function catchUp({ clock }: Context, pool: Pool, audience: GossipNode[]): Promise<boolean> {
-  const view = Promise.any(audience.map((node) => pool.link.peek(node, SETTLE_MS)));
+  const view = Promise.any(audience.map((node) => pool.messenger.peek(node, SETTLE_MS)));
   const state = (await settlesWithin(clock, SETTLE_MS, view)) && (await view.catch(() => undefined));
   if (!state) return true;
   if (state.serf) pool.serf.mergeClocks(state.serf, false);

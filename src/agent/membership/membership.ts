@@ -1,7 +1,7 @@
-import { Link } from "../../gossip/link.js";
+import { Messenger } from "../../gossip/messenger.js";
 import type { Pool } from "../../gossip/pool.js";
 import type { Coordinate } from "../../gossip/serf/coordinate.js";
-import type { MemberEventType, RosterEntry } from "../../gossip/serf/roster.js";
+import type { MemberEventType, MemberEntry } from "../../gossip/serf/member-table.js";
 import type { UserEvent } from "../../gossip/serf/serf.js";
 import { Sockets } from "../../gossip/sockets.js";
 import type { Transport } from "../../gossip/transport.js";
@@ -26,7 +26,7 @@ import {
   DEFAULT_RETRY_INTERVAL_MS,
   type MembershipOptions,
   type MembershipSeams,
-  parseTarget,
+  parseJoinAddress,
 } from "./options.js";
 import { serfStats } from "./stats.js";
 import { TimerScope } from "./timer-scope.js";
@@ -103,17 +103,21 @@ export class Membership {
     this.#transport = transport;
     this.#advertiser = new Advertiser(context.log, transport, options);
     const { encryptVerifyIncoming: verifyIncoming, encryptVerifyOutgoing: verifyOutgoing } = options;
-    const link = new Link(context, transport, new Envelope({ keyring, verifyIncoming, verifyOutgoing }));
-    const pool = createPool(context, link, this.#advertiser.initial, options);
+    const messenger = new Messenger(
+      context,
+      transport,
+      new Envelope({ keyring, verifyIncoming, verifyOutgoing }),
+    );
+    const pool = createPool(context, messenger, this.#advertiser.initial, options);
     this.#pool = pool;
     this.#admission = new Admission(context, pool, options);
     this.#loop = new JoinLoop(context, {
       pool,
-      dialer: new Dialer(context, link, resolve),
+      dialer: new Dialer(context, messenger, resolve),
       admission: this.#admission,
-      configured: (options.join ?? []).map(parseTarget),
-      remembered: (options.rememberedServers ?? []).map(parseTarget),
-      recent: options.recentServers?.map(parseTarget),
+      configured: (options.join ?? []).map(parseJoinAddress),
+      remembered: (options.rememberedServers ?? []).map(parseJoinAddress),
+      recent: options.recentServers?.map(parseJoinAddress),
       retryIntervalMs: options.retryIntervalMs ?? DEFAULT_RETRY_INTERVAL_MS,
       retryMax: options.retryMax ?? 0,
       prepare: (answer) => this.#prepare(answer),
@@ -129,7 +133,7 @@ export class Membership {
       if (claim !== "outdated") context.log.warn({ claim }, "refuted a claim that we have failed");
       if (claim === "dead") this.refuted.emit();
     });
-    pool.roster.events.on(({ type, entry }) => this.#onRosterEvent(type, entry));
+    pool.members.events.on(({ type, entry }) => this.#onMemberEvent(type, entry));
   }
 
   /** Unless it was configured or bound, this can change once more, just before we first become a member. */
@@ -148,15 +152,15 @@ export class Membership {
 
   /** How many members are listed, with us and those that have gone. */
   get size(): number {
-    return this.#pool.roster.size + 1;
+    return this.#pool.members.size + 1;
   }
 
   members(): Member[] {
-    return [this.self, ...this.#pool.roster.all().map(({ node, status }) => toMember(node, status))];
+    return [this.self, ...this.#pool.members.all().map(({ node, status }) => toMember(node, status))];
   }
 
   member(name: string): Member | undefined {
-    const entry = this.#pool.roster.get(name);
+    const entry = this.#pool.members.get(name);
     return name === this.#options.node ? this.self : entry && toMember(entry.node, entry.status);
   }
 
@@ -166,7 +170,7 @@ export class Membership {
 
   /** Base64, the primary first. */
   keys(): string[] {
-    return this.#pool.link.envelope.keyring?.toBase64() ?? [];
+    return this.#pool.messenger.envelope.keyring?.toBase64() ?? [];
   }
 
   coordinate(): Coordinate {
@@ -185,7 +189,7 @@ export class Membership {
 
   /** One attempt, beside the loop's own. */
   async join(address: string): Promise<void> {
-    const target = parseTarget(address);
+    const target = parseJoinAddress(address);
     await waitFor((resolve, reject) => {
       const refuse = (): void => reject(new TsagentError("CLOSED", "the agent has left the pool"));
       if (this.#ended) refuse();
@@ -202,17 +206,17 @@ export class Membership {
       ...tagsOf(swim.self),
       ts_seq: String(++this.#announcements),
     });
-    swim.outbid(0);
-    this.#pool.proclaim();
-    if (udp.problem) for (const server of swim.anchors) void this.#upkeep.pushPull(server.node);
+    swim.skipIncarnation(0);
+    this.#pool.broadcastAlive();
+    if (udp.problem) for (const server of swim.servers) void this.#upkeep.pushPull(server.node);
   }
 
   /** Moves a failed member to `left`, or with `prune` erases it. A living one refutes this. */
   forceLeave(name: string, prune = false): void {
-    const { serf, roster } = this.#pool;
+    const { serf, members } = this.#pool;
     if (name === this.#options.node)
       throw new TsagentError("INVALID_ARGUMENT", "an agent cannot force itself out");
-    if (!roster.get(name)) throw new TsagentError("NOT_FOUND", `no member is named ${JSON.stringify(name)}`);
+    if (!members.get(name)) throw new TsagentError("NOT_FOUND", `no member is named ${JSON.stringify(name)}`);
     if (this.#state.phase !== "member") throw new TsagentError("NO_SERVERS", "this agent is not in a pool");
     serf.handle(serf.leaveIntentFor(name, prune));
   }
@@ -265,7 +269,7 @@ export class Membership {
     this.stateChanged.emit(this.#state);
   }
 
-  #onRosterEvent(type: MemberEventType, { node, status }: RosterEntry): void {
+  #onMemberEvent(type: MemberEventType, { node, status }: MemberEntry): void {
     this.#context.log.debug({ member: node.name, event: type }, "member event");
     const server = type === "join" || type === "update" ? asServer(node) : undefined;
     if (server) this.#servers.set(node.name, server);
@@ -288,11 +292,11 @@ export class Membership {
 
   #adoptKey(key: Buffer): void {
     const { log } = this.#context;
-    const { link, swim } = this.#pool;
+    const { messenger, swim } = this.#pool;
     // One straggler with an old key is no reason to stop using the key that the servers accept.
-    if ([...swim.anchors].some(({ responsive }) => responsive))
+    if ([...swim.servers].some(({ responsive }) => responsive))
       throw keyMismatch("the peer lacks our primary key");
-    link.envelope.keyring!.use(key);
+    messenger.envelope.keyring!.use(key);
     log.warn({}, "the pool does not accept our primary gossip key; sending with another of our keys");
     this.#options.saveKeys?.(this.keys()).catch((error: unknown) => {
       log.warn({ error: messageOf(error) }, "cannot store the gossip keys");

@@ -38,7 +38,7 @@ export interface MembershipSeams {
 export const DEFAULT_GOSSIP_PORT = 8301;
 export const DEFAULT_RETRY_INTERVAL_MS = 5_000;
 
-export function parseTarget(address: string): Endpoint {
+export function parseJoinAddress(address: string): Endpoint {
   const { host, port = DEFAULT_GOSSIP_PORT } = parseHostPort(address);
   return { host, port };
 }

@@ -36,10 +36,10 @@ export class Upkeep {
   /** Exchanges full state with one member. Never rejects. */
   async pushPull(node: GossipNode): Promise<void> {
     const pool = this.#pool;
-    pool.noticeStall();
-    if (!pool.engaged || pool.swim.unsure || pool.swim.leaving) return;
+    pool.noticePause();
+    if (!pool.engaged || pool.swim.stale || pool.swim.leaving) return;
     try {
-      const reply = await pool.link.pushPull(node, pool.state(false, !pool.udp.problem));
+      const reply = await pool.messenger.pushPull(node, pool.state(false, !pool.udp.problem));
       if (!lists(reply, node.name, node)) return;
       this.#context.counters.add("gossip_push_pulls");
       const { kind } = standingIn(reply, pool.swim.self, node);
@@ -53,9 +53,9 @@ export class Upkeep {
 
   /** Heals partitions. The odds are such that the pool as a whole tries each failed member once per interval. */
   #reconnect(): void {
-    const { roster, swim } = this.#pool;
+    const { members, swim } = this.#pool;
     const { random } = this.#context;
-    const failed = roster.departed("failed");
+    const failed = members.departed("failed");
     if (!this.#loop.confirmed || random() * swim.size >= failed.length) return;
     // Failing is the usual outcome: most failed members are gone for good.
     this.#loop.joinOnce(failed[randomInt(random, failed.length)]!.node).catch(() => {});

@@ -1,8 +1,8 @@
 import { ipFromBytes } from "../../runtime/address.js";
 import type { Context } from "../../runtime/context.js";
 import { compilePattern, withMatchTimeout } from "../../runtime/pattern.js";
-import type { Link } from "../link.js";
-import type { Outbox } from "../swim/outbox.js";
+import type { Messenger } from "../messenger.js";
+import type { Broadcasts } from "../swim/broadcasts.js";
 import type { Swim } from "../swim/swim.js";
 import { malformed } from "../wire/message-set.js";
 import { userMessage } from "../wire/messages.js";
@@ -10,7 +10,7 @@ import { addressBytes, tagsOf } from "../wire/node.js";
 import { queryFilters, type SerfBody, serfMessages } from "../wire/serf-messages.js";
 import type { KeyQueries } from "./key-queries.js";
 import { RecentLog } from "./recent-log.js";
-import type { MemberStatus, Roster } from "./roster.js";
+import type { MemberStatus, MemberTable } from "./member-table.js";
 
 type Query = SerfBody<"query">;
 
@@ -23,10 +23,10 @@ const STATUS_NUMBERS: Record<MemberStatus, number> = { alive: 1, leaving: 2, lef
 const PATTERN_REST_MS = 10_000;
 
 export interface QueriesOptions {
-  link: Link;
-  outbox: Outbox;
+  messenger: Messenger;
+  broadcasts: Broadcasts;
   swim: Swim;
-  roster: Roster;
+  members: MemberTable;
   keyQueries: KeyQueries;
 }
 
@@ -43,7 +43,7 @@ export class Queries {
   }
 
   handle(query: Query, raw: Buffer): void {
-    const { outbox, keyQueries, link } = this.#options;
+    const { broadcasts, keyQueries, messenger } = this.#options;
     const { clock, counters } = this.#context;
     const aboutKeys = keyQueries.handles(query.Name);
     // Go reads the first byte of these unchecked, so passing on an empty one would crash other members.
@@ -51,7 +51,7 @@ export class Queries {
     if (aboutKeys && query.Payload.length === 0) throw malformed("a key query has no payload");
     if (!this.recent.add(query.LTime, String(query.ID), undefined)) return;
     counters.add("gossip_queries");
-    if (!(query.Flags & FLAG_NO_BROADCAST)) outbox.add("queries", userMessage(raw));
+    if (!(query.Flags & FLAG_NO_BROADCAST)) broadcasts.add("queries", userMessage(raw));
     if (!query.Filters.every((filter) => this.#passes(filter))) return;
 
     if (query.Flags & FLAG_ACK) this.#respond(query, FLAG_ACK);
@@ -61,14 +61,17 @@ export class Queries {
     keyQueries
       .answer(query.Name, query.Payload)
       .then((answer) => clock.now() <= deadline && this.#respond(query, 0, answer))
-      .catch(link.drop);
+      .catch(messenger.drop);
   }
 
   /** Forwards a response for a member that may have no path of its own to the asker. */
   relay({ DestAddr }: SerfBody<"relay">, response: Buffer): void {
     if (serfMessages.decode(response).kind !== "queryResponse") throw malformed("a relay holds no response");
     this.#context.counters.add("gossip_responses_relayed");
-    this.#options.link.send({ host: ipFromBytes(DestAddr.IP), port: DestAddr.Port }, userMessage(response));
+    this.#options.messenger.send(
+      { host: ipFromBytes(DestAddr.IP), port: DestAddr.Port },
+      userMessage(response),
+    );
   }
 
   #passes(bytes: Buffer): boolean {
@@ -89,10 +92,10 @@ export class Queries {
 
   /** Two members claim one name, and one of them asks where we believe it to live. */
   #answerConflict(query: Query): void {
-    const { roster, swim } = this.#options;
+    const { members, swim } = this.#options;
     const name = query.Payload.toString();
     if (name === swim.self.name) return;
-    const entry = roster.get(name);
+    const entry = members.get(name);
     if (!entry) return this.#respond(query, 0, serfMessages.encode("conflictResponse", null));
     const { node, status } = entry;
     const [ProtocolMin, ProtocolMax, ProtocolCur, DelegateMin, DelegateMax, DelegateCur] = Buffer.from(
@@ -111,7 +114,7 @@ export class Queries {
   }
 
   #respond({ LTime, ID, Addr, Port, SourceNode, RelayFactor }: Query, Flags: number, Payload?: Buffer): void {
-    const { link, swim } = this.#options;
+    const { messenger, swim } = this.#options;
     const response = serfMessages.encode("queryResponse", {
       LTime,
       ID,
@@ -119,7 +122,7 @@ export class Queries {
       Flags,
       Payload,
     });
-    link.send({ host: ipFromBytes(Addr), port: Port }, userMessage(response));
+    messenger.send({ host: ipFromBytes(Addr), port: Port }, userMessage(response));
     if (RelayFactor === 0 || swim.size <= RelayFactor) return;
     const header = serfMessages.encode("relay", {
       DestAddr: { IP: Addr, Port, Zone: "" },
@@ -129,7 +132,7 @@ export class Queries {
       Math.min(RelayFactor, MAX_RELAYS),
       (peer) => peer.state === "alive",
     )) {
-      link.send(node, userMessage(Buffer.concat([header, response])));
+      messenger.send(node, userMessage(Buffer.concat([header, response])));
     }
   }
 }

@@ -1,7 +1,7 @@
 import type { Context } from "../../runtime/context.js";
 import { Topic } from "../../runtime/topic.js";
 import { MAX_EVENT_BYTES } from "../limits.js";
-import type { Outbox } from "../swim/outbox.js";
+import type { Broadcasts } from "../swim/broadcasts.js";
 import { isLive } from "../swim/peer-table.js";
 import type { Swim } from "../swim/swim.js";
 import { malformed } from "../wire/message-set.js";
@@ -10,7 +10,7 @@ import { type SerfBody, serfMessages } from "../wire/serf-messages.js";
 import { LamportClock } from "./lamport.js";
 import { Queries, type QueriesOptions } from "./queries.js";
 import { RecentLog } from "./recent-log.js";
-import type { Intent, Roster } from "./roster.js";
+import type { Intent, MemberTable } from "./member-table.js";
 
 export interface UserEvent {
   readonly name: string;
@@ -31,20 +31,20 @@ export class Serf {
   readonly queries: Queries;
   readonly #context: Context;
   readonly #swim: Swim;
-  readonly #roster: Roster;
-  readonly #outbox: Outbox;
+  readonly #members: MemberTable;
+  readonly #broadcasts: Broadcasts;
   /** The time of our own latest intent. */
   #ownTime = 0n;
 
   constructor(context: Context, options: QueriesOptions) {
     this.#context = context;
     this.#swim = options.swim;
-    this.#roster = options.roster;
-    this.#outbox = options.outbox;
+    this.#members = options.members;
+    this.#broadcasts = options.broadcasts;
     this.queries = new Queries(context, options);
     options.swim.changed.on(({ peer }) => {
-      if (isLive(peer)) this.#roster.sawAlive(peer.node);
-      else this.#roster.sawGone(peer.node.name, peer.state === "left");
+      if (isLive(peer)) this.#members.sawAlive(peer.node);
+      else this.#members.sawGone(peer.node.name, peer.state === "left");
     });
   }
 
@@ -54,12 +54,13 @@ export class Serf {
       case "join":
       case "leave": {
         const intent = { kind, ltime: body.LTime, prune: kind === "leave" && body.Prune };
-        if (this.#applyIntent(body.Node, intent)) this.#outbox.add("intents", userMessage(raw), body.Node);
+        if (this.#applyIntent(body.Node, intent))
+          this.#broadcasts.add("intents", userMessage(raw), body.Node);
         return;
       }
       case "userEvent":
         if (this.#acceptEvent(body.LTime, body.Name, body.Payload))
-          this.#outbox.add("events", userMessage(raw));
+          this.#broadcasts.add("events", userMessage(raw));
         return;
       case "query":
         return this.queries.handle(body, raw);
@@ -88,7 +89,7 @@ export class Serf {
   state(others: boolean): SerfBody<"state"> {
     const StatusLTimes = new Map([[this.#swim.self.name, this.#ownTime]]);
     const LeftMembers: string[] = [];
-    for (const { node, status, ltime } of others ? this.#roster.all() : []) {
+    for (const { node, status, ltime } of others ? this.#members.all() : []) {
       StatusLTimes.set(node.name, ltime);
       if (status === "left") LeftMembers.push(node.name);
     }
@@ -112,7 +113,7 @@ export class Serf {
   mergeState(theirs: SerfBody<"state">): void {
     const left = new Set(theirs.LeftMembers);
     for (const [name, ltime] of theirs.StatusLTimes) {
-      const status = this.#roster.get(name)?.status;
+      const status = this.#members.get(name)?.status;
       if (name === this.#swim.self.name) {
         // A time that is not one of ours can only be a leave, even if the peer merely shows us as leaving.
         this.#applyIntent(name, { kind: "leave", ltime: left.has(name) ? ltime + 1n : ltime });
@@ -131,7 +132,7 @@ export class Serf {
   #applyIntent(name: string, intent: Intent): boolean {
     this.memberClock.witness(intent.ltime);
     if (intent.ltime >= this.memberClock.time) return false; // Beyond 64 bits, or at their very end.
-    if (name !== this.#swim.self.name) return this.#roster.applyIntent(name, intent);
+    if (name !== this.#swim.self.name) return this.#members.applyIntent(name, intent);
     if (intent.kind === "leave" && intent.ltime > this.#ownTime && !this.#swim.leaving) {
       this.forcedOut.emit({ prune: intent.prune ?? false });
     }

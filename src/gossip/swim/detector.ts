@@ -31,7 +31,7 @@ export class Detector {
   readonly #suspicions: Suspicions;
   readonly #privateSuspicions = new Map<Peer, Cancel>();
   #probing = false;
-  #poolHasAnchors = false;
+  #poolHasServers = false;
 
   constructor(context: Context, timings: GossipTimings, swim: Swim, pinger: Pinger) {
     this.#context = context;
@@ -42,14 +42,14 @@ export class Detector {
       void this.#conclude(peer, stillOpen);
     });
     swim.suspected.on(({ peer, accuser, message }) => {
-      if (this.#suspicions.accuse(peer, accuser, swim.size)) swim.spread(peer, message);
+      if (this.#suspicions.accuse(peer, accuser, swim.size)) swim.broadcast(peer, message);
     });
     swim.changed.on(({ peer }) => {
-      this.#poolHasAnchors ||= swim.anchors.size > 0;
+      this.#poolHasServers ||= swim.servers.size > 0;
       this.#suspicions.close(peer);
       this.#closePrivate(peer);
     });
-    swim.doubted.on(() => this.#suspicions.peers().forEach((peer) => this.#acquit(peer)));
+    swim.wentStale.on(() => this.#suspicions.peers().forEach((peer) => this.#clearSuspicion(peer)));
     swim.refuted.on(() => this.#adjustHealth(1));
   }
 
@@ -68,14 +68,17 @@ export class Detector {
    * Another member's push/pull holds this peer to be suspect or dead. That may be old news from the far side of a
    * partition, so we tell only the peer, which can refute it, and then see for ourselves.
    */
-  lookInto(peer: Peer, incarnation: number): void {
+  verifySuspicion(peer: Peer, incarnation: number): void {
     if (peer.state !== "alive" || incarnation < peer.incarnation) return;
-    this.checkOn(peer, messages.encode("suspect", { ...this.#accusation(peer), Incarnation: incarnation }));
+    this.pingOutOfTurn(
+      peer,
+      messages.encode("suspect", { ...this.#accusation(peer), Incarnation: incarnation }),
+    );
   }
 
   /** Pings a peer out of turn. */
-  checkOn(peer: Peer, ...riders: Buffer[]): void {
-    void this.#pinger.ping(peer.node, this.#timings.probeTimeoutMs, ...riders).then((outcome) => {
+  pingOutOfTurn(peer: Peer, ...piggyback: Buffer[]): void {
+    void this.#pinger.ping(peer.node, this.#timings.probeTimeoutMs, ...piggyback).then((outcome) => {
       if (peer.state !== "alive") return;
       if (outcome === "acked") this.#swim.heardFrom(peer);
       else this.#suspectPrivately(peer);
@@ -95,7 +98,7 @@ export class Detector {
       fallbackMs: Math.max(roundMs - probeTimeoutMs, probeTimeoutMs * NACK_ALLOWANCE),
       helpers: () => this.#witnesses(peer, HELPERS).map((helper) => helper.node),
       // So that a suspect hears of it at once.
-      rider: peer.state === "suspect" ? messages.encode("suspect", this.#accusation(peer)) : undefined,
+      piggyback: peer.state === "suspect" ? messages.encode("suspect", this.#accusation(peer)) : undefined,
     });
     if (!isLive(peer) || peer.node !== node || peer.incarnation !== incarnation) return "settled";
     this.probed.emit({ peer, result });
@@ -116,32 +119,32 @@ export class Detector {
     peer.responsive = false;
     this.#adjustHealth(asked.length === 0 ? 1 : asked.length - nacked.size);
     const inTouch = [...nacked].some(({ name }) => this.#countsAsWitness(swim.peers.get(name)));
-    if (inTouch && nacked.size * 2 > asked.length && swim.epoch === epoch && !swim.unsure) {
+    if (inTouch && nacked.size * 2 > asked.length && swim.epoch === epoch && !swim.stale) {
       counters.add("gossip_suspicions_raised");
       this.#announce("suspect", peer);
       return "settled";
     }
-    if (!inTouch && !swim.unsure) swim.doubt();
+    if (!inTouch && !swim.stale) swim.markStale();
     return "unwitnessed";
   }
 
   /** A suspect's time is up. It may have refuted while we could not hear, so it gets one more ping. */
   async #conclude(peer: Peer, stillOpen: () => boolean): Promise<void> {
     const { probeTimeoutMs } = this.#timings;
-    const anchors = this.#anchorsOtherThan(peer);
-    const witnesses = this.#poolHasAnchors ? anchors.slice(0, HELPERS) : this.#witnesses(peer, HELPERS);
+    const servers = this.#serversOtherThan(peer);
+    const witnesses = this.#poolHasServers ? servers.slice(0, HELPERS) : this.#witnesses(peer, HELPERS);
     let inTouch = false;
     for (const { node } of witnesses) {
       void this.#pinger.ping(node, probeTimeoutMs).then((outcome) => (inTouch ||= outcome === "acked"));
     }
-    const rider = messages.encode("suspect", this.#accusation(peer));
-    const outcome = await this.#pinger.ping(peer.node, probeTimeoutMs, rider);
+    const piggyback = messages.encode("suspect", this.#accusation(peer));
+    const outcome = await this.#pinger.ping(peer.node, probeTimeoutMs, piggyback);
     if (!stillOpen()) return;
     if (outcome === "silent" && inTouch) {
       this.#context.counters.add("gossip_deaths_declared");
       return this.#announce("dead", peer);
     }
-    this.#acquit(peer);
+    this.#clearSuspicion(peer);
     if (outcome !== "acked") this.#suspectPrivately(peer, 0);
   }
 
@@ -153,32 +156,32 @@ export class Detector {
       const outcome = await this.#probe(peer);
       if (open.get(peer) !== cancel) return;
       open.delete(peer);
-      if (outcome === "unwitnessed" && peer.state === "alive") this.#swim.lose(peer);
+      if (outcome === "unwitnessed" && peer.state === "alive") this.#swim.markLost(peer);
     };
     const cancel = this.#context.clock.after(waitMs, () => void probeAgain());
     open.set(peer, cancel);
   }
 
-  /** An anchor if there is one, then others, with those that answered us last time first. */
+  /** A server if there is one, then others, with those that answered us last time first. */
   #witnesses(target: Peer, count: number): Peer[] {
     const { peers } = this.#swim;
     const suits = (peer: Peer): boolean => peer !== target && peer.state === "alive";
     const chosen = new Set([
-      ...this.#anchorsOtherThan(target).slice(0, 1),
+      ...this.#serversOtherThan(target).slice(0, 1),
       ...peers.pick(count, (peer) => suits(peer) && peer.responsive),
       ...peers.pick(count, suits),
     ]);
     return [...chosen].slice(0, count);
   }
 
-  #anchorsOtherThan(target: Peer): Peer[] {
-    const anchors = [...this.#swim.anchors].filter((anchor) => anchor !== target);
-    return shuffle(this.#context.random, anchors).sort((a, b) => Number(b.responsive) - Number(a.responsive));
+  #serversOtherThan(target: Peer): Peer[] {
+    const servers = [...this.#swim.servers].filter((server) => server !== target);
+    return shuffle(this.#context.random, servers).sort((a, b) => Number(b.responsive) - Number(a.responsive));
   }
 
   /** Clients that are cut off together would otherwise vouch for each other. */
   #countsAsWitness(peer: Peer | undefined): boolean {
-    return !this.#poolHasAnchors || (peer !== undefined && this.#swim.anchors.has(peer));
+    return !this.#poolHasServers || (peer !== undefined && this.#swim.servers.has(peer));
   }
 
   #announce(kind: "suspect" | "dead", peer: Peer): void {
@@ -192,9 +195,9 @@ export class Detector {
     return { Node: node.name, Incarnation: incarnation, From: this.#swim.self.name };
   }
 
-  #acquit(peer: Peer): void {
+  #clearSuspicion(peer: Peer): void {
     this.#suspicions.close(peer);
-    this.#swim.acquit(peer);
+    this.#swim.clearSuspicion(peer);
   }
 
   #closePrivate(peer: Peer): void {

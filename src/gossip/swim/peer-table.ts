@@ -13,7 +13,7 @@ export interface Peer {
   responsive: boolean;
   /** The last of Swim's epochs in which we had reason to believe this record. */
   epoch: number;
-  /** Its place in the rota, or -1. */
+  /** Its place in the probe list, or -1. */
   slot: number;
 }
 
@@ -29,8 +29,8 @@ export class PeerTable {
   readonly #random: Random;
   readonly #byName = new Map<string, Peer>();
   /** Whom we talk to: the live, and the dead, who may yet refute. Those before the cursor had their probe this lap. */
-  readonly #rota: Peer[] = [];
-  #cursor = 0;
+  readonly #probeList: Peer[] = [];
+  #probeIndex = 0;
   /** When each peer that is not live stopped being so, oldest first. */
   readonly #goneAt = new Map<Peer, number>();
 
@@ -60,14 +60,14 @@ export class PeerTable {
     this.#byName.set(peer.node.name, peer);
     this.#goneAt.delete(peer);
     if (!isLive(peer)) this.#goneAt.set(peer, now);
-    if (state === "left" || state === "lost") this.#leaveRota(peer);
-    else if (peer.slot < 0) peer.slot = this.#rota.push(peer) - 1;
+    if (state === "left" || state === "lost") this.#unlist(peer);
+    else if (peer.slot < 0) peer.slot = this.#probeList.push(peer) - 1;
   }
 
   forgetGoneBefore(time: number): void {
     for (const [peer, goneAt] of this.#goneAt) {
       if (goneAt >= time) return;
-      this.#leaveRota(peer);
+      this.#unlist(peer);
       this.#goneAt.delete(peer);
       this.#byName.delete(peer.node.name);
     }
@@ -76,39 +76,43 @@ export class PeerTable {
   /** Every live peer once a lap, in a fresh random order. */
   nextToProbe(): Peer | undefined {
     while (this.liveCount > 0) {
-      if (this.#cursor >= this.#rota.length) this.#cursor = 0;
-      const peer = this.#rota[this.#cursor + randomInt(this.#random, this.#rota.length - this.#cursor)]!;
-      this.#move(peer, this.#cursor++);
+      if (this.#probeIndex >= this.#probeList.length) this.#probeIndex = 0;
+      const peer =
+        this.#probeList[
+          this.#probeIndex + randomInt(this.#random, this.#probeList.length - this.#probeIndex)
+        ]!;
+      this.#move(peer, this.#probeIndex++);
       if (isLive(peer)) return peer;
     }
     return undefined;
   }
 
-  /** Up to `count` different peers from the rota, at random. */
+  /** Up to `count` different peers from the probe list, at random. */
   pick(count: number, suits: (peer: Peer) => boolean = () => true): Peer[] {
     const draws = count * DRAWS_PER_PICK;
-    if (this.#rota.length <= draws) return shuffle(this.#random, this.#rota.filter(suits)).slice(0, count);
+    if (this.#probeList.length <= draws)
+      return shuffle(this.#random, this.#probeList.filter(suits)).slice(0, count);
     const picked = new Set<Peer>();
     for (let draw = 0; draw < draws && picked.size < count; draw++) {
-      const peer = this.#rota[randomInt(this.#random, this.#rota.length)]!;
+      const peer = this.#probeList[randomInt(this.#random, this.#probeList.length)]!;
       if (suits(peer)) picked.add(peer);
     }
     return [...picked];
   }
 
-  #leaveRota(peer: Peer): void {
+  #unlist(peer: Peer): void {
     if (peer.slot < 0) return;
-    if (peer.slot < this.#cursor) this.#move(peer, --this.#cursor);
-    this.#move(peer, this.#rota.length - 1);
-    this.#rota.pop();
+    if (peer.slot < this.#probeIndex) this.#move(peer, --this.#probeIndex);
+    this.#move(peer, this.#probeList.length - 1);
+    this.#probeList.pop();
     peer.slot = -1;
   }
 
   #move(peer: Peer, slot: number): void {
-    const displaced = this.#rota[slot]!;
+    const displaced = this.#probeList[slot]!;
     displaced.slot = peer.slot;
-    this.#rota[displaced.slot] = displaced;
+    this.#probeList[displaced.slot] = displaced;
     peer.slot = slot;
-    this.#rota[slot] = peer;
+    this.#probeList[slot] = peer;
   }
 }

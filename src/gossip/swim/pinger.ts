@@ -5,12 +5,12 @@ import { hasCode } from "../../runtime/errors.js";
 import { merge } from "../../runtime/merge.js";
 import { randomInt } from "../../runtime/random.js";
 import { MAX_RELAYED_PINGS } from "../limits.js";
-import type { Link } from "../link.js";
+import type { Messenger } from "../messenger.js";
 import { type Body, messages } from "../wire/messages.js";
 import { addressBytes, type GossipNode } from "../wire/node.js";
 
 export interface PingerOptions {
-  link: Link;
+  messenger: Messenger;
   /** Where answers should go. */
   self(): GossipNode;
   /** Adds whatever else should ride in a packet. */
@@ -22,7 +22,7 @@ export interface ProbePlan {
   directMs: number;
   fallbackMs: number;
   helpers(): GossipNode[];
-  rider?: Buffer;
+  piggyback?: Buffer;
 }
 
 export interface ProbeResult {
@@ -61,8 +61,8 @@ export class Pinger {
     this.#seq = randomInt(context.random, 0x8000);
   }
 
-  /** One UDP ping, with `riders` ahead of it. An ack shows that they arrived. */
-  ping(target: GossipNode, timeoutMs: number, ...riders: Buffer[]): Promise<"acked" | "silent" | "late"> {
+  /** One UDP ping, with `piggyback` ahead of it. An ack shows that they arrived. */
+  ping(target: GossipNode, timeoutMs: number, ...piggyback: Buffer[]): Promise<"acked" | "silent" | "late"> {
     return new Promise((resolve) => {
       const seq = this.#await({ ack: () => finish("acked") });
       const cancel = this.#timer(timeoutMs, (late) => finish(late ? "late" : "silent"));
@@ -71,7 +71,7 @@ export class Pinger {
         this.#awaited.delete(seq);
         resolve(outcome);
       };
-      this.#options.link.send(target, ...riders, this.#pingFor(seq, target.name));
+      this.#options.messenger.send(target, ...piggyback, this.#pingFor(seq, target.name));
     });
   }
 
@@ -80,7 +80,7 @@ export class Pinger {
     const { clock } = this.#context;
     const result: ProbeResult = { asked: [], nacked: new Set(), listening: false, late: false };
     const seqs: number[] = [];
-    const riders = plan.rider ? [plan.rider] : [];
+    const piggyback = plan.piggyback ? [plan.piggyback] : [];
 
     return new Promise((resolve) => {
       const finish = (via = result.via): void => {
@@ -100,7 +100,7 @@ export class Pinger {
           result.late ||= lateAgain;
           finish();
         });
-        this.#send(target, this.#pingFor(expect({ ack: () => finish("udp") }), target.name), ...riders);
+        this.#send(target, this.#pingFor(expect({ ack: () => finish("udp") }), target.name), ...piggyback);
         result.asked = plan.helpers();
         for (const helper of result.asked) {
           const SeqNo = expect({ ack: () => finish("helper"), nack: () => result.nacked.add(helper) });
@@ -115,7 +115,7 @@ export class Pinger {
         result.direct = { rttMs: clock.now() - sentAt, payload };
         finish("udp");
       };
-      this.#send(target, this.#pingFor(expect({ ack }), target.name), ...riders);
+      this.#send(target, this.#pingFor(expect({ ack }), target.name), ...piggyback);
     });
   }
 
@@ -155,7 +155,7 @@ export class Pinger {
   async #pingOverTcp(target: GossipNode, timeoutMs: number, result: ProbeResult): Promise<void> {
     const seq = this.#nextSeq();
     try {
-      const reply = await this.#options.link.request(target, this.#pingFor(seq, target.name), timeoutMs);
+      const reply = await this.#options.messenger.request(target, this.#pingFor(seq, target.name), timeoutMs);
       if (reply?.kind === "ack" && reply.body.SeqNo === seq) result.via = "tcp";
     } catch (error) {
       result.listening = hasCode(error, "TIMEOUT");
@@ -188,7 +188,7 @@ export class Pinger {
   }
 
   #send(to: Endpoint, ...parts: Buffer[]): void {
-    this.#options.link.send(to, ...this.#options.fill(...parts));
+    this.#options.messenger.send(to, ...this.#options.fill(...parts));
   }
 }
 

@@ -4,14 +4,14 @@ import { MAX_MEMBERS } from "../limits.js";
 import { type Body, messages } from "../wire/messages.js";
 import { type GossipNode, nodeToWire, sameAddress } from "../wire/node.js";
 import type { NodeRecord } from "../wire/stream.js";
-import type { Outbox } from "./outbox.js";
+import type { Broadcasts } from "./broadcasts.js";
 import { isLive, type Peer, type PeerState, PeerTable } from "./peer-table.js";
 
 /** What the layer above knows about members from their tags. */
 export interface MemberPolicy {
   admits(node: GossipNode): boolean;
   /** Anchors are the servers. Whoever cannot reach one is the one cut off. */
-  isAnchor(node: GossipNode): boolean;
+  isServer(node: GossipNode): boolean;
 }
 
 /** For this long a dead member is still gossiped to, and its name cannot move to another address. */
@@ -22,29 +22,29 @@ const MAX_INCARNATION = 0xffffffff;
 export class Swim {
   readonly peers: PeerTable;
   /** Those that are live. */
-  readonly anchors = new Set<Peer>();
+  readonly servers = new Set<Peer>();
   /** A peer's state or record has changed. `was` is undefined for a new one. */
   readonly changed = new Topic<{ peer: Peer; was: PeerState | undefined }>();
   readonly suspected = new Topic<{ peer: Peer; accuser: string; message: Buffer }>();
   readonly refuted = new Topic<"suspect" | "dead" | "outdated">();
   /** Someone claims our name at another address. */
   readonly contested = new Topic();
-  readonly doubted = new Topic();
+  readonly wentStale = new Topic();
   self: GossipNode;
   incarnation = 1;
   leaving = false;
   /** We were paused or cut off, and have not compared notes with anyone since. We spread nothing about others. */
-  unsure = false;
+  stale = false;
   /** Counts our doubts. A record from an earlier epoch may be stale, so it is not passed on. */
   epoch = 0;
   readonly #context: Context;
-  readonly #outbox: Outbox;
+  readonly #broadcasts: Broadcasts;
   readonly #policy: MemberPolicy;
 
-  constructor(context: Context, self: GossipNode, outbox: Outbox, policy: MemberPolicy) {
+  constructor(context: Context, self: GossipNode, broadcasts: Broadcasts, policy: MemberPolicy) {
     this.#context = context;
     this.self = self;
-    this.#outbox = outbox;
+    this.#broadcasts = broadcasts;
     this.#policy = policy;
     this.peers = new PeerTable(context.random);
   }
@@ -59,7 +59,7 @@ export class Swim {
   }
 
   /** Makes our next alive message override anything said at `incarnation`. */
-  outbid(incarnation: number): void {
+  skipIncarnation(incarnation: number): void {
     this.incarnation = Math.min(MAX_INCARNATION, Math.max(this.incarnation, incarnation) + 1);
   }
 
@@ -74,18 +74,18 @@ export class Swim {
     const isNews = known?.state !== "lost" || incarnation > known.incarnation;
     const peer: Peer = known ?? { node, incarnation, state: "alive", responsive: true, epoch: -1, slot: -1 };
     if (isNews) peer.responsive = true;
-    if (!this.unsure) peer.epoch = this.epoch;
+    if (!this.stale) peer.epoch = this.epoch;
     peer.node = node;
     peer.incarnation = incarnation;
     this.#setState(peer, "alive", known?.state);
     const news = isNews && message();
-    if (news) this.spread(peer, news);
+    if (news) this.broadcast(peer, news);
   }
 
   handleSuspect({ Node, Incarnation, From }: Body<"suspect">, message: Buffer): void {
     if (Node === this.self.name) return this.#refute("suspect", Incarnation);
     const peer = this.peers.get(Node);
-    if (!peer || !isLive(peer) || Incarnation < peer.incarnation || this.unsure) return;
+    if (!peer || !isLive(peer) || Incarnation < peer.incarnation || this.stale) return;
     peer.incarnation = Incarnation;
     peer.state = "suspect";
     this.suspected.emit({ peer, accuser: From, message });
@@ -97,20 +97,20 @@ export class Swim {
     if (!peer || peer.state === "dead" || peer.state === "left" || Incarnation < peer.incarnation) return;
     peer.incarnation = Incarnation;
     this.#setState(peer, From === Node ? "left" : "dead", peer.state);
-    this.spread(peer, message);
+    this.broadcast(peer, message);
   }
 
   /** Gives up on a peer without telling anyone. */
-  lose(peer: Peer): void {
+  markLost(peer: Peer): void {
     this.#setState(peer, "lost", peer.state);
-    this.#outbox.withdraw("members", peer.node.name);
+    this.#broadcasts.withdraw("members", peer.node.name);
   }
 
   /** Drops a suspicion that we no longer believe. The suspect's own refutation clears it elsewhere. */
-  acquit(peer: Peer): void {
+  clearSuspicion(peer: Peer): void {
     if (peer.state !== "suspect") return;
     peer.state = "alive";
-    this.#outbox.withdraw("members", peer.node.name);
+    this.#broadcasts.withdraw("members", peer.node.name);
   }
 
   /** A peer has answered us itself. */
@@ -119,17 +119,17 @@ export class Swim {
     peer.epoch = this.epoch;
   }
 
-  /** Stops trusting what we know of others, until `unsure` is cleared by a fresh push/pull. */
-  doubt(): void {
-    this.unsure = true;
+  /** Stops trusting what we know of others, until `stale` is cleared by a fresh push/pull. */
+  markStale(): void {
+    this.stale = true;
     this.epoch++;
-    this.#outbox.clear(["members"]);
-    for (const anchor of this.anchors) anchor.responsive = false;
-    this.doubted.emit();
+    this.#broadcasts.clear(["members"]);
+    for (const server of this.servers) server.responsive = false;
+    this.wentStale.emit();
   }
 
-  spread(peer: Peer, message: Buffer): void {
-    if (!this.unsure) this.#outbox.add("members", message, peer.node.name);
+  broadcast(peer: Peer, message: Buffer): void {
+    if (!this.stale) this.#broadcasts.add("members", message, peer.node.name);
   }
 
   ownRecord(): NodeRecord {
@@ -162,15 +162,15 @@ export class Swim {
 
   #refute(claim: "suspect" | "dead" | "outdated", incarnation: number): void {
     if (this.leaving || incarnation < this.incarnation || incarnation === MAX_INCARNATION) return;
-    this.outbid(incarnation);
+    this.skipIncarnation(incarnation);
     this.#context.counters.add("gossip_refutations");
     this.refuted.emit(claim);
   }
 
   #setState(peer: Peer, state: PeerState, was: PeerState | undefined): void {
     this.peers.setState(peer, state, this.#context.clock.now());
-    if (isLive(peer) && this.#policy.isAnchor(peer.node)) this.anchors.add(peer);
-    else this.anchors.delete(peer);
+    if (isLive(peer) && this.#policy.isServer(peer.node)) this.servers.add(peer);
+    else this.servers.delete(peer);
     this.changed.emit({ peer, was });
   }
 }

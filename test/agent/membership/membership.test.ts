@@ -104,7 +104,7 @@ describe("our name", () => {
     await network.run(240_000);
     const winners = twins.filter((twin) => stateOf(twin).phase === "member");
     expect(winners).toHaveLength(1);
-    expect(world.servers.map(({ pool }) => pool.roster.get("twin")?.node.host)).toEqual(
+    expect(world.servers.map(({ pool }) => pool.members.get("twin")?.node.host)).toEqual(
       Array(3).fill(winners[0].host.ip),
     );
   });
@@ -334,7 +334,7 @@ describe("the advertised address", () => {
     const { world, joins } = await setUp();
     const roamer = await world.startAgent("roamer", { bind: undefined });
     await joins(roamer, 1_000);
-    expect(world.leader.pool.roster.get("roamer")?.node.host).toBe(roamer.host.ip);
+    expect(world.leader.pool.members.get("roamer")?.node.host).toBe(roamer.host.ip);
     expect(roamer.log).toContainEqual(expect.objectContaining({ message: "advertising" }));
   });
 });

@@ -76,17 +76,17 @@ class BroadcastQueue {
   }
 }
 
-/** In the order in which they fill a packet. `own` has a lane so that no backlog can delay a refutation. */
-const LANES = ["own", "members", "intents", "queries", "events"] as const;
-export type Lane = (typeof LANES)[number];
+/** In the order in which they fill a packet. `own` has a name so that no backlog can delay a refutation. */
+const QUEUES = ["own", "members", "intents", "queries", "events"] as const;
+export type QueueName = (typeof QUEUES)[number];
 
 /** What we still have to spread. It leaves in gossip rounds, and in the spare room of pings and acks. */
-export class Outbox {
+export class Broadcasts {
   readonly queued = new Topic();
   readonly #counters: Counters;
   readonly #roomBytes: number;
   readonly #sendLimit: () => number;
-  readonly #queues = new Map<Lane, BroadcastQueue>();
+  readonly #queues = new Map<QueueName, BroadcastQueue>();
 
   constructor(counters: Counters, roomBytes: number, sendLimit: () => number) {
     this.#counters = counters;
@@ -96,19 +96,19 @@ export class Outbox {
   }
 
   get empty(): boolean {
-    return LANES.every((lane) => this.sizeOf(lane) === 0);
+    return QUEUES.every((name) => this.sizeOf(name) === 0);
   }
 
-  sizeOf(lane: Lane): number {
-    return this.#queues.get(lane)!.size;
+  sizeOf(name: QueueName): number {
+    return this.#queues.get(name)!.size;
   }
 
-  /** Replaces whatever that lane holds about `subject`. */
-  add(lane: Lane, message: Buffer, subject?: string): void {
+  /** Replaces whatever that name holds about `subject`. */
+  add(name: QueueName, message: Buffer, subject?: string): void {
     if (message.length + COMPOUND_PART_BYTES > this.#roomBytes) {
       return this.#counters.add("gossip_broadcasts_dropped");
     }
-    const queue = this.#queues.get(lane)!;
+    const queue = this.#queues.get(name)!;
     // Copied, because a view would keep its whole packet alive.
     queue.add({ subject, message: Buffer.from(message), sends: 0, previous: undefined, next: undefined });
     if (queue.size > MAX_QUEUED_BROADCASTS) {
@@ -118,8 +118,8 @@ export class Outbox {
     this.queued.emit();
   }
 
-  withdraw(lane: Lane, subject: string): void {
-    this.#queues.get(lane)!.withdraw(subject);
+  withdraw(name: QueueName, subject: string): void {
+    this.#queues.get(name)!.withdraw(subject);
   }
 
   /** `first`, followed by as many broadcasts as fit in one packet with it. */
@@ -133,7 +133,7 @@ export class Outbox {
     return parts;
   }
 
-  clear(lanes: readonly Lane[] = LANES): void {
-    for (const lane of lanes) this.#queues.set(lane, new BroadcastQueue());
+  clear(names: readonly QueueName[] = QUEUES): void {
+    for (const name of names) this.#queues.set(name, new BroadcastQueue());
   }
 }

@@ -1,4 +1,4 @@
-import { Link } from "../gossip/link.js";
+import { Messenger } from "../gossip/messenger.js";
 import type { Transport } from "../gossip/transport.js";
 import type { Envelope } from "../gossip/wire/envelope.js";
 import { type Message, messages } from "../gossip/wire/messages.js";
@@ -13,46 +13,46 @@ const TRIES = 3;
 const ANSWER_MS = 1_000;
 const TCP_TIMEOUT_MS = 3_000;
 
-export interface Named extends Endpoint {
+export interface NamedEndpoint extends Endpoint {
   readonly name: string;
 }
 
 /** Tests paths to and from a pool with messages that no member remembers. It answers nobody. */
-export class Scout {
-  readonly link: Link;
+export class PathTester {
+  readonly messenger: Messenger;
   readonly #context: Context;
   readonly #awaited = new Map<number, () => void>();
 
   constructor(context: Context, transport: Transport, envelope: Envelope) {
     this.#context = context;
-    this.link = new Link(context, transport, envelope);
-    this.link.listen({
+    this.messenger = new Messenger(context, transport, envelope);
+    this.messenger.listen({
       packet: (contents) => contents.forEach((message) => this.#hear(message)),
       stream: async (message) => void (message.kind === "ack" && this.#hear(message)),
     });
   }
 
   /** Whether `member` answers a datagram. The answer goes to where the datagram came from. */
-  pingOverUdp(member: Named): Promise<boolean> {
+  pingOverUdp(member: NamedEndpoint): Promise<boolean> {
     return this.#echoes((SeqNo) =>
-      this.link.send(member, messages.encode("ping", { SeqNo, Node: member.name })),
+      this.messenger.send(member, messages.encode("ping", { SeqNo, Node: member.name })),
     );
   }
 
   /** Whether a member of that name is at that address. */
-  pingOverTcp(member: Named): Promise<boolean> {
+  pingOverTcp(member: NamedEndpoint): Promise<boolean> {
     const ping = messages.encode("ping", { SeqNo: 1, Node: member.name });
-    return this.link.request(member, ping, TCP_TIMEOUT_MS).then(
+    return this.messenger.request(member, ping, TCP_TIMEOUT_MS).then(
       (reply) => reply?.kind === "ack",
       () => false,
     );
   }
 
   /** Whether `member` answers a datagram from `helper`. */
-  pingThrough(helper: Endpoint, { name, host, port }: Named): Promise<boolean> {
+  pingThrough(helper: Endpoint, { name, host, port }: NamedEndpoint): Promise<boolean> {
     const target = { Node: name, Target: ipToBytes(host), Port: port };
     return this.#echoes((SeqNo) =>
-      this.link.send(helper, messages.encode("indirectPing", { SeqNo, ...target })),
+      this.messenger.send(helper, messages.encode("indirectPing", { SeqNo, ...target })),
     );
   }
 
@@ -60,19 +60,23 @@ export class Scout {
    * Whether a datagram that `member` sends to `address` reaches us. Serf's relay lets us ask for one over TCP,
    * which tells the way in from the way out. Rejects if `member` takes no connection.
    */
-  hearsFrom(member: Endpoint, { name, host, port }: Named): Promise<boolean> {
+  hearsFrom(member: Endpoint, { name, host, port }: NamedEndpoint): Promise<boolean> {
     const DestAddr = { IP: ipToBytes(host), Port: port, Zone: "" };
     const relay = serfMessages.encode("relay", { DestAddr, DestName: name });
     return this.#echoes((ID) => {
       const response = serfMessages.encode("queryResponse", { ID, From: name });
-      return this.link.request(member, encodeUserStream(Buffer.concat([relay, response])), TCP_TIMEOUT_MS);
+      return this.messenger.request(
+        member,
+        encodeUserStream(Buffer.concat([relay, response])),
+        TCP_TIMEOUT_MS,
+      );
     });
   }
 
   /** Whether our own connection to `address` ends at our own listener. */
   listensAt(address: Endpoint): Promise<boolean> {
     return this.#echoes((SeqNo) =>
-      this.link.request(address, messages.encode("ack", { SeqNo }), TCP_TIMEOUT_MS),
+      this.messenger.request(address, messages.encode("ack", { SeqNo }), TCP_TIMEOUT_MS),
     ).catch(() => false);
   }
 

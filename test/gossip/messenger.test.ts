@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { Link } from "../../src/gossip/link.js";
+import { Messenger } from "../../src/gossip/messenger.js";
 import { Envelope } from "../../src/gossip/wire/envelope.js";
 import { messages } from "../../src/gossip/wire/messages.js";
 import { createContext } from "../../src/runtime/context.js";
@@ -13,8 +13,8 @@ test.each([
   async ({ code, counted }) => {
     const context = createContext();
     let wire;
-    const link = new Link(context, { listen: (handlers) => (wire = handlers) }, new Envelope());
-    link.listen({ stream: () => Promise.reject(new TsagentError(code, "no")) });
+    const messenger = new Messenger(context, { listen: (handlers) => (wire = handlers) }, new Envelope());
+    messenger.listen({ stream: () => Promise.reject(new TsagentError(code, "no")) });
 
     const reply = await wire.stream(messages.encode("ping", { SeqNo: 1 }));
 

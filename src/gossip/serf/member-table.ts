@@ -6,7 +6,7 @@ import { type GossipNode, sameAddress } from "../wire/node.js";
 export type MemberStatus = "alive" | "leaving" | "left" | "failed";
 export type MemberEventType = "join" | "update" | "leave" | "failed" | "reap";
 
-export interface RosterEntry {
+export interface MemberEntry {
   node: GossipNode;
   status: MemberStatus;
   /** The Lamport time of its latest intent. */
@@ -27,13 +27,13 @@ export type ReapAfter = (node: GossipNode, status: "left" | "failed") => number;
 const EARLY_INTENT_MS = 5 * 60_000;
 
 /** The other members as Serf shows them. It adds to SWIM the difference between leaving and failing, and a long memory. */
-export class Roster {
-  readonly events = new Topic<{ type: MemberEventType; entry: RosterEntry }>();
+export class MemberTable {
+  readonly events = new Topic<{ type: MemberEventType; entry: MemberEntry }>();
   readonly #clock: Clock;
   readonly #reapAfterMs: ReapAfter;
-  readonly #entries = new Map<string, RosterEntry>();
+  readonly #entries = new Map<string, MemberEntry>();
   /** When each failed or left member went, and when it is to be reaped. Oldest first. */
-  readonly #departed = new Map<RosterEntry, { goneAt: number; reapAt: number }>();
+  readonly #departed = new Map<MemberEntry, { goneAt: number; reapAt: number }>();
   readonly #earlyIntents = new Map<string, Intent & { expiresAt: number }>();
 
   constructor(clock: Clock, reapAfterMs: ReapAfter) {
@@ -45,15 +45,15 @@ export class Roster {
     return this.#entries.size;
   }
 
-  get(name: string): RosterEntry | undefined {
+  get(name: string): MemberEntry | undefined {
     return this.#entries.get(name);
   }
 
-  all(): RosterEntry[] {
+  all(): MemberEntry[] {
     return [...this.#entries.values()];
   }
 
-  departed(status: "left" | "failed"): RosterEntry[] {
+  departed(status: "left" | "failed"): MemberEntry[] {
     return [...this.#departed.keys()].filter((entry) => entry.status === status);
   }
 
@@ -109,12 +109,12 @@ export class Roster {
     const intent = this.#earlyIntents.get(node.name);
     this.#earlyIntents.delete(node.name);
     const status = intent?.kind === "leave" ? "leaving" : "alive";
-    const entry: RosterEntry = { node, status, ltime: intent?.ltime ?? 0n, prune: false };
+    const entry: MemberEntry = { node, status, ltime: intent?.ltime ?? 0n, prune: false };
     this.#entries.set(node.name, entry);
     this.events.emit({ type: "join", entry });
   }
 
-  #depart(entry: RosterEntry, status: "left" | "failed"): void {
+  #depart(entry: MemberEntry, status: "left" | "failed"): void {
     const goneAt = this.#departed.get(entry)?.goneAt ?? this.#clock.now();
     entry.status = status;
     this.#departed.set(entry, { goneAt, reapAt: goneAt + this.#reapAfterMs(entry.node, status) });
@@ -124,7 +124,7 @@ export class Roster {
     if (this.#departed.size > MAX_DEPARTED_MEMBERS) this.#erase(oldest!);
   }
 
-  #erase(entry: RosterEntry): void {
+  #erase(entry: MemberEntry): void {
     this.#entries.delete(entry.node.name);
     this.#departed.delete(entry);
     // Its last intent may still be going round, and must not look like news.

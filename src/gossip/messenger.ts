@@ -22,7 +22,7 @@ import {
   type StreamMessage,
 } from "./wire/stream.js";
 
-export interface LinkHandlers {
+export interface MessageHandlers {
   packet(contents: Message[], from: Endpoint): void;
   /** Returns the reply, if there is one. If it throws, the peer is told why. */
   stream(message: StreamMessage): Promise<Buffer | undefined>;
@@ -35,7 +35,7 @@ const SMALL_FRAME_BYTES = 512;
 const MAX_ERROR_LENGTH = 200;
 
 /** Messages over a transport, with every layer applied. It knows nothing of membership. */
-export class Link {
+export class Messenger {
   readonly envelope: Envelope;
   readonly pause: Pause;
   readonly #context: Context;
@@ -54,7 +54,7 @@ export class Link {
     return MAX_PACKET_BYTES - this.envelope.packetOverheadBytes - CHECKSUM_HEAD_BYTES - COMPOUND_HEAD_BYTES;
   }
 
-  listen(handlers: LinkHandlers): void {
+  listen(handlers: MessageHandlers): void {
     this.#transport.listen({
       packet: (bytes, from) => {
         this.#context.counters.add("gossip_packets_received");
@@ -131,7 +131,7 @@ export class Link {
     return this.pushPull(to, NOTHING, timeoutMs, key);
   }
 
-  async #answer(frame: Buffer, handlers: LinkHandlers): Promise<Buffer | undefined> {
+  async #answer(frame: Buffer, handlers: MessageHandlers): Promise<Buffer | undefined> {
     let reply: Buffer | undefined;
     try {
       reply = await handlers.stream(await this.#read(this.envelope.removeLabel(frame)));
