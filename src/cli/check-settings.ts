@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
 import { configuredSteps } from "../agent/configured.js";
 import { resolveSettings } from "../agent/settings.js";
-import type { Settings } from "../config/settings.js";
+import type { HostSettings } from "../config/settings.js";
 
 /** Applies the rules of the agent, of HTTP and of DNS without binding or writing anything. */
-export async function checkSettings({ agent, http, dns }: Settings): Promise<void> {
+export async function checkSettings({ agent, http, dns }: HostSettings): Promise<void> {
   const resolved = resolveSettings(agent);
   configuredSteps(resolved);
   if (http) (await import("../http/serving/settings.js")).resolveSettings(http);
@@ -19,7 +19,7 @@ function fixedAtStart({
   pidFile,
   socketOwner,
   autoReload,
-}: Settings): Record<string, unknown> {
+}: HostSettings): Record<string, unknown> {
   const { services, checks, nodeMeta, tls, acl, ...rest } = agent;
   return {
     ...rest,
@@ -33,7 +33,7 @@ function fixedAtStart({
 }
 
 /** Names, and never values, of the settings that differ and that a reload does not apply. */
-export function needingRestart(running: Settings, wanted: Settings): string[] {
+export function needingRestart(running: HostSettings, wanted: HostSettings): string[] {
   const [before, after] = [fixedAtStart(running), fixedAtStart(wanted)];
   return Object.keys({ ...before, ...after })
     .filter((name) => !isDeepStrictEqual(before[name], after[name]))

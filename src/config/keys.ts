@@ -8,7 +8,7 @@ import {
   serviceMesh,
 } from "../input/definitions.js";
 import { readText } from "./files.js";
-import { parseNetwork } from "./interfaces.js";
+import { parseNetwork } from "../runtime/network.js";
 import { SECURITY_KEYS } from "./security.js";
 import {
   blocks,

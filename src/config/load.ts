@@ -2,7 +2,7 @@ import { merge } from "../input/document.js";
 import { findConfigFiles, type Format, parseText, readText } from "./files.js";
 import { type Config, configKeys } from "./keys.js";
 import { modernised } from "./security.js";
-import { type Settings, toSettings } from "./settings.js";
+import { type HostSettings, toSettings } from "./settings.js";
 
 /** A file or directory; text from the command line or the environment; or keys that a flag stands for. */
 export type Source =
@@ -10,7 +10,7 @@ export type Source =
   | { name: string; text: string; format: Format }
   | { name: string; keys: object };
 
-export interface Loaded extends Settings {
+export interface Loaded extends HostSettings {
   /** The keys that were accepted and have no effect. */
   ignoredKeys: string[];
   /** The files that add nothing, although someone may think that they do. */

@@ -148,8 +148,8 @@ export function serverTls(config: Security): TlsSettings | undefined {
   const keys = merge(tls.defaults ?? {}, tls.internal_rpc ?? {});
   const settings = defined({
     ...commonTls(keys),
-    verifyOutgoing: keys.verify_outgoing || undefined,
-    verifyServerHostname: keys.verify_server_hostname || undefined,
+    verifyOutgoing: keys.verify_outgoing,
+    verifyServerHostname: keys.verify_server_hostname,
     autoEncrypt: auto?.tls ? defined({ dnsSans: auto.dns_san, ipSans: auto.ip_san }) : undefined,
   });
   return Object.keys(settings).length > 0 ? settings : undefined;

@@ -24,7 +24,7 @@ export interface LogSettings {
   file?: LogFileSettings;
 }
 
-export interface Settings {
+export interface HostSettings {
   agent: AgentOptions;
   /** Absent when nothing is to listen. */
   http?: HttpOptions;
@@ -41,7 +41,7 @@ export interface Settings {
 const DEFAULT_CLIENT = "127.0.0.1";
 
 /** `asConsul` keeps Consul's defaults where ours differ, for a command line that was written for it. */
-export async function toSettings(config: Config, asConsul: boolean): Promise<Settings> {
+export async function toSettings(config: Config, asConsul: boolean): Promise<HostSettings> {
   const given = await config.client_addr?.();
   const clientIps = given?.length ? given : [DEFAULT_CLIENT];
   const { http = 8500, https = -1, dns = asConsul ? 8600 : -1 } = config.ports ?? {};

@@ -2,8 +2,9 @@
 // Pipelines of its functions are read; Go's control structures (range, with, if) are not.
 import { ipToBytes } from "../runtime/address.js";
 import { TsagentError } from "../runtime/errors.js";
-import { type InterfaceAddress, parseNetwork } from "./interfaces.js";
+import type { InterfaceAddress } from "./interfaces.js";
 import { didYouMean } from "../input/suggest.js";
+import { parseNetwork } from "../runtime/network.js";
 
 type Addresses = InterfaceAddress[];
 type Test = (entry: InterfaceAddress) => boolean;

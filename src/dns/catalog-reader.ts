@@ -6,7 +6,7 @@ import type { Node, PreparedQueryResult, QueryMeta, ServiceHealth, ServiceNode }
 import { canonicalIp } from "../runtime/address.js";
 import type { Context } from "../runtime/context.js";
 import { merge } from "../runtime/merge.js";
-import type { Settings } from "./settings.js";
+import type { ResolvedDnsSettings } from "./settings.js";
 
 /** What DNS needs of the agent. */
 export interface DnsAgent {
@@ -21,10 +21,10 @@ const STALE_COUNTER_MS = 5_000;
 /** The reads behind DNS answers, under one set of settings. Replies may be shared: do not change them. */
 export class CatalogReader {
   readonly #agent: DnsAgent;
-  readonly #settings: Settings;
+  readonly #settings: ResolvedDnsSettings;
   readonly #unsent = new Map<string, Promise<QueryMeta>>();
 
-  constructor(agent: DnsAgent, settings: Settings) {
+  constructor(agent: DnsAgent, settings: ResolvedDnsSettings) {
     this.#agent = agent;
     this.#settings = settings;
   }

@@ -10,7 +10,7 @@ import {
   servicePort,
   type View,
 } from "./addresses.js";
-import type { Settings } from "./settings.js";
+import type { ResolvedDnsSettings } from "./settings.js";
 import { type DnsRecord, isEncodable, type Reply, Type } from "./wire/records.js";
 
 /** A question about the instances of one service. */
@@ -21,7 +21,7 @@ export interface InstanceQuestion extends View {
   zone: string;
   /** More answers than this would not be sent. */
   enough: number;
-  settings: Settings;
+  settings: ResolvedDnsSettings;
   /** The records behind a host name. */
   follow(host: string): Promise<DnsRecord[]>;
 }

@@ -7,7 +7,7 @@ import type { Context } from "../runtime/context.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
 import { randomInt, shuffle } from "../runtime/random.js";
 import { waitFor } from "../runtime/wait.js";
-import type { Settings } from "./settings.js";
+import type { ResolvedDnsSettings } from "./settings.js";
 import { type DnsRecord, Flag, HEADER_BYTES, isEncodable, Rcode, Type } from "./wire/records.js";
 import { frame, unframe } from "./wire/stream.js";
 
@@ -29,7 +29,11 @@ export class Recursors {
   }
 
   /** The first reply that says yes or no, untouched. Nothing if every recursor failed. */
-  async forward(packet: Buffer, network: Network, settings: Settings): Promise<Buffer | undefined> {
+  async forward(
+    packet: Buffer,
+    network: Network,
+    settings: ResolvedDnsSettings,
+  ): Promise<Buffer | undefined> {
     const { log, counters, random } = this.#context;
     const { recursors, recursorStrategy, recursorTimeoutMs } = settings;
     for (const recursor of recursorStrategy === "random" ? shuffle(random, [...recursors]) : recursors) {
@@ -47,7 +51,7 @@ export class Recursors {
   }
 
   /** The aliases and addresses of a host name that someone registered as an address. */
-  async resolve(name: string, type: "A" | "AAAA", settings: Settings): Promise<DnsRecord[]> {
+  async resolve(name: string, type: "A" | "AAAA", settings: ResolvedDnsSettings): Promise<DnsRecord[]> {
     const id = randomInt(this.#context.random, 0x10000);
     const question = encode({ type: "query", id, flags: RECURSION_DESIRED, questions: [{ name, type }] });
     const reply = await this.forward(question, "udp", settings);

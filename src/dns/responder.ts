@@ -2,7 +2,7 @@ import { messageOf } from "../runtime/errors.js";
 import type { DnsAgent } from "./catalog-reader.js";
 import type { DnsSettings } from "./options.js";
 import { type Network, Recursors } from "./recursors.js";
-import { resolveSettings, type Settings } from "./settings.js";
+import { resolveSettings, type ResolvedDnsSettings } from "./settings.js";
 import { decodeQuery, type Query } from "./wire/query.js";
 import { Flag, Rcode, type Reply } from "./wire/records.js";
 import { encodeRejection, encodeReply, type Limits, MAX_MESSAGE_BYTES } from "./wire/reply.js";
@@ -22,7 +22,7 @@ export class Responder {
   readonly #agent: DnsAgent;
   readonly #closing = new AbortController();
   readonly #recursors: Recursors;
-  #settings!: Settings;
+  #settings!: ResolvedDnsSettings;
   #zone!: Zone;
   #pending = 0;
   #warnedAt = -Infinity;

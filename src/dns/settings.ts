@@ -13,7 +13,7 @@ const MAX_TTL_SECONDS = 2 ** 31 - 1;
 const MAX_DOMAIN_LENGTH = 128;
 
 /** DnsSettings, checked and with their defaults. */
-export interface Settings extends Omit<DnsSettings, "recursors"> {
+export interface ResolvedDnsSettings extends Omit<DnsSettings, "recursors"> {
   /** In lower case, the longest first. */
   domains: string[];
   mainDomain: string;
@@ -24,7 +24,7 @@ export interface Settings extends Omit<DnsSettings, "recursors"> {
   nodeMetaTxt: boolean;
 }
 
-export function resolveSettings(domain: string, given: DnsSettings): Settings {
+export function resolveSettings(domain: string, given: DnsSettings): ResolvedDnsSettings {
   const mainDomain = parseDomain(domain);
   const domains = given.altDomain ? [mainDomain, parseDomain(given.altDomain)] : [mainDomain];
   return {
@@ -44,7 +44,7 @@ export function toTtl(ms = 0): number {
 }
 
 /** The service's own TTL, else that of the longest prefix that matches. */
-export function serviceTtl({ serviceTtlMs }: Settings, service: string): number {
+export function serviceTtl({ serviceTtlMs }: ResolvedDnsSettings, service: string): number {
   if (!serviceTtlMs) return 0;
   if (Object.hasOwn(serviceTtlMs, service)) return toTtl(serviceTtlMs[service]);
   for (let length = service.length; length >= 0; length--) {

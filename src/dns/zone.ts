@@ -8,7 +8,7 @@ import { CatalogReader, type DnsAgent } from "./catalog-reader.js";
 import { addressRecords, srvRecords } from "./instance-records.js";
 import { parseName, parseReverseName } from "./names.js";
 import type { Recursors } from "./recursors.js";
-import { serviceTtl, type Settings, toTtl } from "./settings.js";
+import { serviceTtl, type ResolvedDnsSettings, toTtl } from "./settings.js";
 import type { Question } from "./wire/query.js";
 import { type DnsRecord, isEncodable, Rcode, type Reply, Type } from "./wire/records.js";
 
@@ -37,11 +37,11 @@ type Findings = Omit<Reply, "flags">;
 /** The names that the catalog gives meaning to, under one set of settings. */
 export class Zone {
   readonly #agent: DnsAgent;
-  readonly #settings: Settings;
+  readonly #settings: ResolvedDnsSettings;
   readonly #recursors: Recursors;
   readonly #catalog: CatalogReader;
 
-  constructor(agent: DnsAgent, settings: Settings, recursors: Recursors) {
+  constructor(agent: DnsAgent, settings: ResolvedDnsSettings, recursors: Recursors) {
     this.#agent = agent;
     this.#settings = settings;
     this.#recursors = recursors;

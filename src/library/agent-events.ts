@@ -3,7 +3,7 @@ import type { Cancel } from "../runtime/clock.js";
 import { TsagentError } from "../runtime/errors.js";
 import { Topic } from "../runtime/topic.js";
 import { argument, callback } from "./input/readers.js";
-import type { Link } from "./link.js";
+import type { EngineLink } from "./link.js";
 import { fromErrorData, type LogLine } from "./protocol.js";
 import type { Logger } from "./types/options.js";
 
@@ -11,11 +11,11 @@ const eventName = oneOf("problem", "member", "userEvent");
 
 /** Calls the application's listeners and logger, each in a microtask so that a throw cannot disturb the link. */
 export class AgentEvents {
-  readonly #link: Link;
+  readonly #link: EngineLink;
   readonly #problems = new Topic<TsagentError>();
   #standingProblem: TsagentError | undefined;
 
-  constructor(link: Link, logger: Logger | undefined) {
+  constructor(link: EngineLink, logger: Logger | undefined) {
     this.#link = link;
     const log = ([level, fields, message]: LogLine): void =>
       queueMicrotask(() => logger?.[level](fields, message));

@@ -2,7 +2,7 @@ import type { KvWrite } from "../catalog/kv.js";
 import { type Fields, integer, type Reader, refuse, text } from "../input/shape.js";
 import type { Answers } from "./engine/queries.js";
 import { argument, bytes, fields, name, OPTIONS, REQUEST_FIELDS, requestOptions } from "./input/readers.js";
-import type { Link } from "./link.js";
+import type { EngineLink } from "./link.js";
 import type { SharedWatches } from "./shared-watches.js";
 import type { Kv } from "./types/agent.js";
 
@@ -16,7 +16,7 @@ const flags: Reader<number | bigint> = (value, at) => {
 const deleteOptions = fields({ ...REQUEST_FIELDS, cas: integer(0) });
 const putOptions = fields({ ...REQUEST_FIELDS, cas: integer(0), flags });
 
-export function createKv(link: Link, watches: SharedWatches): Kv {
+export function createKv(link: EngineLink, watches: SharedWatches): Kv {
   const read = <Kind extends "key" | "prefix">(
     kind: Kind,
     name: string,

@@ -11,6 +11,7 @@ import {
   LOG_ID,
   type LogLine,
   type Notice,
+  SAFE_TO_REPLAY,
   type Setup,
   type Started,
 } from "./protocol.js";
@@ -19,8 +20,6 @@ const FIRST_RESTART_MS = 50;
 const MAX_RESTART_MS = 5_000;
 /** A worker that lived this long was in no crash loop. */
 const STABLE_MS = 60_000;
-/** A dead worker may have carried these out, and doing them twice is not the same. */
-const NEVER_REPEATED: CallName[] = ["writeKv", "fireEvent", "lock"];
 
 type CallName = keyof Calls;
 type ArgsOf<Name extends CallName> = Parameters<Calls[Name]>[0];
@@ -38,7 +37,7 @@ interface Pending {
 }
 
 /** The application's way to the engine. When the worker dies it starts another, and carries the open calls over. */
-export class Link {
+export class EngineLink {
   readonly notices = new Topic<Notice>();
   readonly logLines = new Topic<LogLine>();
   /** The worker died, or its successor could not start. */
@@ -85,7 +84,7 @@ export class Link {
           if (systemClock.now() - launchedAt > STABLE_MS) this.#crashes = 0;
           this.#recover(
             error,
-            ({ name, sends, onItem }) => !NEVER_REPEATED.includes(name) && (sends < 2 || !!onItem),
+            ({ name, sends, onItem }) => SAFE_TO_REPLAY.includes(name) && (sends < 2 || !!onItem),
           );
         },
       });

@@ -3,7 +3,7 @@ import { hasCode, TsagentError } from "../runtime/errors.js";
 import { waitFor } from "../runtime/wait.js";
 import type { Grant, LockRequest } from "./engine/lock.js";
 import { argument, bytes, fields, milliseconds, name, OPTIONS, signal } from "./input/readers.js";
-import type { Link } from "./link.js";
+import type { EngineLink } from "./link.js";
 import type { Lock } from "./types/agent.js";
 
 const DEFAULT_TTL_MS = 15_000;
@@ -17,7 +17,12 @@ const ttl: Reader<number> = (value, at) => {
 };
 const lockOptions = fields({ signal, token: text, value: bytes, ttl });
 
-export async function acquireLock(link: Link, node: string, key: unknown, options: unknown): Promise<Lock> {
+export async function acquireLock(
+  link: EngineLink,
+  node: string,
+  key: unknown,
+  options: unknown,
+): Promise<Lock> {
   const {
     signal,
     token,
@@ -35,7 +40,7 @@ export async function acquireLock(link: Link, node: string, key: unknown, option
   }
 }
 
-function waitForLock(link: Link, request: LockRequest, signal: AbortSignal | undefined): Promise<Lock> {
+function waitForLock(link: EngineLink, request: LockRequest, signal: AbortSignal | undefined): Promise<Lock> {
   const holding = new AbortController();
   let isGranted = false;
   return waitFor((resolve, reject) => {

@@ -8,6 +8,7 @@ import type { Endpoint } from "../runtime/address.js";
 import { type ErrorCode, TsagentError } from "../runtime/errors.js";
 import type { LogFields } from "../runtime/logger.js";
 import { explain } from "../runtime/setting-error.js";
+import type { Calls } from "./engine/calls.js";
 import type { NodeIdentity } from "./types/data.js";
 import { asLibraryOption } from "./wording.js";
 
@@ -67,6 +68,31 @@ export type Notice =
 
 /** Items come a batch at a time, each after the `ack` of the last. This ID stands for the log's. */
 export const LOG_ID = 0;
+
+/**
+ * The calls that are sent again to the next worker when one dies, which may have carried them out already. Any
+ * other call fails with WORKER_FAILED. List a call only if doing it twice is the same as doing it once.
+ */
+export const SAFE_TO_REPLAY: readonly (keyof Calls)[] = [
+  "joined",
+  "status",
+  "members",
+  "service",
+  "check",
+  "synced",
+  "read",
+  "watch",
+  "member",
+  "userEvent",
+  "register",
+  "registerCheck",
+  "deregister",
+  "heartbeat",
+  "maintain",
+  "unlock",
+  "reload",
+  "leave",
+];
 
 export type ToEngine =
   | { type: "start"; setup: Setup }

@@ -6,7 +6,7 @@ import type { Checkpoint } from "./checkpoint.js";
 import { startFunctionCheck } from "./function-check.js";
 import type { ReadCheck, ReadService } from "./input/definitions.js";
 import { argument, OPTIONS, optionalText, waitOptions } from "./input/readers.js";
-import type { Link } from "./link.js";
+import type { EngineLink } from "./link.js";
 import type { Check, Service } from "./types/services.js";
 
 interface Registration extends ReadService {
@@ -21,13 +21,13 @@ interface Registration extends ReadService {
 
 /** The application's services and checks: their handles, their functions, and their return after being reaped. */
 export class Registrations {
-  readonly #link: Link;
+  readonly #link: EngineLink;
   readonly #checkpoint: Checkpoint;
   readonly #services = new Map<string, Registration>();
   readonly #functions = new Map<string, Cancel>();
   #isClosed = false;
 
-  constructor(link: Link, checkpoint: Checkpoint) {
+  constructor(link: EngineLink, checkpoint: Checkpoint) {
     this.#link = link;
     this.#checkpoint = checkpoint;
   }

@@ -3,7 +3,7 @@ import { hasCode, TsagentError } from "../runtime/errors.js";
 import { Topic } from "../runtime/topic.js";
 import { abortError, waitFor } from "../runtime/wait.js";
 import type { Answers, Question } from "./engine/queries.js";
-import type { Link } from "./link.js";
+import type { EngineLink } from "./link.js";
 import { fromErrorData, type Observation } from "./protocol.js";
 import type { Watch } from "./types/agent.js";
 
@@ -32,11 +32,11 @@ interface Shared {
 
 /** The latest answer to each watched question, kept on the application's thread so that reading it takes no hop. */
 export class SharedWatches {
-  readonly #link: Link;
+  readonly #link: EngineLink;
   readonly #open = new Map<string, Shared>();
   readonly #lingering = new Map<Shared, { wasRead: boolean; stopTimer: Cancel }>();
 
-  constructor(link: Link) {
+  constructor(link: EngineLink) {
     this.#link = link;
     link.failures.on((error) => {
       for (const shared of this.#open.values()) {

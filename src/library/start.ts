@@ -8,7 +8,7 @@ import { readOptions, readTokens, reloadOptions, type TokenSources } from "./inp
 import * as read from "./input/readers.js";
 import { createKv } from "./kv.js";
 import { launcherFor } from "./launch.js";
-import { Link } from "./link.js";
+import { EngineLink } from "./link.js";
 import { acquireLock } from "./lock.js";
 import { createLookup } from "./lookup.js";
 import { Registrations } from "./registrations.js";
@@ -37,7 +37,7 @@ const leaveOptions = fields({ drain: read.milliseconds, signal: read.signal });
 export async function startAgent(options: AgentOptions = {}): Promise<Agent> {
   const { setup, tokens, inline, logger } = readOptions(options);
   const checkpoint = new Checkpoint(setup);
-  const link = new Link(await launcherFor(setup, inline), () => checkpoint.setup());
+  const link = new EngineLink(await launcherFor(setup, inline), () => checkpoint.setup());
   const events = new AgentEvents(link, logger);
   const registrations = new Registrations(link, checkpoint);
   const watches = new SharedWatches(link);
@@ -118,7 +118,7 @@ function blameOptions(error: unknown): never {
   throw hasCode(error, "INVALID_ARGUMENT") ? new TsagentError("INVALID_CONFIG", error.message) : error;
 }
 
-async function leave(link: Link, drainMs: number, signal?: AbortSignal): Promise<void> {
+async function leave(link: EngineLink, drainMs: number, signal?: AbortSignal): Promise<void> {
   try {
     await link.call("leave", drainMs, signal);
   } catch (error) {
@@ -130,7 +130,7 @@ async function leave(link: Link, drainMs: number, signal?: AbortSignal): Promise
   }
 }
 
-function createReload(link: Link, checkpoint: Checkpoint, firstTokens: TokenSources): Agent["reload"] {
+function createReload(link: EngineLink, checkpoint: Checkpoint, firstTokens: TokenSources): Agent["reload"] {
   let currentTokens = firstTokens;
   let last: Promise<unknown> = Promise.resolve();
   const reload = async (changes: ReturnType<typeof reloadOptions>): Promise<void> => {

@@ -56,7 +56,7 @@ test("options map onto the core's, and open no listener unless asked", () => {
     retryIntervalMs: 2_000,
     gossip: { probeIntervalMs: 2_000 },
     encrypt: [KEY],
-    tls: { caFile: resolve("ca.pem"), verifyOutgoing: true, autoEncrypt: {} },
+    tls: { caFile: resolve("ca.pem"), autoEncrypt: {} },
     scriptChecks: "local",
   });
   expect(readOptions({ http: true, dns: true }).setup).toMatchObject({

@@ -70,7 +70,11 @@ const tlsFields = fields({
   verifyServerHostname: boolean,
   autoEncrypt: switchable(fields({ dnsSans: texts, ipSans: list(ip) })),
 });
-const tls: Reader<TlsSettings> = (value, at) => ({ verifyOutgoing: true, ...tlsFields(value, at) });
+const tls: Reader<TlsSettings> = (value, at) => {
+  const given = tlsFields(value, at);
+  // Asking for verification makes the core refuse a block that has no CA, where it would speak plaintext.
+  return (given.caFile ?? given.caPath) ? given : { verifyOutgoing: true, ...given };
+};
 
 const httpFields = fields({
   host: ip,

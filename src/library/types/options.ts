@@ -90,7 +90,7 @@ export interface CertificateFiles {
 export interface TlsOptions extends CertificateFiles {
   /** Default true. With `false`, a server that does not offer TLS is called in plaintext. */
   verifyOutgoing?: boolean;
-  /** Require the name `server.<datacenter>.<domain>`. */
+  /** Default true. Require the name `server.<datacenter>.<domain>`. */
   verifyServerHostname?: boolean;
   /** Get the client certificate from the servers, and renew it. */
   autoEncrypt?: boolean | { dnsSans?: readonly string[]; ipSans?: readonly string[] };
