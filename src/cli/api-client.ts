@@ -2,7 +2,7 @@
 import type { IncomingMessage } from "node:http";
 import type { RequestOptions } from "node:https";
 import { isIP } from "node:net";
-import { token, tokenFile } from "../config/secrets.js";
+import { token, TOKEN_VARIABLES, tokenFile, tokenVariable } from "../input/secrets.js";
 import { readTlsFiles } from "../rpc/tls/files.js";
 import { parseHostPort } from "../runtime/address.js";
 import { errnoOf, messageOf, TsagentError } from "../runtime/errors.js";
@@ -14,8 +14,7 @@ const MAX_QUOTED_REPLY = 500;
 
 const VARIABLES: Record<string, string> = {
   "http-addr": "CONSUL_HTTP_ADDR",
-  token: "CONSUL_HTTP_TOKEN",
-  "token-file": "CONSUL_HTTP_TOKEN_FILE",
+  ...TOKEN_VARIABLES,
   "ca-file": "CONSUL_CACERT",
   "ca-path": "CONSUL_CAPATH",
   "client-cert": "CONSUL_CLIENT_CERT",
@@ -46,17 +45,13 @@ function isOn(variable: string, fallback: boolean): boolean {
   return text ? truthOf(text, variable) : fallback;
 }
 
-/** A flag beats a variable, and of two variables the file wins. */
+/** The last flag wins, and any flag beats a variable. */
 function tokenOf(line: CommandLine): string | undefined {
-  const names = ["token", "token-file"];
-  const variables = names.map((name) => ({
-    name,
-    source: VARIABLES[name]!,
-    value: process.env[VARIABLES[name]!],
-  }));
-  const given = [...variables, ...line.given].findLast(({ name, value }) => value && names.includes(name));
-  const read = given?.name === "token" ? token : tokenFile;
-  return given && read(given.value, { dialect: "file", path: "", flag: given.source });
+  const typed = line.given.findLast(({ name, value }) => value && name in TOKEN_VARIABLES);
+  const given = typed ?? tokenVariable();
+  if (!given) return undefined;
+  const at = { dialect: "file", path: "", flag: given.source } as const;
+  return given.name === "token" ? token(given.value, at) : tokenFile(given.value, at).value;
 }
 
 /** In a container, the variables that configure the agent also tell `tsagent status` where it listens. */

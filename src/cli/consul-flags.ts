@@ -2,10 +2,10 @@
 import { existsSync } from "node:fs";
 import { isIPv4 } from "node:net";
 import { join, resolve } from "node:path";
-import { readText } from "../config/files.js";
 import { localAddresses } from "../config/interfaces.js";
 import { loadConfig, type Loaded, type Source } from "../config/load.js";
 import { TsagentError } from "../runtime/errors.js";
+import { readTextFile } from "../runtime/text-file.js";
 import {
   AGENT_FLAGS,
   type ConfigFlag,
@@ -95,7 +95,7 @@ function imageFiles(line: CommandLine, env: NodeJS.ProcessEnv): Source[] {
   const { CONSUL_CONFIG_DIR: folder, CONSUL_LOCAL_CONFIG: text } = env;
   const given = line.list("config-dir").map((path) => resolve(path));
   const holdsLocalConfig = (path: string): boolean =>
-    existsSync(join(path, "local.json")) && readText(join(path, "local.json")).trim() === text?.trim();
+    existsSync(join(path, "local.json")) && readTextFile(join(path, "local.json")).trim() === text?.trim();
   const sources: Source[] = [];
   if (folder && !given.includes(resolve(folder))) sources.push({ path: folder });
   if (text && ![...given, ...(folder ? [folder] : [])].some(holdsLocalConfig))

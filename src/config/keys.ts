@@ -7,7 +7,6 @@ import {
   serviceDefinition,
   serviceMesh,
 } from "../input/definitions.js";
-import { readText } from "./files.js";
 import { parseNetwork } from "../runtime/network.js";
 import { SECURITY_KEYS } from "./security.js";
 import {
@@ -29,6 +28,7 @@ import {
   text,
   unsupported,
 } from "../input/shape.js";
+import { readTextFile } from "../runtime/text-file.js";
 import { watch } from "./watches.js";
 
 /** Keys for servers, the UI, tuning that we do not need, and things that we always or never do. */
@@ -81,7 +81,7 @@ const ownerId: Reader<number | undefined> = (value, at) => {
 const userId: Reader<number | undefined> = (value, at) => {
   const name = text(value, at);
   if (/^\d*$/.test(name)) return ownerId(name, at);
-  const accounts = located(at, () => readText("/etc/passwd")).split("\n");
+  const accounts = located(at, () => readTextFile("/etc/passwd")).split("\n");
   const account = accounts.find((line) => line.startsWith(`${name}:`)) ?? refuse(at, "there is no such user");
   return Number(account.split(":")[2]);
 };

@@ -1,5 +1,6 @@
 import { merge } from "../input/document.js";
-import { findConfigFiles, type Format, parseText, readText } from "./files.js";
+import { readTextFile } from "../runtime/text-file.js";
+import { findConfigFiles, type Format, parseText } from "./files.js";
 import { type Config, configKeys } from "./keys.js";
 import { modernised } from "./security.js";
 import { type HostSettings, toSettings } from "./settings.js";
@@ -37,7 +38,7 @@ export async function loadConfig(sources: Source[], { asConsul = false } = {}): 
       const { files, skipped } = findConfigFiles(source.path, source.format);
       for (const path of skipped) skippedFiles.push({ path, reason: "it is not named .json or .hcl" });
       for (const { path, format } of files) {
-        const text = readText(path);
+        const text = readTextFile(path);
         if (text.trim() === "") skippedFiles.push({ path, reason: "it is empty" });
         else add(await parseText(path, text, format));
       }

@@ -3,9 +3,10 @@ import type { AclOptions } from "../agent/options.js";
 import type { HttpsSettings } from "../http/options.js";
 import type { TlsSettings } from "../rpc/tls/settings.js";
 import { defined, merge } from "../input/document.js";
-import { gossipKey, keyFile, token, tokenFile } from "./secrets.js";
+import { gossipKey, keyFile, token, tokenFile } from "../input/secrets.js";
 import {
   boolean,
+  deferred,
   duration,
   each,
   type Fields,
@@ -101,8 +102,8 @@ export const SECURITY_KEYS = {
 
   tsagent: object({
     encrypt_keys: list(gossipKey),
-    encrypt_file: keyFile,
-    token_files: object(tokenKinds(tokenFile)),
+    encrypt_file: deferred((path, at) => (path ? keyFile(path, at).value : [])),
+    token_files: object(tokenKinds((path, at) => (path === "" ? undefined : tokenFile(path, at).value))),
   }),
 };
 

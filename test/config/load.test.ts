@@ -46,7 +46,6 @@ describe.each(["json", "hcl"] as const)("G2: %s as people save it", (format) => 
       "with no last newline": (text) => text.trimEnd(),
       "as UTF-16 LE with CRLF": (text) => utf16(`\ufeff${text.replaceAll("\n", "\r\n")}`),
       "as UTF-16 BE": (text) => utf16(`\ufeff${text}`).swap16(),
-      "as UTF-16 with no BOM": utf16,
       "with other key case": (text) =>
         text.replace(/node_name|retry_join|services|interval|tokens/g, (key) => key.toUpperCase()),
     }),
@@ -57,7 +56,13 @@ describe.each(["json", "hcl"] as const)("G2: %s as people save it", (format) => 
 
   test("a one-byte encoding is refused and not guessed at", async () => {
     const loading = loadFile(`a.${format}`, Buffer.from(sample(format), "latin1"));
-    await expect(loading).rejects.toThrow(/:1[36]: this line is not UTF-8/);
+    await expect(loading).rejects.toThrow(`a.${format}: it is not UTF-8`);
+  });
+
+  test("so is UTF-16 with no BOM", async () => {
+    await expect(loadFile(`a.${format}`, utf16(format === "json" ? "{}" : "a = 1"))).rejects.toThrow(
+      "Save the file as UTF-8",
+    );
   });
 });
 

@@ -8,7 +8,6 @@ import {
 } from "../../src/cli/agent-flags.js";
 import { parseCommandLine } from "../../src/cli/command-line.js";
 import { checkDefinition, REQUEST_BODY, serviceDefinition } from "../../src/input/definitions.js";
-import { decodeText } from "../../src/config/files.js";
 import { parseHcl } from "../../src/config/hcl.js";
 import { parseJsonValue } from "../../src/config/json.js";
 import { configKeys } from "../../src/config/keys.js";
@@ -76,12 +75,11 @@ test("HCL reads back what was written", () => {
   fuzz(fc.property(block, (value) => void expect(plain(parseHcl("a", entries(value)))).toEqual(value)));
 });
 
-test("a damaged config file is read or refused, from its bytes to its keys", () => {
+test("a damaged config file is read or refused, from its text to its keys", () => {
   const odd = 'a "b" { c = <<-X\n y\n X\n d = "${"}"}\\x41\\u0041" /* e */ f = 0x1 }';
-  const utf16 = Buffer.from(`\ufeff${odd}`, "utf16le");
   fuzz(
-    fc.property(fc.oneof(mutated(sample("hcl"), sample("json"), odd), mutationsOf([utf16])), (bytes) => {
-      expect(attempt(() => readKeys(parseHcl("a", decodeText("a", bytes))))).toBeDefined();
+    fc.property(mutated(sample("hcl"), sample("json"), odd), (bytes) => {
+      expect(attempt(() => readKeys(parseHcl("a", String(bytes))))).toBeDefined();
     }),
   );
 });

@@ -83,7 +83,7 @@ test.each([
   [{ name: "web", port: 70_000 }, "the port must be a whole number from 0 to 65535"],
   [{ name: "web", tags: "v1" }, "service.tags: expected a list"],
   [{ name: "web", check: { TTL: "5s" } }, 'service.check.TTL: unknown option. Did you mean "ttl"?'],
-  [{ name: "web", check: {} }, "service.check: a check needs one of ttl, run, http"],
+  [{ name: "web", check: {} }, "service.check: a check needs one of ttl, http"],
   [{ name: "web", check: { ttl: -1 } }, "service.check.ttl: a duration is from 0"],
   [{ name: "web", check: { ttl: 1e300 } }, "service.check.ttl: a duration is from 0"],
   [{ name: "web", check: { run } }, "service.check: a check with run needs an interval"],

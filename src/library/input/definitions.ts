@@ -1,9 +1,9 @@
-// The library's definitions are Consul's in camel case, so once the spelling is checked the API's readers take over.
+// Services and checks as the library spells them, which adds checks that are functions.
 import type { CheckDefinition, NamedCheck, NamedService } from "../../catalog/definitions.js";
 import { nameCheck, nameService } from "../../catalog/validate.js";
-import { toNanoseconds } from "../../codec/duration.js";
-import { checkDefinition, serviceDefinition } from "../../input/definitions.js";
-import { each, integer, list, type Reader, refuse } from "../../input/shape.js";
+import { assembleCheck, assembleService, type Given } from "../../input/assemble-definitions.js";
+import { ALL_CHECK_FIELDS, type Field, SERVICE_FIELDS } from "../../input/definition-fields.js";
+import { duration, integer, list, type Reader, refuse } from "../../input/shape.js";
 import type { CheckFunction } from "../function-check.js";
 import { argument, callback, fields, milliseconds, positiveMilliseconds } from "./readers.js";
 
@@ -21,44 +21,53 @@ export interface ReadService {
   checks: ReadCheck[];
 }
 
-const passedOn = ((value) => value) as Reader<undefined>;
-const nanoseconds: Reader<bigint> = (value, at) => toNanoseconds(milliseconds(value, at));
+/** A number is milliseconds here, where a request body would mean nanoseconds. Null counts as absent. */
+function readersOf(declared: Field[]): Record<never, never> {
+  const readers: Record<string, Reader<unknown>> = {};
+  for (const { library, read } of declared) {
+    const reader = read === duration ? milliseconds : read;
+    if (library) readers[library] = (value, at) => (value === null ? undefined : reader(value, at));
+  }
+  return readers;
+}
+
+function byName(values: Record<string, unknown>): Given {
+  return ({ library }) => (library ? values[library] : undefined);
+}
 
 const checkFields = fields({
-  ...each("id name notes token status outputMaxSize", passedOn),
-  ...each("successBeforePassing failuresBeforeWarning failuresBeforeCritical", passedOn),
-  ...each("http method header body disableRedirects tcp tcpUseTls udp grpc grpcUseTls", passedOn),
-  ...each("h2ping h2pingUseTls tlsServerName tlsSkipVerify args aliasNode aliasService", passedOn),
-  deregisterCriticalServiceAfter: nanoseconds,
-  ttl: nanoseconds,
+  ...readersOf(ALL_CHECK_FIELDS),
   interval: positiveMilliseconds,
   timeout: positiveMilliseconds,
   run: callback<CheckFunction["run"]>,
 });
 
-const KINDS = ["ttl", "run", "http", "tcp", "udp", "grpc", "h2ping", "args", "aliasNode", "aliasService"];
+const KINDS = [
+  ...ALL_CHECK_FIELDS.filter(({ setsKind }) => setsKind).map(({ library }) => `${library}`),
+  "run",
+];
 
 const check: Reader<ReadCheck<CheckDefinition>> = (value, at) => {
   const given = checkFields(value, at);
   const { run, interval: intervalMs, timeout, ...rest } = given;
   const kinds = KINDS.filter((kind) => kind in given);
   if (kinds.length === 0) refuse(at, `a check needs one of ${KINDS.join(", ")}`);
-  if (!run) {
-    const times = { interval: toNanoseconds(intervalMs ?? 0), timeout: toNanoseconds(timeout ?? 0) };
-    return { definition: checkDefinition({ ...rest, ...times }, at) };
-  }
+  if (!run) return { definition: assembleCheck(byName(given), at) };
   if (kinds.length > 1) refuse(at, `a check is of one kind, and this has ${kinds.join(" and ")}`);
   if (!intervalMs) refuse(at, "a check with run needs an interval");
   const timeoutMs = timeout ?? Math.min(intervalMs, DEFAULT_TIMEOUT_MS);
   // To the agent it is a TTL check, which lapses if this thread stops reporting.
-  const ttl = toNanoseconds(intervalMs + timeoutMs + STALL_GRACE_MS);
-  return { definition: checkDefinition({ ...rest, ttl }, at), function: { run, intervalMs, timeoutMs } };
+  const ttl = intervalMs + timeoutMs + STALL_GRACE_MS;
+  return {
+    definition: assembleCheck(byName({ ...rest, ttl }), at),
+    function: { run, intervalMs, timeoutMs },
+  };
 };
 
 const weightFields = fields({ passing: integer(), warning: integer() });
 
 const serviceFields = fields({
-  ...each("name id port address tags meta taggedAddresses enableTagOverride token", passedOn),
+  ...readersOf(Object.values(SERVICE_FIELDS)),
   weights: (value, at) => ({ passing: 1, warning: 1, ...weightFields(value, at) }),
   check,
   checks: list(check),
@@ -69,7 +78,7 @@ export function readService(value: unknown): ReadService {
   const { check, checks = [], ...rest } = serviceFields(value, at);
   const given = check ? [check, ...checks] : checks;
   const named = nameService({
-    ...serviceDefinition(rest, at),
+    ...assembleService(byName(rest), at),
     checks: given.map(({ definition }) => definition),
   });
   return {

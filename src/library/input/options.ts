@@ -2,7 +2,7 @@ import { isIP } from "node:net";
 import { resolve } from "node:path";
 import type { TokenSet } from "../../acl/tokens.js";
 import { defined, isRecord } from "../../input/document.js";
-import { gossipKey, keyFile, token, tokenFile } from "../../config/secrets.js";
+import { gossipKey, keyFile, token, tokenFile } from "../../input/secrets.js";
 import { type At, boolean, integer, list, map, oneOf, type Reader, refuse, text } from "../../input/shape.js";
 import type { DnsOptions } from "../../dns/options.js";
 import type { HttpOptions } from "../../http/options.js";
@@ -38,7 +38,7 @@ const pathIn = (value: unknown, at: At): string =>
 const tokenSource: Reader<() => string> = (value, at) => {
   if (isRecord(value)) {
     const path = pathIn(value, at);
-    return () => tokenFile(path, at)!;
+    return () => tokenFile(path, at).value;
   }
   const secret = token(value, at);
   return () => secret;
@@ -52,7 +52,7 @@ const tokenSources = fields({
 });
 
 const gossipKeys: Reader<string[]> = (value, at) => {
-  if (isRecord(value)) return keyFile(pathIn(value, at), at)();
+  if (isRecord(value)) return keyFile(pathIn(value, at), at).value;
   return (Array.isArray(value) ? list(gossipKey)(value, at) : [gossipKey(value, at)]).filter(Boolean);
 };
 

@@ -1,0 +1,59 @@
+// Tokens and gossip keys, as text and in files. Messages never hold a value, not even a file's path: people do put
+// the secret itself where the path belongs.
+import { TsagentError } from "./errors.js";
+import { readTextFile } from "./text-file.js";
+
+const KEY_BYTES = [16, 24, 32];
+const BASE64 = /^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$/;
+
+/** A file, and what it held when it was read. */
+export interface SecretFile<Value> {
+  path: string;
+  value: Value;
+}
+
+/** The empty string stands for no key. */
+export function parseGossipKey(text: string): string {
+  const key = text.trim();
+  const fix = 'Use the pool\'s key, as "consul keygen" printed it';
+  if (!BASE64.test(key)) refuse(`the gossip key is not base64. ${fix}`);
+  const bytes = Buffer.byteLength(key, "base64");
+  if (key && !KEY_BYTES.includes(bytes))
+    refuse(`a gossip key has 16, 24 or 32 bytes, and this has ${bytes}. ${fix}`);
+  return key;
+}
+
+export function parseToken(text: string): string {
+  const token = text.trim();
+  if (/[^!-~]/.test(token)) refuse("a token is one word of printable ASCII, and this is not");
+  return token;
+}
+
+export function readTokenFile(path: string): string {
+  return parseToken(readSecret(path));
+}
+
+/** One key a line, or the JSON list that Consul keeps in serf/local.keyring. The first is the primary. */
+export function readKeyFile(path: string): string[] {
+  const content = readSecret(path);
+  const given = content.startsWith("[") ? parseList(content) : content.split(/\s+/);
+  const keys = given.map(parseGossipKey).filter(Boolean);
+  return keys.length > 0 ? keys : refuse("the file holds no key");
+}
+
+function readSecret(path: string): string {
+  return readTextFile(path, "the file").trim() || refuse("the file is empty");
+}
+
+function parseList(json: string): string[] {
+  try {
+    return (JSON.parse(json) as unknown[]).map(String);
+  } catch {
+    // JSON.parse's own message quotes the text.
+    refuse('the file starts with "[", and is not a JSON list of keys');
+  }
+}
+
+function refuse(problem: string): never {
+  throw new TsagentError("INVALID_CONFIG", problem);
+}
