@@ -57,4 +57,22 @@ export default tseslint.config(
     },
   },
   layerRules,
+  { files: ["src/agent/membership/**", "src/gossip/join/**"], rules: { complexity: ["error", 15] } },
+  {
+    files: ["src/agent/**"],
+    rules: {
+      "@typescript-eslint/no-restricted-imports": [
+        "error",
+        {
+          patterns: [
+            {
+              regex: "/gossip/(pool|messenger|inbound|leave|departure|join/admission|swim/|serf/)",
+              allowTypeImports: true,
+              message: "The agent drives gossip through the Gossip interface in gossip/gossip.ts.",
+            },
+          ],
+        },
+      ],
+    },
+  },
 );

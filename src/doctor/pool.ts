@@ -1,13 +1,14 @@
 import { isIP } from "node:net";
 import { asServer, type Identity, objectionTo, type PoolServer } from "../agent/membership/consul-tags.js";
-import { type Answer, Dialer, systemResolver } from "../agent/membership/dialer.js";
-import { DEFAULT_GOSSIP_PORT } from "../agent/membership/options.js";
+import { type Answer, Dialer } from "../agent/membership/dialer.js";
+import { parseJoinAddress } from "../agent/membership/options.js";
 import { isLive } from "../gossip/swim/peer-table.js";
 import { sameAddress, tagsOf } from "../gossip/wire/node.js";
 import type { PoolState } from "../gossip/wire/stream.js";
-import { type Endpoint, formatEndpoint, parseHostPort } from "../runtime/address.js";
+import { type Endpoint, formatEndpoint } from "../runtime/address.js";
 import type { Context } from "../runtime/context.js";
 import { hasCode, messageOf } from "../runtime/errors.js";
+import { resolveHost } from "../runtime/resolver.js";
 import { asConfigKey, spell } from "../runtime/setting-error.js";
 import { count, type Findings } from "./findings.js";
 import type { PathTester } from "./path-tester.js";
@@ -26,14 +27,12 @@ export async function examineAddresses(
   tester: PathTester,
   join: string[],
 ): Promise<Answer | undefined> {
-  const targets = join
-    .map(parseHostPort)
-    .map(({ host, port }) => ({ host, port: port ?? DEFAULT_GOSSIP_PORT }));
+  const targets = join.map(parseJoinAddress);
   let best: Answer | undefined;
   let answers = 0;
   const resolved: string[] = [];
-  const resolve = async (name: string): Promise<string[]> => {
-    const ips = await systemResolver(name);
+  const resolve = async (name: string, signal: AbortSignal): Promise<string[]> => {
+    const ips = await resolveHost(name, signal);
     resolved.push(`${name} is ${ips.join(", ")}`);
     return ips;
   };
@@ -66,7 +65,7 @@ export async function examineAddresses(
   }
 
   if (!best) return undefined;
-  const { keyring } = tester.messenger.envelope;
+  const { keyring } = tester.messenger;
   if (best.key) keyring?.use(best.key);
   findings.ok(
     "key",

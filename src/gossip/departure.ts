@@ -12,7 +12,7 @@ export interface Departure {
   record: NodeRecord;
   /** Serf's leave intent for it. */
   intent: Buffer;
-  audience: readonly GossipNode[];
+  recipients: readonly GossipNode[];
 }
 
 /** Go works through queued datagrams newest first, so this much lies between two that must keep their order. */
@@ -24,12 +24,13 @@ const TCP_WAIT_MS = 300;
 const STRAGGLER_WAIT_MS = 150;
 
 /**
- * Tells each of the audience directly, and does not rely on our own gossip rounds or queues. The intent goes
+ * Tells each recipient directly, and does not rely on our own gossip rounds or queues. The intent goes
  * first, because a death that overtakes it shows as a failure. Resolves with whether anyone heard.
  */
 export async function announceDeparture(
-  { clock, messenger, pinger }: { clock: Clock; messenger: Messenger; pinger: Pinger },
-  { record, intent, audience }: Departure,
+  clock: Clock,
+  { messenger, pinger }: { messenger: Messenger; pinger: Pinger },
+  { record, intent, recipients }: Departure,
 ): Promise<boolean> {
   const { name } = record.node;
   const death = messages.encode("dead", { Node: name, From: name, Incarnation: record.incarnation });
@@ -50,7 +51,7 @@ export async function announceDeparture(
   };
 
   // TCP first: Go hangs up only once it has applied the message, while an ack shows only that it is queued.
-  const intents = audience.map((peer) =>
+  const intents = recipients.map((peer) =>
     messenger.request(peer, encodeUserStream(intent), TCP_WAIT_MS).catch(async () => {
       await overUdp(peer, userMessage(intent));
       await sleep(clock, ORDERING_GAP_MS);
@@ -59,14 +60,14 @@ export async function announceDeparture(
   // No death before this, or one peer's gossip could carry it to another that still lacks the intent.
   await mostOf(intents);
 
-  const deaths = audience.map(async (peer, at) => {
+  const deaths = recipients.map(async (peer, at) => {
     await intents[at]!.catch((error: unknown) => {
       // The intent may have arrived even though no answer did.
       messenger.send(peer, death);
       throw error;
     });
     const left = { join: false, records: [{ ...record, state: "left" as const }] };
-    await overUdp(peer, death).catch(() => messenger.pushPull(peer, left, TCP_WAIT_MS));
+    await overUdp(peer, death).catch(() => messenger.pushPull(peer, left, { timeoutMs: TCP_WAIT_MS }));
   });
   return mostOf(deaths);
 }

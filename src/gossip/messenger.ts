@@ -1,10 +1,12 @@
 import { type Endpoint, formatEndpoint } from "../runtime/address.js";
 import type { Context } from "../runtime/context.js";
 import { hasCode, messageOf, TsagentError } from "../runtime/errors.js";
+import { SerialQueue } from "../runtime/serial-queue.js";
 import { sleep } from "../runtime/wait.js";
 import { MAX_PACKET_BYTES, STREAM_TIMEOUT_MS } from "./limits.js";
 import type { Transport } from "./transport.js";
 import { type Envelope, keyMismatch } from "./wire/envelope.js";
+import type { Keyring } from "./wire/keyring.js";
 import { type Message, messages } from "./wire/messages.js";
 import {
   addChecksum,
@@ -28,6 +30,12 @@ export interface MessageHandlers {
   stream(message: StreamMessage): Promise<Buffer | undefined>;
 }
 
+interface ExchangeOptions {
+  timeoutMs?: number;
+  /** In place of the primary key. */
+  key?: Buffer;
+}
+
 /** A push/pull that tells the peer nothing, so it reads a pool without touching it. */
 const NOTHING: PoolState = { join: false, records: [] };
 /** Any ping fits, so none waits behind a push/pull. */
@@ -40,13 +48,17 @@ export class Messenger {
   readonly pause: Pause;
   readonly #context: Context;
   readonly #transport: Transport;
-  #largeFrames = Promise.resolve();
+  readonly #largeFrames = new SerialQueue();
 
   constructor(context: Context, transport: Transport, envelope: Envelope) {
     this.#context = context;
     this.#transport = transport;
     this.envelope = envelope;
     this.pause = () => sleep(context.clock, 0);
+  }
+
+  get keyring(): Keyring | undefined {
+    return this.envelope.keyring;
   }
 
   /** Room in one datagram for the parts of a compound and their lengths. */
@@ -68,9 +80,7 @@ export class Messenger {
       stream: (frame) => {
         if (frame.length <= SMALL_FRAME_BYTES) return this.#answer(frame, handlers);
         // One at a time, because each may expand to megabytes.
-        const reply = this.#largeFrames.then(() => this.#answer(frame, handlers));
-        this.#largeFrames = reply.then(() => {});
-        return reply;
+        return this.#largeFrames.run(() => this.#answer(frame, handlers));
       },
     });
   }
@@ -87,7 +97,7 @@ export class Messenger {
   send(to: Endpoint, ...parts: Buffer[]): void {
     const body = compressIfSmaller(compound(parts));
     // News about members is worth a checksum, unless encryption already vouches for it.
-    const checked = parts.length > 1 && !this.envelope.keyring ? addChecksum(body) : body;
+    const checked = parts.length > 1 && !this.keyring ? addChecksum(body) : body;
     this.#context.counters.add("gossip_packets_sent");
     this.#transport.send(to, this.#counted(this.envelope.sealPacket(checked)));
   }
@@ -117,8 +127,7 @@ export class Messenger {
   async pushPull(
     to: Endpoint,
     ours: PoolState,
-    timeoutMs = STREAM_TIMEOUT_MS,
-    key?: Buffer,
+    { timeoutMs = STREAM_TIMEOUT_MS, key }: ExchangeOptions = {},
   ): Promise<PoolState> {
     const reply = await this.request(to, await encodePoolState(ours, this.pause), timeoutMs, key);
     if (reply?.kind === "pushPull") return reply.state;
@@ -127,8 +136,8 @@ export class Messenger {
   }
 
   /** Reads a peer's view of the pool and leaves no trace in it. */
-  peek(to: Endpoint, timeoutMs?: number, key?: Buffer): Promise<PoolState> {
-    return this.pushPull(to, NOTHING, timeoutMs, key);
+  peek(to: Endpoint, options?: ExchangeOptions): Promise<PoolState> {
+    return this.pushPull(to, NOTHING, options);
   }
 
   async #answer(frame: Buffer, handlers: MessageHandlers): Promise<Buffer | undefined> {

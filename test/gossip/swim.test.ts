@@ -68,7 +68,11 @@ describe("SWIM's rules", () => {
   function setUp() {
     const context = manualContext();
     const broadcasts = new Broadcasts(context.counters, 1_000, () => 1);
-    const policy = { admits: ({ meta }) => !meta.includes("foreign"), isServer: () => false };
+    const policy = {
+      admits: ({ meta }) => !meta.includes("foreign"),
+      isServer: () => false,
+      isLeaving: () => false,
+    };
     const swim = new Swim(context, nodeAt("me"), broadcasts, policy);
     /** Such as "alive 2", "moved 1" or "left 1". */
     const hear = (news: string, Node = "web") => {

@@ -1,12 +1,11 @@
-import { Admission } from "../../src/agent/membership/admission.js";
-import { objectionTo, ownTags, requestedReapMs } from "../../src/agent/membership/consul-tags.js";
-import { Dialer } from "../../src/agent/membership/dialer.js";
-import { JoinLoop } from "../../src/agent/membership/join-loop.js";
-import { Upkeep } from "../../src/agent/membership/upkeep.js";
-import { Messenger } from "../../src/gossip/messenger.js";
+import { consulRules } from "../../src/agent/membership/consul-rules.js";
+import { ownTags, requestedReapMs } from "../../src/agent/membership/consul-tags.js";
+import type { Joiner } from "../../src/agent/membership/joiner.js";
+import { Lifecycle } from "../../src/agent/membership/lifecycle.js";
+import { joinOptions } from "../../src/agent/membership/options.js";
+import { createGossip } from "../../src/gossip/gossip.js";
 import { Pool } from "../../src/gossip/pool.js";
 import { LAN_TIMINGS } from "../../src/gossip/timings.js";
-import { Envelope } from "../../src/gossip/wire/envelope.js";
 import { Keyring } from "../../src/gossip/wire/keyring.js";
 import { createNode } from "../../src/gossip/wire/node.js";
 import type { Context } from "../../src/runtime/context.js";
@@ -17,8 +16,8 @@ const RECONCILE_MS = 60_000;
 
 /** Stands in for a Consul server: our own gossip code under a server's tags. */
 export class ModelServer {
-  readonly pool: Pool;
-  readonly loop: JoinLoop;
+  pool!: Pool;
+  readonly joiner: Joiner;
 
   constructor(
     readonly context: Context,
@@ -28,39 +27,29 @@ export class ModelServer {
   ) {
     const identity = { node: name, nodeId: `id-of-${name}`, datacenter };
     const tags = { ...ownTags(identity, 0), role: "consul", port: "8300" };
-    const messenger = new Messenger(
-      context,
-      host,
-      new Envelope({ keyring: keys.length ? new Keyring(keys) : undefined }),
-    );
-    this.pool = new Pool(context, {
-      messenger,
-      self: createNode(name, { host: host.ip, port: PORT }, tags),
-      timings: LAN_TIMINGS,
+    const rules = { ...consulRules(identity), reapAfterMs: (node) => requestedReapMs(node) ?? Infinity };
+    const lifecycle = new Lifecycle(context, joinOptions(identity), (delegate) => {
+      const options = {
+        transport: host,
+        keyring: keys.length ? new Keyring(keys) : undefined,
+        self: createNode(name, { host: host.ip, port: PORT }, tags),
+        timings: LAN_TIMINGS,
+        delegate,
+        rules,
+        coordinates: true,
+        saveKeys: async () => {},
+      };
       // A real server needs no other server as its witness.
-      policy: { admits: (node) => !objectionTo(node, identity), isServer: () => false },
-      reapAfterMs: (node) => requestedReapMs(node) ?? Infinity,
-      coordinates: true,
-      saveKeys: async () => {},
-      vet: () => {},
+      this.pool = new Pool(context, { ...options, rules: { ...rules, isServer: () => false } });
+      return createGossip(context, options, this.pool);
     });
-    this.loop = new JoinLoop(context, {
-      pool: this.pool,
-      dialer: new Dialer(context, messenger, async () => []),
-      admission: new Admission(context, this.pool, identity),
-      configured: [],
-      remembered: [],
-      retryIntervalMs: 5_000,
-      retryMax: 0,
-      prepare: async () => {},
-    });
-    new Upkeep(context, this.pool, this.loop);
-    this.loop.start();
+    this.joiner = lifecycle.joiner;
+    lifecycle.start();
   }
 
   /** Makes this server the first member of a new pool. */
   found() {
-    this.pool.engaged = true;
+    this.pool.announce();
   }
 
   statusOf(name: string) {

@@ -73,8 +73,8 @@ export class World {
     this.catalog = new ModelCatalog();
     this.leader.found();
     this.leader.lead(this.catalog);
-    for (const { loop } of this.servers.slice(1)) {
-      await this.network.finish(loop.joinOnce({ host: this.leader.host.ip, port: PORT }));
+    for (const { joiner } of this.servers.slice(1)) {
+      await this.network.finish(joiner.joinOnce({ host: this.leader.host.ip, port: PORT }));
     }
   }
 

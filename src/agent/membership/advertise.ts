@@ -1,7 +1,6 @@
 import { isIP } from "node:net";
-import type { Swim } from "../../gossip/swim/swim.js";
+import type { Gossip } from "../../gossip/gossip.js";
 import type { Transport } from "../../gossip/transport.js";
-import { createNode, tagsOf } from "../../gossip/wire/node.js";
 import {
   canonicalIp,
   formatEndpoint,
@@ -64,7 +63,7 @@ export class Advertiser {
   }
 
   /** `mayChange` says whether the pool has yet to hear of our present address. */
-  async followRoute(swim: Swim, { peer, state }: Answer, mayChange: () => boolean): Promise<void> {
+  async followRoute(gossip: Gossip, { peer, state }: Answer, mayChange: () => boolean): Promise<void> {
     if (!this.initial.guessed || !mayChange()) return;
     // A peer on loopback may belong to a pool that is not.
     const server = isLoopback(peer.host) ? state.records.find(({ node }) => isServer(node))?.node : undefined;
@@ -72,7 +71,7 @@ export class Advertiser {
     const source = await this.#transport.sourceFor(destination);
     if (source === undefined || !mayChange()) return;
     const address = { host: canonicalIp(source), port: this.initial.port };
-    swim.self = createNode(swim.self.name, address, tagsOf(swim.self));
+    gossip.setAddress(address);
     if (address.host === this.#loggedHost) return;
     this.#loggedHost = address.host;
     const reason = `it is the source address of the route to ${destination.host}`;

@@ -1,16 +1,19 @@
 import { isIP } from "node:net";
-import type { Messenger } from "../../gossip/messenger.js";
+import type { Gossip } from "../../gossip/gossip.js";
+import { listsMember } from "../../gossip/join/standing.js";
 import type { PoolState } from "../../gossip/wire/stream.js";
 import { canonicalIp, type Endpoint, formatEndpoint } from "../../runtime/address.js";
 import type { Context } from "../../runtime/context.js";
 import { errnoOf, hasCode, messageOf, TsagentError } from "../../runtime/errors.js";
 import { shuffle } from "../../runtime/random.js";
+import { resolveHost } from "../../runtime/resolver.js";
 import { phrase, setting, SettingError } from "../../runtime/setting-error.js";
 import { settlesWithin, sleep } from "../../runtime/wait.js";
-import { lists } from "./standing.js";
 
 /** The IPs of a DNS name. */
-export type Resolver = (name: string) => Promise<string[]>;
+export type Resolver = (name: string, signal: AbortSignal) => Promise<string[]>;
+
+type Peeker = Pick<Gossip, "peek" | "keyring">;
 
 /** `host` may be a DNS name. With `name`, only that member will do. */
 export interface JoinTarget extends Endpoint {
@@ -24,11 +27,6 @@ export interface Answer {
   readonly key?: Buffer;
 }
 
-export const systemResolver: Resolver = async (name) => {
-  const found = await process.getBuiltinModule("node:dns").promises.lookup(name, { all: true });
-  return found.map(({ address }) => address);
-};
-
 /** The head start that each address gets over the next, so that a healthy pool is asked for its state only once. */
 const STAGGER_MS = 50;
 const MAX_SPREAD_MS = 1_000;
@@ -38,13 +36,19 @@ const RESOLVE_TIMEOUT_MS = 10_000;
 /** Finds a peer that answers, trying addresses side by side. */
 export class Dialer {
   readonly #context: Context;
-  readonly #messenger: Messenger;
+  readonly #gossip: Peeker;
   readonly #resolve: Resolver;
+  readonly #lookups = new Set<AbortController>();
 
-  constructor(context: Context, messenger: Messenger, resolve: Resolver) {
+  constructor(context: Context, gossip: Peeker, resolve: Resolver = resolveHost) {
     this.#context = context;
-    this.#messenger = messenger;
+    this.#gossip = gossip;
     this.#resolve = resolve;
+  }
+
+  /** A look-up in flight would keep the process alive. */
+  abortLookups(): void {
+    for (const lookup of this.#lookups) lookup.abort();
   }
 
   /**
@@ -83,8 +87,10 @@ export class Dialer {
 
   async #ipsOf(host: string): Promise<string[]> {
     if (isIP(host)) return [host];
+    const controller = new AbortController();
+    this.#lookups.add(controller);
     try {
-      const lookup = this.#resolve(host);
+      const lookup = this.#resolve(host, controller.signal);
       if (!(await settlesWithin(this.#context.clock, RESOLVE_TIMEOUT_MS, lookup)))
         throw new Error("no answer");
       const ips = await lookup;
@@ -93,37 +99,38 @@ export class Dialer {
     } catch (cause) {
       const why = errnoOf(cause) ?? messageOf(cause);
       throw new TsagentError("JOIN_FAILED", `cannot resolve ${JSON.stringify(host)}: ${why}`, { cause });
+    } finally {
+      this.#lookups.delete(controller);
+      controller.abort();
     }
   }
 
   async #peek(peer: JoinTarget): Promise<Answer> {
     const answer = await this.#peekWithAnyKey(peer);
     const { name } = peer;
-    if (name === undefined || lists(answer.state, name, peer)) return answer;
+    if (name === undefined || listsMember(answer.state, name, peer)) return answer;
     throw new TsagentError("JOIN_FAILED", `${formatEndpoint(peer)} is no longer ${JSON.stringify(name)}`);
   }
 
   /** The pool may have moved on to another of our keys while we were away. */
   async #peekWithAnyKey(peer: Endpoint): Promise<Answer> {
-    const spareKeys = this.#messenger.envelope.keyring?.keys.slice(1) ?? [];
+    const spareKeys = this.#gossip.keyring?.keys.slice(1) ?? [];
     for (let key: Buffer | undefined; ; key = spareKeys.shift()) {
       try {
-        return { peer, key, state: await this.#messenger.peek(peer, undefined, key) };
+        return { peer, key, state: await this.#gossip.peek(peer, { key }) };
       } catch (error) {
-        if (!hasCode(error, "KEY_MISMATCH", "MALFORMED", "LIMIT_EXCEEDED")) throw error;
-        if (error.code === "KEY_MISMATCH" && spareKeys.length > 0) continue;
-        const advice =
-          error.code === "KEY_MISMATCH"
-            ? phrase`check ${setting("encrypt")}`
-            : "is that the gossip port (8301 by default)?";
-        const code = error.code === "KEY_MISMATCH" ? error.code : "JOIN_FAILED";
-        throw new SettingError(
-          code,
-          phrase`cannot join ${formatEndpoint(peer)}: ${error.message}; ${advice}`,
-        );
+        if (!hasCode(error, "KEY_MISMATCH") || spareKeys.length === 0) throw withAdvice(error, peer);
       }
     }
   }
+}
+
+function withAdvice(error: unknown, peer: Endpoint): unknown {
+  if (!hasCode(error, "KEY_MISMATCH", "MALFORMED", "LIMIT_EXCEEDED")) return error;
+  const what = `cannot join ${formatEndpoint(peer)}: ${error.message}`;
+  if (error.code === "KEY_MISMATCH")
+    return new SettingError(error.code, phrase`${what}; check ${setting("encrypt")}`);
+  return new TsagentError("JOIN_FAILED", `${what}; is that the gossip port (8301 by default)?`);
 }
 
 const MAX_REASONS = 3;

@@ -1,8 +1,13 @@
+import type { PoolOptions } from "../../gossip/gossip.js";
+import { LAN_TIMINGS } from "../../gossip/timings.js";
 import type { Transport } from "../../gossip/transport.js";
+import { createNode } from "../../gossip/wire/node.js";
 import { type Endpoint, parseHostPort } from "../../runtime/address.js";
 import type { AgentOptions } from "../options.js";
-import type { Identity } from "./consul-tags.js";
+import { consulRules } from "./consul-rules.js";
+import { type Identity, ownTags } from "./consul-tags.js";
 import type { Resolver } from "./dialer.js";
+import type { JoinOptions } from "./joiner.js";
 
 type GossipOption =
   | "bind"
@@ -36,7 +41,39 @@ export interface MembershipSeams {
 }
 
 export const DEFAULT_GOSSIP_PORT = 8301;
-export const DEFAULT_RETRY_INTERVAL_MS = 5_000;
+const DEFAULT_RETRY_INTERVAL_MS = 5_000;
+const DEFAULT_ADVERTISED_RECONNECT_TIMEOUT_MS = 15 * 60_000;
+
+export function joinOptions(options: MembershipOptions): JoinOptions {
+  const { join = [], rememberedServers = [], recentServers = [] } = options;
+  return {
+    targets: {
+      configured: join.map(parseJoinAddress),
+      remembered: rememberedServers.map(parseJoinAddress),
+      recent: recentServers.map(parseJoinAddress),
+    },
+    retryIntervalMs: options.retryIntervalMs ?? DEFAULT_RETRY_INTERVAL_MS,
+    retryMax: options.retryMax ?? 0,
+  };
+}
+
+export function gossipOptions(
+  options: MembershipOptions,
+  address: Endpoint,
+): Omit<PoolOptions, "transport" | "delegate"> {
+  const reconnectTimeoutMs = options.advertiseReconnectTimeoutMs ?? DEFAULT_ADVERTISED_RECONNECT_TIMEOUT_MS;
+  // A key that is present but undefined must not hide its default.
+  const timings = Object.entries(options.gossip ?? {}).filter(([, value]) => value !== undefined);
+  return {
+    self: createNode(options.node, address, ownTags(options, reconnectTimeoutMs)),
+    timings: { ...LAN_TIMINGS, ...Object.fromEntries(timings) },
+    rules: consulRules(options),
+    coordinates: !options.disableCoordinates,
+    verifyIncoming: options.encryptVerifyIncoming,
+    verifyOutgoing: options.encryptVerifyOutgoing,
+    saveKeys: async (keys) => options.saveKeys?.(keys),
+  };
+}
 
 export function parseJoinAddress(address: string): Endpoint {
   const { host, port = DEFAULT_GOSSIP_PORT } = parseHostPort(address);

@@ -1,5 +1,6 @@
 import type { Logger } from "../../runtime/logger.js";
 import { messageOf } from "../../runtime/errors.js";
+import { SerialQueue } from "../../runtime/serial-queue.js";
 import type { Keyring } from "../wire/keyring.js";
 import { type SerfBody, serfMessages } from "../wire/serf-messages.js";
 
@@ -19,7 +20,7 @@ export class KeyQueries {
   readonly #log: Logger;
   readonly #keyring: Keyring | undefined;
   readonly #saveKeys: (keys: string[]) => Promise<void>;
-  #saving: Promise<unknown> = Promise.resolve();
+  readonly #saves = new SerialQueue();
 
   constructor(log: Logger, keyring: Keyring | undefined, saveKeys: (keys: string[]) => Promise<void>) {
     this.#log = log;
@@ -29,6 +30,11 @@ export class KeyQueries {
 
   handles(name: string): boolean {
     return name === LIST || CHANGES.has(name);
+  }
+
+  /** One at a time, so that an older ring can never be the last one written. */
+  save(): Promise<void> {
+    return this.#saves.run(() => this.#saveKeys(this.#keyring!.toBase64()));
   }
 
   async answer(name: string, payload: Buffer): Promise<Buffer> {
@@ -54,10 +60,7 @@ export class KeyQueries {
     const request = serfMessages.decode(payload);
     if (request.kind !== "keyRequest") return { Result: false, Message: "the request holds no key" };
     keyring[change](request.body.Key);
-    // One at a time, so that an older ring can never be the last one written.
-    const saved = this.#saving.then(() => this.#saveKeys(keyring.toBase64()));
-    this.#saving = saved.catch(() => {});
-    await saved;
+    await this.save();
     this.#log.info({ change, keyCount: keyring.keys.length }, "the gossip keyring has changed");
     return { Result: true };
   }

@@ -1,5 +1,6 @@
 import type { Clock } from "../../runtime/clock.js";
 import { Topic } from "../../runtime/topic.js";
+import type { PoolRules } from "../delegate.js";
 import { MAX_DEPARTED_MEMBERS, MAX_EARLY_INTENTS, MAX_NAME_LENGTH } from "../limits.js";
 import { type GossipNode, sameAddress } from "../wire/node.js";
 
@@ -21,8 +22,7 @@ export interface Intent {
   prune?: boolean;
 }
 
-/** How long a member that has gone stays listed. */
-export type ReapAfter = (node: GossipNode, status: "left" | "failed") => number;
+type ReapAfter = PoolRules["reapAfterMs"];
 
 const EARLY_INTENT_MS = 5 * 60_000;
 

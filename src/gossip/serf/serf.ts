@@ -85,16 +85,16 @@ export class Serf {
     return serfMessages.encode("leave", { LTime: this.memberClock.take(), Node: name, Prune: prune });
   }
 
-  /** Without `others`, only the clocks and our own status. */
-  state(others: boolean): SerfBody<"state"> {
+  /** With `onlyUs`, just the clocks and our own status. */
+  localState(onlyUs: boolean): SerfBody<"state"> {
     const StatusLTimes = new Map([[this.#swim.self.name, this.#ownTime]]);
     const LeftMembers: string[] = [];
-    for (const { node, status, ltime } of others ? this.#members.all() : []) {
+    for (const { node, status, ltime } of onlyUs ? [] : this.#members.all()) {
       StatusLTimes.set(node.name, ltime);
       if (status === "left") LeftMembers.push(node.name);
     }
     if (this.#swim.leaving) LeftMembers.push(this.#swim.self.name);
-    const Events = [...(others ? this.events.entries() : [])].map(({ ltime, item }) => ({
+    const Events = [...(onlyUs ? [] : this.events.entries())].map(({ ltime, item }) => ({
       LTime: ltime,
       Events: [{ Name: item.name, Payload: item.payload }],
     }));

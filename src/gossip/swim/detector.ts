@@ -11,7 +11,7 @@ import type { Pinger, ProbeResult } from "./pinger.js";
 import { Suspicions } from "./suspicions.js";
 import type { Swim } from "./swim.js";
 
-export const HELPERS = 3;
+export const INDIRECT_CHECKS = 3;
 const MAX_HEALTH_SCORE = 7;
 /** A helper sends its nack a whole probe timeout after we ask, so we must wait longer than that. */
 export const NACK_ALLOWANCE = 1.4;
@@ -96,7 +96,7 @@ export class Detector {
     const result = await this.#pinger.probe(node, {
       directMs: probeTimeoutMs,
       fallbackMs: Math.max(roundMs - probeTimeoutMs, probeTimeoutMs * NACK_ALLOWANCE),
-      helpers: () => this.#witnesses(peer, HELPERS).map((helper) => helper.node),
+      helpers: () => this.#witnesses(peer, INDIRECT_CHECKS).map((helper) => helper.node),
       // So that a suspect hears of it at once.
       piggyback: peer.state === "suspect" ? messages.encode("suspect", this.#accusation(peer)) : undefined,
     });
@@ -132,7 +132,9 @@ export class Detector {
   async #conclude(peer: Peer, stillOpen: () => boolean): Promise<void> {
     const { probeTimeoutMs } = this.#timings;
     const servers = this.#serversOtherThan(peer);
-    const witnesses = this.#poolHasServers ? servers.slice(0, HELPERS) : this.#witnesses(peer, HELPERS);
+    const witnesses = this.#poolHasServers
+      ? servers.slice(0, INDIRECT_CHECKS)
+      : this.#witnesses(peer, INDIRECT_CHECKS);
     let inTouch = false;
     for (const { node } of witnesses) {
       void this.#pinger.ping(node, probeTimeoutMs).then((outcome) => (inTouch ||= outcome === "acked"));

@@ -1,5 +1,6 @@
 import type { Context } from "../../runtime/context.js";
 import { Topic } from "../../runtime/topic.js";
+import type { GossipDelegate, PoolRules } from "../delegate.js";
 import { MAX_MEMBERS } from "../limits.js";
 import { type Body, messages } from "../wire/messages.js";
 import { type GossipNode, nodeToWire, sameAddress } from "../wire/node.js";
@@ -7,15 +8,10 @@ import type { NodeRecord } from "../wire/stream.js";
 import type { Broadcasts } from "./broadcasts.js";
 import { isLive, type Peer, type PeerState, PeerTable } from "./peer-table.js";
 
-/** What the layer above knows about members from their tags. */
-export interface MemberPolicy {
-  admits(node: GossipNode): boolean;
-  /** Anchors are the servers. Whoever cannot reach one is the one cut off. */
-  isServer(node: GossipNode): boolean;
-}
+type SwimDelegate = Pick<PoolRules, "admits" | "isServer"> & Pick<GossipDelegate, "isLeaving">;
 
-/** For this long a dead member is still gossiped to, and its name cannot move to another address. */
-export const REMEMBER_GONE_MS = 30_000;
+/** memberlist's `GossipToTheDeadTime`: so long is a dead member gossiped to, and its name tied to its address. */
+export const GOSSIP_TO_THE_DEAD_MS = 30_000;
 const MAX_INCARNATION = 0xffffffff;
 
 /** Who is in the pool: SWIM's rules for alive, suspect and dead messages. The timers are the Detector's. */
@@ -32,25 +28,32 @@ export class Swim {
   readonly wentStale = new Topic();
   self: GossipNode;
   incarnation = 1;
-  leaving = false;
   /** We were paused or cut off, and have not compared notes with anyone since. We spread nothing about others. */
   stale = false;
   /** Counts our doubts. A record from an earlier epoch may be stale, so it is not passed on. */
   epoch = 0;
   readonly #context: Context;
   readonly #broadcasts: Broadcasts;
-  readonly #policy: MemberPolicy;
+  readonly #delegate: SwimDelegate;
 
-  constructor(context: Context, self: GossipNode, broadcasts: Broadcasts, policy: MemberPolicy) {
+  constructor(context: Context, self: GossipNode, broadcasts: Broadcasts, delegate: SwimDelegate) {
     this.#context = context;
     this.self = self;
     this.#broadcasts = broadcasts;
-    this.#policy = policy;
+    this.#delegate = delegate;
     this.peers = new PeerTable(context.random);
   }
 
   get size(): number {
     return this.peers.liveCount + 1;
+  }
+
+  get leaving(): boolean {
+    return this.#delegate.isLeaving();
+  }
+
+  serverNodes(): GossipNode[] {
+    return [...this.servers].map(({ node }) => node);
   }
 
   aliveMessage(): Buffer {
@@ -59,7 +62,7 @@ export class Swim {
   }
 
   /** Makes our next alive message override anything said at `incarnation`. */
-  skipIncarnation(incarnation: number): void {
+  skipIncarnation(incarnation = 0): void {
     this.incarnation = Math.min(MAX_INCARNATION, Math.max(this.incarnation, incarnation) + 1);
   }
 
@@ -68,7 +71,7 @@ export class Swim {
     if (node.name === this.self.name) return this.#handleOwnAlive(node, incarnation);
     const known = this.peers.get(node.name);
     if (known && !this.#supersedes(node, incarnation, known)) return;
-    if (node.meta !== known?.node.meta && !this.#policy.admits(node)) return;
+    if (node.meta !== known?.node.meta && !this.#delegate.admits(node)) return;
     if (!known && this.peers.size >= MAX_MEMBERS) return this.#context.counters.add("gossip_members_refused");
 
     const isNews = known?.state !== "lost" || incarnation > known.incarnation;
@@ -128,6 +131,10 @@ export class Swim {
     this.wentStale.emit();
   }
 
+  markCurrent(): void {
+    this.stale = false;
+  }
+
   broadcast(peer: Peer, message: Buffer): void {
     if (!this.stale) this.#broadcasts.add("members", message, peer.node.name);
   }
@@ -169,7 +176,7 @@ export class Swim {
 
   #setState(peer: Peer, state: PeerState, was: PeerState | undefined): void {
     this.peers.setState(peer, state, this.#context.clock.now());
-    if (isLive(peer) && this.#policy.isServer(peer.node)) this.servers.add(peer);
+    if (isLive(peer) && this.#delegate.isServer(peer.node)) this.servers.add(peer);
     else this.servers.delete(peer);
     this.changed.emit({ peer, was });
   }

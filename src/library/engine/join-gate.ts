@@ -1,5 +1,5 @@
 import type { Agent } from "../../agent/agent.js";
-import { NameInUseError } from "../../agent/membership/standing.js";
+import { NameInUseError } from "../../gossip/join/standing.js";
 import type { Cancel } from "../../runtime/clock.js";
 import { hasCode, TsagentError } from "../../runtime/errors.js";
 import { Topic } from "../../runtime/topic.js";

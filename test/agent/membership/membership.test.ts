@@ -244,6 +244,21 @@ describe("finding the pool", () => {
   });
 });
 
+test("a key that is added while we run gets us into a pool that refused the old one", async () => {
+  const [old, current] = [1, 2].map((fill) => Buffer.alloc(16, fill).toString("base64"));
+  const world = new World(1, [current]);
+  await world.startServers(1);
+  const { membership } = (await world.startAgent("behind", { encrypt: [old], retryIntervalMs: 600_000 }))
+    .agent;
+  await world.network.run(120_000);
+  expect(membership.state.problem?.code).toBe("KEY_MISMATCH");
+
+  await membership.changeKeys({ install: [current], remove: [old] });
+
+  await world.network.until(() => membership.state.phase === "member", 1_000);
+  expect(membership.keys()).toEqual([current, old]);
+});
+
 describe("blocked UDP", () => {
   test.each([
     ["inbound", (ip) => (_from, to, protocol) => protocol === "udp" && to === ip, "no UDP reaches us"],

@@ -1,0 +1,229 @@
+import { type Endpoint, formatEndpoint } from "../../runtime/address.js";
+import type { Context } from "../../runtime/context.js";
+import { messageOf, TsagentError } from "../../runtime/errors.js";
+import { shuffle } from "../../runtime/random.js";
+import { sleep } from "../../runtime/wait.js";
+import type { PoolRules } from "../delegate.js";
+import { announceDeparture, ORDERING_GAP_MS } from "../departure.js";
+import { MAX_PRIVATE_SUSPICIONS } from "../limits.js";
+import type { Pool } from "../pool.js";
+import { INDIRECT_CHECKS, NACK_ALLOWANCE } from "../swim/detector.js";
+import { userMessage } from "../wire/messages.js";
+import { type GossipNode, sameAddress } from "../wire/node.js";
+import { inSlices, type NodeRecord, type PoolState } from "../wire/stream.js";
+import { isElsewhere, nameHeldBy, nameReservedFor, type Standing, standingIn } from "./standing.js";
+
+/** memberlist's `handleConn` replies to a push/pull before it merges it, so only a later reply may list us. */
+const CONFIRM_WAITS_MS = [0, 5, 50, 250];
+const TAKEOVER_ROUNDS = 3;
+/** Clients that hear directly of an eviction. Gossip alone could lose it: our alive message replaces it in queues. */
+const EVICTION_CLIENTS = 32;
+/** A server that missed our alive message, or was not yet ready to accept it, gets it again. */
+const REPEAT_AFTER_MS = [250, 2_000];
+const RETRACT_WAIT_MS = 100;
+const MAX_VOTERS = 5;
+
+/**
+ * Gets a pool to list our name at our address. It reads the pool's state first, so a pool that would refuse us, or
+ * in which a living member has our name, never hears of us.
+ */
+export class Admission {
+  /** Who was sent our alive message directly, and so must hear of a leave even if we have not merged them yet. */
+  contacted: GossipNode[] = [];
+  readonly #context: Context;
+  readonly #pool: Pool;
+  readonly #rules: PoolRules;
+
+  constructor(context: Context, pool: Pool, rules: PoolRules) {
+    this.#context = context;
+    this.#pool = pool;
+    this.#rules = rules;
+  }
+
+  standingWith(peer: Endpoint, state: PoolState): Standing {
+    const fromServer = state.records.some(
+      ({ node }) => sameAddress(node, peer) && this.#rules.isServer(node),
+    );
+    return standingIn(state, this.#pool.swim.self, fromServer);
+  }
+
+  async join(peer: Endpoint, seen: PoolState): Promise<{ wasListed: boolean }> {
+    const pool = this.#pool;
+    const { epoch } = pool.swim;
+    await inSlices(seen.records.length, pool.messenger.pause, (index) => {
+      const refusal = this.#rules.refusalFor(seen.records[index]!);
+      if (refusal) throw refusal;
+    });
+    const standing = this.standingWith(peer, seen);
+    if (pool.announced && standing.kind === "listed") {
+      await this.#adopt(peer, seen, epoch);
+      return { wasListed: true };
+    }
+
+    if (seen.serf) pool.serf.mergeClocks(seen.serf, false);
+    if (pool.announced && isElsewhere(standing)) {
+      if (await this.#winsVote(seen, standing.record.node)) {
+        throw new TsagentError("JOIN_FAILED", `${formatEndpoint(peer)} has our name at another address`);
+      }
+      pool.withdraw();
+    }
+    if (standing.kind === "held") await this.#requireGone(standing.record.node, seen);
+    if (standing.kind === "held" || standing.kind === "stuck") await this.#evict(standing.record, seen);
+    if (standing.kind !== "absent") pool.swim.skipIncarnation(standing.record.incarnation);
+    // This peer has forgotten us, but others may still hold us dead at our present incarnation.
+    else if (pool.announced) pool.swim.skipIncarnation();
+    await this.#announce(peer, seen);
+    return { wasListed: false };
+  }
+
+  /** Sends our record to the servers and the peer, and push/pulls until the peer lists us. */
+  async #announce(peer: Endpoint, seen: PoolState): Promise<void> {
+    const pool = this.#pool;
+    const { swim, serf, messenger } = pool;
+    this.#throwIfLeaving();
+    const wasAnnounced = pool.announced;
+    const knewOthers = wasAnnounced && swim.size > 1;
+    const { epoch } = swim;
+    this.contacted = this.#others(seen).filter(
+      (node) => this.#rules.isServer(node) || sameAddress(node, peer),
+    );
+    pool.announce();
+    const intent = serf.ownIntent("join");
+
+    let refusal = new TsagentError(
+      "JOIN_REFUSED",
+      `${formatEndpoint(peer)} answers but does not admit us; its log gives the reason`,
+    );
+    for (const waitMs of CONFIRM_WAITS_MS) {
+      if (waitMs > 0) await sleep(this.#context.clock, waitMs);
+      this.#throwIfLeaving();
+      pool.broadcastAlive(intent, this.contacted);
+      const reply = await messenger.pushPull(peer, pool.localState({ join: true, onlyUs: true }));
+      const standing = standingIn(reply, swim.self);
+      if (standing.kind === "absent") continue;
+      const { node, incarnation } = standing.record;
+      if (isElsewhere(standing)) {
+        refusal = standing.kind === "held" ? nameHeldBy(node) : nameReservedFor(node);
+        // A reservation may have run out, which only the second reply would show.
+        if (standing.kind === "held" || waitMs > 0) break;
+      } else if (incarnation >= swim.incarnation) {
+        if (standing.kind === "listed") {
+          await this.#adopt(peer, reply, epoch);
+          return this.#followUp(peer, knewOthers);
+        }
+        swim.skipIncarnation(incarnation);
+      }
+    }
+    if (!wasAnnounced) pool.withdraw();
+    throw refusal;
+  }
+
+  #followUp(peer: Endpoint, knewOthers: boolean): void {
+    const pool = this.#pool;
+    const { clock, log } = this.#context;
+    for (const afterMs of REPEAT_AFTER_MS) clock.after(afterMs, () => pool.broadcastAlive());
+    if (!knewOthers || pool.swim.stale) return;
+    // We have joined two pools together, and the peer's side has yet to hear of the members on ours.
+    pool.messenger
+      .pushPull(peer, pool.localState({ join: false, onlyUs: false }))
+      .catch((error: unknown) => log.debug({ error: messageOf(error) }, "a push/pull failed"));
+  }
+
+  /** Merges the peer's state. Our view is then current, unless it has gone stale again since `epoch`. */
+  async #adopt(peer: Endpoint, state: PoolState, epoch: number): Promise<void> {
+    const { swim, detector } = this.#pool;
+    await this.#pool.merge(state);
+    if (swim.epoch !== epoch) return;
+    if (swim.stale) {
+      swim.markCurrent();
+      // A member that the peer does not list may have gone while we were away, and its turn could be minutes off.
+      const unlisted = [...swim.peers.all()].filter(
+        (known) => known.state === "alive" && known.epoch !== epoch,
+      );
+      for (const known of unlisted.slice(0, MAX_PRIVATE_SUSPICIONS)) detector.pingOutOfTurn(known);
+    }
+    for (const server of swim.servers) {
+      if (sameAddress(server.node, peer)) swim.heardFrom(server);
+      else if (!server.responsive) detector.pingOutOfTurn(server);
+    }
+  }
+
+  /** Throws unless the holder of our name answers no probe, and other members confirm that in most rounds. */
+  async #requireGone(holder: GossipNode, seen: PoolState): Promise<void> {
+    const { pinger, timings } = this.#pool;
+    let confirmedRounds = 0;
+    for (let round = 0; round < TAKEOVER_ROUNDS; round++) {
+      const { via, listening, late, nacked } = await pinger.probe(holder, {
+        directMs: 0,
+        fallbackMs: timings.probeTimeoutMs * NACK_ALLOWANCE,
+        helpers: () => this.#others(seen).slice(0, INDIRECT_CHECKS),
+      });
+      if (via || listening) throw nameHeldBy(holder);
+      if (!late && nacked.size > 0) confirmedRounds++;
+    }
+    if (confirmedRounds * 2 > TAKEOVER_ROUNDS) return;
+    const why =
+      "it does not answer us, but no other member confirms that; waiting for the pool to find it failed";
+    throw new TsagentError(
+      "NAME_CONFLICT",
+      `our node name is registered at ${formatEndpoint(holder)}: ${why}`,
+    );
+  }
+
+  /** Leaves on behalf of our own earlier run, which also clears its catalog entry. */
+  async #evict(record: NodeRecord, seen: PoolState): Promise<void> {
+    const pool = this.#pool;
+    const { clock, log, counters } = this.#context;
+    this.#throwIfLeaving();
+    pool.withdraw();
+    log.info(
+      { address: formatEndpoint(record.node) },
+      "replacing the record of an earlier run under our name",
+    );
+    counters.add("gossip_takeovers");
+    const others = this.#others(seen);
+    const servers = others.filter(this.#rules.isServer);
+    const recipients = others.slice(0, servers.length + EVICTION_CLIENTS);
+    const intent = pool.serf.leaveIntentFor(record.node.name, false);
+    await announceDeparture(clock, pool, { record, intent, recipients });
+    await sleep(clock, 2 * pool.timings.gossipIntervalMs);
+    // Serf's `upsertIntent` keeps a leave intent for a member that it has erased, and would list us as leaving.
+    const retraction = userMessage(pool.serf.ownIntent("join"));
+    await Promise.all(servers.map((server) => pool.pinger.ping(server, RETRACT_WAIT_MS, retraction)));
+    await sleep(clock, ORDERING_GAP_MS);
+  }
+
+  /**
+   * Asks several members where our name is, as Serf's `resolveNodeConflict` does, because one peer may merely be
+   * behind. A tie goes to the lower address.
+   */
+  async #winsVote(seen: PoolState, rival: GossipNode): Promise<boolean> {
+    const { messenger, swim } = this.#pool;
+    const others = this.#others(seen);
+    const servers = others.filter(this.#rules.isServer);
+    const voters = (servers.length > 0 ? servers : others).slice(0, MAX_VOTERS);
+    const views = await Promise.allSettled(voters.map((voter) => messenger.peek(voter)));
+    let ours = 0;
+    let theirs = 0;
+    for (const view of views) {
+      const standing = view.status === "fulfilled" && standingIn(view.value, swim.self);
+      if (!standing || standing.kind === "absent") continue;
+      if (sameAddress(standing.record.node, swim.self)) ours++;
+      else theirs++;
+    }
+    if (ours !== theirs) return ours > theirs;
+    return ours > 0 && formatEndpoint(swim.self) < formatEndpoint(rival);
+  }
+
+  /** The living members in a state, servers first and otherwise at random. */
+  #others({ records }: PoolState): GossipNode[] {
+    const { name } = this.#pool.swim.self;
+    const alive = records.filter(({ node, state }) => state === "alive" && node.name !== name);
+    const nodes = shuffle(this.#context.random, alive).map(({ node }) => node);
+    return [...new Set([...nodes.filter(this.#rules.isServer), ...nodes])];
+  }
+
+  #throwIfLeaving(): void {
+    if (this.#pool.swim.leaving) throw new TsagentError("CLOSED", "the agent is leaving");
+  }
+}
