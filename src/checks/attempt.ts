@@ -11,7 +11,7 @@ export interface Attempt {
   readonly signal: AbortSignal;
   readonly timeoutMs: number;
   readonly outputMaxSize: number;
-  /** The agent's current CA and certificate, if checks are to use them. */
+  /** The agent's current CA and certificate, and the node's name, if checks are to use them. */
   readonly agentTls?: () => ConnectionOptions;
 }
 

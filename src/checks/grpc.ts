@@ -2,9 +2,9 @@ import type { ClientHttp2Session, IncomingHttpHeaders } from "node:http2";
 import { unescape } from "node:querystring";
 import { hasCode, messageOf, TsagentError } from "../runtime/errors.js";
 import type { Attempt, Outcome, ProbeOf } from "./attempt.js";
-import { parseTarget, reasonOf } from "./dial.js";
+import { parseCheckAddress, reasonOf } from "./dial.js";
 import { decodeHealthResponse, encodeHealthRequest } from "./grpc-wire.js";
-import { openHttp2 } from "./http2-session.js";
+import { openHttp2 } from "./http2.js";
 
 const MAX_REPLY_BYTES = 64 * 1024;
 /** The grpc-timeout header holds at most eight digits. */
@@ -29,7 +29,7 @@ export async function checkGrpc(probe: ProbeOf<"grpc">, attempt: Attempt): Promi
     output: `rpc error: code = ${code} desc = ${description.slice(0, attempt.outputMaxSize)}`,
   });
   try {
-    const session = await openHttp2(parseTarget(address), probe, attempt);
+    const session = await openHttp2(parseCheckAddress(address), probe, attempt);
     const { headers, body } = await callHealth(session, service.join("/"), attempt.timeoutMs);
     const code = headers["grpc-status"];
     if (code === undefined)

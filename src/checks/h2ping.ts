@@ -1,15 +1,15 @@
 import type { ClientHttp2Session } from "node:http2";
 import { messageOf } from "../runtime/errors.js";
 import type { Attempt, Outcome, ProbeOf } from "./attempt.js";
-import { parseTarget, reasonOf } from "./dial.js";
-import { openHttp2 } from "./http2-session.js";
+import { parseCheckAddress, reasonOf } from "./dial.js";
+import { openHttp2 } from "./http2.js";
 
 export async function checkH2Ping(probe: ProbeOf<"h2ping">, attempt: Attempt): Promise<Outcome> {
   let session: ClientHttp2Session;
   try {
     // Unlike the other kinds, this one uses TLS unless it is told not to.
     session = await openHttp2(
-      parseTarget(probe.address),
+      parseCheckAddress(probe.address),
       { ...probe, useTls: probe.useTls ?? true },
       attempt,
     );

@@ -5,7 +5,7 @@ import { messageOf, TsagentError } from "../runtime/errors.js";
 import type { Attempt, Outcome } from "./attempt.js";
 import { Thresholds } from "./thresholds.js";
 
-/** Consul's floor, which keeps a typo from becoming a fork bomb. */
+/** As in Consul, so that a mistyped interval cannot start runs without pause. */
 const MIN_INTERVAL_MS = 1_000;
 const DEFAULT_TIMEOUT_MS = 10_000;
 const DEFAULT_SCRIPT_TIMEOUT_MS = 30_000;
@@ -35,7 +35,8 @@ export function startPeriodicCheck(
   let stopped = false;
 
   const runOnce = async (): Promise<void> => {
-    const controller = (running = new AbortController());
+    const controller = new AbortController();
+    running = controller;
     cancelTimer = clock.after(timeoutMs, () => controller.abort());
     const attempt = { ...options, clock, signal: controller.signal, timeoutMs, outputMaxSize };
     const outcome = await runProbe(probe, attempt).catch((error: unknown): Outcome => ({

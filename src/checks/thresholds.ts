@@ -21,10 +21,12 @@ export class Thresholds {
     const { successBeforePassing = 0, failuresBeforeWarning, failuresBeforeCritical = 0 } = this.#limits;
     if (status !== "critical") {
       this.#failures = 0;
-      return ++this.#successes >= successBeforePassing ? status : undefined;
+      this.#successes++;
+      return this.#successes >= successBeforePassing ? status : undefined;
     }
     this.#successes = 0;
-    if (++this.#failures >= failuresBeforeCritical) return "critical";
+    this.#failures++;
+    if (this.#failures >= failuresBeforeCritical) return "critical";
     return failuresBeforeWarning && this.#failures >= failuresBeforeWarning ? "warning" : undefined;
   }
 }

@@ -1,4 +1,5 @@
 import type { CheckResult, CheckStatus, NamedCheck } from "../catalog/definitions.js";
+import { statusOfHttpCode } from "../checks/http-status.js";
 import { Thresholds } from "../checks/thresholds.js";
 import { formatDuration } from "../codec/duration.js";
 import { type Cancel, systemClock as clock } from "../runtime/clock.js";
@@ -57,13 +58,43 @@ async function runOnce({ run, timeoutMs }: CheckFunction, stopped: AbortSignal):
   }
 }
 
+/** The parts of a returned object that we read: our own result's, and those of the common HTTP clients' responses. */
+interface Returned {
+  status?: unknown;
+  output?: unknown;
+  ok?: unknown;
+  statusCode?: unknown;
+  statusText?: unknown;
+  statusMessage?: unknown;
+  body?: { cancel?(): Promise<void>; resume?(): void };
+  resume?(): void;
+}
+
 function resultOf(value: unknown): CheckResult {
-  if (value === false) return { status: "critical", output: "the check returned false" };
+  const critical = (output: string): CheckResult => ({ status: "critical", output });
+  if (value === false) return critical("the check returned false");
   if (typeof value === "string") return { status: "passing", output: value };
-  const { status, output = "" } = (value ?? {}) as { status?: CheckStatus; output?: unknown };
-  return STATUSES.includes(status)
-    ? { status: status!, output: String(output) }
-    : { status: "passing", output: "" };
+  // The tag is for errors from another realm, which fail `instanceof`.
+  if (value instanceof Error || Object.prototype.toString.call(value) === "[object Error]")
+    return critical(describe(value));
+
+  const returned = (value ?? {}) as Returned;
+  const { status, output = "" } = returned;
+  if (STATUSES.includes(status)) return { status: status as CheckStatus, output: String(output) };
+  const code = returned.statusCode ?? status;
+  if (typeof code === "number" && code >= 100) return judgeResponse(code, returned);
+  if (status !== undefined)
+    return critical(`the check returned the status "${describe(status)}": use passing, warning or critical`);
+  return returned.ok === false ? critical("the check returned ok: false") : { status: "passing", output: "" };
+}
+
+function judgeResponse(code: number, response: Returned): CheckResult {
+  // An unread body would hold its connection open, one more with each run.
+  response.body?.cancel?.().catch(() => {});
+  response.body?.resume?.();
+  response.resume?.();
+  const reason = response.statusText ?? response.statusMessage ?? "";
+  return { status: statusOfHttpCode(code), output: `HTTP ${code} ${String(reason)}`.trimEnd() };
 }
 
 /** Anything can be thrown, even what cannot be made a string. */

@@ -140,6 +140,7 @@ test.concurrent(
       enable_agent_tls_for_checks: true,
       check_update_interval: "0s",
       ca_file: join(certificates, "consul-agent-ca.pem"),
+      verify_outgoing: false,
       cert_file: join(certificates, "dc1-server-consul-0.pem"),
       key_file: join(certificates, "dc1-server-consul-0-key.pem"),
     });

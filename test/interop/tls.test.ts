@@ -24,7 +24,6 @@ const identity = { datacenter: "dc1", domain: "consul.", node: "web-1" };
 const authority = new Authority();
 const ours = {
   caFile: authority.caFile,
-  verifyServerHostname: true,
   ...authority.issue("client.dc1.consul"),
 };
 
@@ -91,21 +90,20 @@ describe.concurrent("TLS to a real server", () => {
     );
   });
 
-  test("refuses a client's certificate from a server, unless only verify_outgoing is set", async () => {
+  test("refuses a client's certificate from a server, unless verify_server_hostname is false", async () => {
     const host = await presenting("client.dc1.consul");
     await expect(connect(ours, host).ping()).rejects.toMatchObject(
-      refusal("presented a client's certificate"),
+      refusal("presented a client's certificate.*verify_server_hostname = false"),
     );
-    expect(
-      await connect({ ...ours, verifyServerHostname: false, verifyOutgoing: true }, host).ping(),
-    ).toEqual({});
+    expect(await connect({ ...ours, verifyServerHostname: false }, host).ping()).toEqual({});
   });
 
   test("never falls back to plaintext", async () => {
     const plain = await startServer({ ready: false });
     // Once elected, a newer server falls back on a certificate from its own internal CA.
-    const why = /may have no certificate|not signed by the configured CA/;
+    const why = /(may have no certificate|not signed by the configured CA).*verify_outgoing = false/;
     await expect(connect(ours, plain.ip).ping()).rejects.toMatchObject(refusal(why));
+    expect(await connect({ ...ours, verifyOutgoing: false }, plain.ip).ping()).toEqual({});
     expect(await connect(undefined, plain.ip).ping()).toEqual({});
   });
 

@@ -1,3 +1,4 @@
+import { runInNewContext } from "node:vm";
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { startFunctionCheck } from "../../src/library/function-check.js";
 
@@ -17,7 +18,16 @@ const throwing = (thrown: unknown) => () => {
 test.each([
   ["nothing", () => {}, "passing", ""],
   ["a string", async () => "fine", "passing", "fine"],
-  ["someone else's status", () => ({ status: 200 }), "passing", ""],
+  ["a query's rows", () => ({ rows: [] }), "passing", ""],
+  ["a 200", () => new Response("hi", { statusText: "OK" }), "passing", "HTTP 200 OK"],
+  ["a 429", () => new Response(null, { status: 429 }), "warning", "HTTP 429"],
+  ["a 503", () => new Response(null, { status: 503 }), "critical", "HTTP 503"],
+  ["a redirect", () => ({ status: 302, data: "" }), "critical", "HTTP 302"],
+  ["node:http's 500", () => ({ statusCode: 500, statusMessage: "Oops" }), "critical", "HTTP 500 Oops"],
+  ["a returned error", () => new TypeError("down"), "critical", "down"],
+  ["another realm's error", () => runInNewContext("new Error('down')"), "critical", "Error: down"],
+  ["a misspelt status", () => ({ status: "critcal" }), "critical", expect.stringContaining('"critcal": use')],
+  ["ok: false", () => ({ ok: false }), "critical", "the check returned ok: false"],
   ["a status", () => ({ status: "warning", output: "slow" }), "warning", "slow"],
   ["false", () => false, "critical", "the check returned false"],
   ["a throw", throwing(new Error("broken")), "critical", "broken"],
@@ -51,4 +61,11 @@ test("stopping aborts the run in progress, reports nothing and leaves no timer",
   stop();
   await vi.advanceTimersByTimeAsync(0);
   expect([signal.aborted, results, vi.getTimerCount()]).toEqual([true, [], 0]);
+});
+
+test("a response's unread body is released", async () => {
+  const cancel = vi.fn();
+  start(() => new Response(new ReadableStream({ cancel })));
+  await vi.advanceTimersByTimeAsync(0);
+  expect(cancel).toHaveBeenCalledOnce();
 });

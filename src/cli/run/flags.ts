@@ -1,5 +1,5 @@
 import type { CheckDefinition, Probe, ServiceDefinition } from "../../catalog/definitions.js";
-import { parseTarget } from "../../checks/dial.js";
+import { parseCheckAddress } from "../../checks/dial.js";
 import { shellArgs } from "../../runtime/command.js";
 import { messageOf } from "../../runtime/errors.js";
 import { AGENT_FLAGS, JOIN_FLAG, SERVICE_FLAGS, servicesFromFlags } from "../agent-flags.js";
@@ -96,7 +96,7 @@ function probesOf(line: CommandLine): Probe[] {
   if (url && !(/^https?:\/\//i.test(url) && URL.canParse(url)))
     throw usageError("--check-http: expected a URL such as http://localhost:8080/health");
   try {
-    if (address) parseTarget(address);
+    if (address) parseCheckAddress(address);
   } catch (error) {
     throw usageError(`--check-tcp: ${messageOf(error)}`);
   }

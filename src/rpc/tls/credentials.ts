@@ -8,6 +8,7 @@ import type { Securer } from "../link.js";
 import { invalidTls, type KeyPair, readTlsFiles, type TlsFiles } from "./files.js";
 import { checkServerName, explainRefusal, validityFault } from "./refusals.js";
 import type { TlsSettings } from "./settings.js";
+import { systemAuthorities } from "./system-trust.js";
 
 /** The files are read again when a handshake needs them, but no more often than this. */
 export const REREAD_MS = 1_000;
@@ -54,7 +55,7 @@ export class TlsCredentials {
   }
 
   get verifiesServerName(): boolean {
-    return this.#settings.verifyServerHostname === true || this.#serversWantHostname;
+    return (this.#settings.verifyServerHostname ?? requiresTls(this.#settings)) || this.#serversWantHostname;
   }
 
   get awaitsCertificate(): boolean {
@@ -77,11 +78,11 @@ export class TlsCredentials {
     this.#announce();
   }
 
-  /** Undefined means plaintext: only if nothing requires TLS, and either side has no CA. */
+  /** Undefined means plaintext: only if we have no CA, or if `verifyOutgoing` is false and the server offers no TLS. */
   securerFor(server: Server): Securer | undefined {
     this.#reread();
     const offered = server.useTls && this.#files.authorities.length > 0;
-    return offered || requiresTls(this.#settings) ? this.#securer(false) : undefined;
+    return offered || requiresTls(this.#settings) ? this.#securer(false, server) : undefined;
   }
 
   /** For asking for a certificate. The server is verified as always. */
@@ -90,10 +91,10 @@ export class TlsCredentials {
     return this.#securer(true);
   }
 
-  /** For checks that present our certificate and trust our CA. */
+  /** For checks that present our certificate and trust our CA, or the system's if we have none. */
   forChecks(): ConnectionOptions {
     this.#reread();
-    return { secureContext: this.#currentContext() };
+    return { secureContext: this.#currentContext(), servername: this.identity.node };
   }
 
   /** From auto_encrypt. Servers that verify each other's names ask us to do the same. */
@@ -146,10 +147,17 @@ export class TlsCredentials {
   }
 
   #currentContext(): SecureContext {
-    return (this.#secureContext ??= createContext(this.#settings, this.#files.authorities, this.#pair));
+    const { authorities } = this.#files;
+    // Only a check gets here without a CA: a server is never verified against the system's.
+    this.#secureContext ??= createContext(
+      this.#settings,
+      authorities.length > 0 ? authorities : systemAuthorities(),
+      this.#pair,
+    );
+    return this.#secureContext;
   }
 
-  #securer(anonymous: boolean): Securer {
+  #securer(anonymous: boolean, server?: Server): Securer {
     const { datacenter, domain } = this.identity;
     const serverName = `server.${datacenter}.${domain.replace(/\.$/, "")}`;
     const verifyName = this.verifiesServerName;
@@ -171,14 +179,17 @@ export class TlsCredentials {
         explainRefusal(error, {
           ownCert,
           sentOurs: afterHandshake && !anonymous,
+          mayLackTls: server?.useTls === false && !this.#settings.autoEncrypt,
           wallNow: this.#context.clock.wallNow(),
         }),
     };
   }
 }
 
-function requiresTls({ verifyOutgoing, verifyServerHostname, autoEncrypt }: TlsSettings): boolean {
-  return Boolean(verifyOutgoing || verifyServerHostname || autoEncrypt);
+/** A CA is enough, unlike in Consul, where a gossip tag that any member can forge then decides. */
+function requiresTls(settings: TlsSettings): boolean {
+  const { caFile, caPath, verifyOutgoing, verifyServerHostname, autoEncrypt } = settings;
+  return Boolean((verifyOutgoing ?? (caFile || caPath)) || verifyServerHostname || autoEncrypt);
 }
 
 function readChecked(settings: TlsSettings): TlsFiles {
@@ -195,11 +206,10 @@ function readChecked(settings: TlsSettings): TlsFiles {
   return files;
 }
 
-/** Without a CA this trusts the system's, which only a check can come to use. */
 function createContext({ minVersion }: TlsSettings, authorities: string[], pair?: KeyPair): SecureContext {
   const options: SecureContextOptions & { allowPartialTrustChain: boolean } = {
     ...pair,
-    ca: authorities.length > 0 ? authorities : undefined,
+    ca: authorities,
     minVersion: minVersion ?? "TLSv1.2",
     // As in Go, a configured intermediate is trusted without its root.
     allowPartialTrustChain: true,

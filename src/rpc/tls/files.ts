@@ -6,7 +6,7 @@ import type { TlsSettings } from "./settings.js";
 
 /** A whole public trust store is a quarter of this. */
 const MAX_PEM_BYTES = 1024 * 1024;
-const PEM_CERTIFICATE = /-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g;
+export const PEM_CERTIFICATE = /-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g;
 
 export interface KeyPair {
   /** PEM, the leaf first. */

@@ -17,13 +17,13 @@ export function checkServerName(expected: string, certificate: PeerCertificate):
   const names = [...(certificate.subjectaltname ?? "").matchAll(/DNS:([\w.*-]+)/g)].map((match) => match[1]!);
   const server = names.find((name) => name.startsWith("server."));
   const client = names.find((name) => name.startsWith("client."));
-  if (server) {
-    return refusal(`the server belongs to another datacenter or domain: it is ${server}, not ${expected}`);
-  }
-  if (client) {
-    return refusal(`the server presented a client's certificate: it is for ${client}, not ${expected}`);
-  }
-  return refusal(
+  const refuse = (why: string): TsagentError =>
+    refusal(`${why} (verify_server_hostname = false would accept any certificate from the CA)`);
+  if (server)
+    return refuse(`the server belongs to another datacenter or domain: it is ${server}, not ${expected}`);
+  if (client)
+    return refuse(`the server presented a client's certificate: it is for ${client}, not ${expected}`);
+  return refuse(
     `the server's certificate is not for ${expected}, but for ${names.join(", ") || "no DNS name"}`,
   );
 }
@@ -33,14 +33,19 @@ interface Handshake {
   ownCert: string | undefined;
   /** Our side had finished, so the server had only our certificate left to judge. */
   sentOurs: boolean;
+  /** The server's gossip tags offer no TLS, and `verify_outgoing = false` would let us do without. */
+  mayLackTls: boolean;
   wallNow: number;
 }
 
 /** Why a TLS connection ended before the server's first byte. */
-export function explainRefusal(error: unknown, { ownCert, sentOurs, wallNow }: Handshake): TsagentError {
+export function explainRefusal(error: unknown, handshake: Handshake): TsagentError {
+  const { ownCert, sentOurs, mayLackTls, wallNow } = handshake;
   if (error instanceof TsagentError) return error;
   const code = errnoOf(error);
-  const because = (why: string): TsagentError => refusal(why, error);
+  const hint =
+    mayLackTls && !sentOurs ? " (it advertises no TLS: verify_outgoing = false would allow plaintext)" : "";
+  const because = (why: string): TsagentError => refusal(why + hint, error);
   if (code === "CERT_HAS_EXPIRED") {
     return because(
       "the server's certificate, or its CA, has expired: renew it, or check this machine's clock",

@@ -4,9 +4,9 @@ export interface TlsSettings {
   caPath?: string;
   certFile?: string;
   keyFile?: string;
-  /** Speak TLS to every server, never plaintext. */
+  /** Speak TLS to every server, never plaintext. Default: true if there is a CA. */
   verifyOutgoing?: boolean;
-  /** Also require the name `server.<datacenter>.<domain>`. Implies `verifyOutgoing`. */
+  /** Require the name `server.<datacenter>.<domain>`. True implies `verifyOutgoing`. Default: as that. */
   verifyServerHostname?: boolean;
   minVersion?: "TLSv1.2" | "TLSv1.3";
   /** Get the client certificate from the servers. Implies `verifyOutgoing`. */

@@ -64,14 +64,27 @@ test("ca_path takes a mounted secret, with its links, folders and other files", 
 });
 
 test.each([
-  { settings: { caFile }, useTls: false, secured: false },
-  { settings: { caFile }, useTls: true, secured: true },
+  { settings: { caFile }, useTls: false, secured: true },
+  { settings: { caFile, verifyServerHostname: false }, useTls: false, secured: true },
+  { settings: { caFile, verifyOutgoing: false }, useTls: false, secured: false },
+  { settings: { caFile, verifyOutgoing: false }, useTls: true, secured: true },
+  { settings: { caFile, verifyOutgoing: false, verifyServerHostname: true }, useTls: false, secured: true },
   { settings: pair, useTls: true, secured: false },
   { settings: { caFile, verifyOutgoing: true }, useTls: false, secured: true },
   { settings: { caFile, verifyServerHostname: true }, useTls: false, secured: true },
   { settings: { caFile, autoEncrypt: {} }, useTls: false, secured: true },
 ])("a server's tag can turn TLS on, and never off (%#)", ({ settings, useTls, secured }) => {
   expect(load(settings).credentials.securerFor(server(useTls)) !== undefined).toBe(secured);
+});
+
+test.each([
+  [{}, true],
+  [{ verifyOutgoing: true }, true],
+  [{ verifyOutgoing: false, autoEncrypt: {} }, true],
+  [{ verifyOutgoing: false }, false],
+  [{ verifyServerHostname: false }, false],
+])("with a CA and %j, verifying the server's name is %s", (settings, verifies) => {
+  expect(load({ caFile, ...settings }).credentials.verifiesServerName).toBe(verifies);
 });
 
 test("an expired certificate of our own is named at the start", () => {
