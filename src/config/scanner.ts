@@ -46,7 +46,6 @@ export class Scanner {
   expected(what: string, otherwise = ""): never {
     let fix = otherwise;
     if (this.next === "") fix = "The text ends here";
-    else if (this.next === "\0") fix = "This may be UTF-16 with no byte order mark. Save the file as UTF-8";
     else if (this.next === "'") fix = "Strings take double quotes, not single ones";
     else if (/[\u2018-\u201f]/.test(this.next)) fix = 'Replace the curly quote with a straight one (")';
     else if (/[^\n\t -~]/.test(this.next) && !/[\p{L}\p{N}]/u.test(this.next))

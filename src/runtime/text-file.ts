@@ -13,7 +13,9 @@ const REASONS: Record<string, string> = {
 
 /** For files that people save: UTF-8, unless a byte order mark says otherwise. Throws if the bytes are not that. */
 export function decodeText(bytes: Uint8Array): string {
-  return new TextDecoder(getBOMEncoding(bytes) ?? "utf-8", { fatal: true }).decode(bytes);
+  const text = new TextDecoder(getBOMEncoding(bytes) ?? "utf-8", { fatal: true }).decode(bytes);
+  if (text.includes("\0")) throw new Error("it holds NUL bytes, as UTF-16 does. Save it as UTF-8");
+  return text;
 }
 
 /** Throws INVALID_CONFIG. `name` is what its message calls the file. */

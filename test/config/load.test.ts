@@ -61,7 +61,7 @@ describe.each(["json", "hcl"] as const)("G2: %s as people save it", (format) => 
 
   test("so is UTF-16 with no BOM", async () => {
     await expect(loadFile(`a.${format}`, utf16(format === "json" ? "{}" : "a = 1"))).rejects.toThrow(
-      "Save the file as UTF-8",
+      "Save it as UTF-8",
     );
   });
 });
