@@ -1,5 +1,4 @@
 import { writeFileSync } from "node:fs";
-import { Memo } from "../gossip/wire/memo.js";
 import { htmlChart, svgChart } from "../load/chart.js";
 import type { Plan } from "../load/plan.js";
 import {
@@ -60,7 +59,6 @@ function tuneForManyAgents(): void {
   // Large replies count against the old heap's limit. Close above a small heap, it starts a full collection
   // several times a second, just when the servers want the cores too.
   v8.setFlagsFromString("--heap-growing-percent=300");
-  Memo.enabled = true;
 }
 
 function asText(report: Report): string {

@@ -7,7 +7,6 @@ import type { MessageHandlers } from "./messenger.js";
 import type { Pool, PoolOptions } from "./pool.js";
 import { malformed } from "./wire/message-set.js";
 import { type Message, messages } from "./wire/messages.js";
-import { nodeFromWire } from "./wire/node.js";
 import { encodePoolState, type PoolState } from "./wire/stream.js";
 
 export function inboundHandlers({ counters }: Context, pool: Pool, options: PoolOptions): MessageHandlers {
@@ -28,7 +27,7 @@ export function inboundHandlers({ counters }: Context, pool: Pool, options: Pool
       case "indirectPing":
         return pinger.relay(body, from, pool.timings.probeTimeoutMs);
       case "alive":
-        return swim.handleAlive(nodeFromWire(body.Node, body), body.Incarnation, () => raw);
+        return swim.handleAlive(messenger.codec.nodeFromWire(body.Node, body), body.Incarnation, () => raw);
       case "suspect":
         return swim.handleSuspect(body, raw);
       case "dead":
@@ -52,7 +51,7 @@ export function inboundHandlers({ counters }: Context, pool: Pool, options: Pool
     counters.add("gossip_push_pulls_answered");
     // Without UDP our view lags, so we give it only to a joiner, who has none.
     const onlyUs = pool.udp.problem !== undefined && !theirs.join;
-    return encodePoolState(pool.localState({ join: theirs.join, onlyUs }), messenger.pause);
+    return encodePoolState(pool.localState({ join: theirs.join, onlyUs }), messenger.pause, messenger.codec);
   }
 
   function throwUnlessMergeable(theirs: PoolState): void {

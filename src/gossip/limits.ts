@@ -38,5 +38,3 @@ export const MAX_RELAYED_PINGS = 256;
 /** Members that we are probing out of turn. */
 export const MAX_PRIVATE_SUSPICIONS = 32;
 export const MAX_KEYS = 64;
-/** Decoded messages of one kind that are kept for reuse, which only the load generator does. */
-export const MAX_MEMO_ENTRIES = 4_096;

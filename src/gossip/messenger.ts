@@ -5,6 +5,7 @@ import { SerialQueue } from "../runtime/serial-queue.js";
 import { sleep } from "../runtime/wait.js";
 import { MAX_PACKET_BYTES, STREAM_TIMEOUT_MS } from "./limits.js";
 import type { Transport } from "./transport.js";
+import { type Codec, PLAIN_CODEC } from "./wire/codec.js";
 import { type Envelope, keyMismatch } from "./wire/envelope.js";
 import type { Keyring } from "./wire/keyring.js";
 import { type Message, messages } from "./wire/messages.js";
@@ -45,15 +46,17 @@ const MAX_ERROR_LENGTH = 200;
 /** Messages over a transport, with every layer applied. It knows nothing of membership. */
 export class Messenger {
   readonly envelope: Envelope;
+  readonly codec: Codec;
   readonly pause: Pause;
   readonly #context: Context;
   readonly #transport: Transport;
   readonly #largeFrames = new SerialQueue();
 
-  constructor(context: Context, transport: Transport, envelope: Envelope) {
+  constructor(context: Context, transport: Transport, envelope: Envelope, codec = PLAIN_CODEC) {
     this.#context = context;
     this.#transport = transport;
     this.envelope = envelope;
+    this.codec = codec;
     this.pause = () => sleep(context.clock, 0);
   }
 
@@ -72,7 +75,7 @@ export class Messenger {
         this.#context.counters.add("gossip_packets_received");
         this.#context.counters.add("gossip_bytes_received", bytes.length);
         try {
-          handlers.packet(unpackPacket(this.envelope.openPacket(bytes), this.drop), from);
+          handlers.packet(unpackPacket(this.envelope.openPacket(bytes), this.drop, this.codec), from);
         } catch (error) {
           this.drop(error);
         }
@@ -109,7 +112,7 @@ export class Messenger {
     timeoutMs: number,
     key?: Buffer,
   ): Promise<StreamMessage | undefined> {
-    const frame = this.#counted(this.envelope.addLabel(this.envelope.sealFrame(message, key)));
+    const frame = this.#counted(this.envelope.sealFrame(message, key));
     const { clock } = this.#context;
     const staleAt = clock.now() + timeoutMs + STREAM_TIMEOUT_MS;
     const replyFrame = await this.#transport.request(to, frame, timeoutMs);
@@ -129,7 +132,7 @@ export class Messenger {
     ours: PoolState,
     { timeoutMs = STREAM_TIMEOUT_MS, key }: ExchangeOptions = {},
   ): Promise<PoolState> {
-    const reply = await this.request(to, await encodePoolState(ours, this.pause), timeoutMs, key);
+    const reply = await this.request(to, await encodePoolState(ours, this.pause, this.codec), timeoutMs, key);
     if (reply?.kind === "pushPull") return reply.state;
     const why = `${formatEndpoint(to)} did not answer as a member would: is that the gossip port (8301 by default)?`;
     throw new TsagentError("JOIN_FAILED", why);
@@ -143,7 +146,7 @@ export class Messenger {
   async #answer(frame: Buffer, handlers: MessageHandlers): Promise<Buffer | undefined> {
     let reply: Buffer | undefined;
     try {
-      reply = await handlers.stream(await this.#read(this.envelope.removeLabel(frame)));
+      reply = await handlers.stream(await this.#read(frame));
     } catch (error) {
       // A peer that dials us as we leave has sent nothing wrong.
       if (!hasCode(error, "CLOSED")) this.drop(error);
@@ -154,7 +157,7 @@ export class Messenger {
 
   #read(frame: Buffer): Promise<StreamMessage> {
     this.#context.counters.add("gossip_bytes_received", frame.length);
-    return decodeStream(this.envelope.openFrame(frame), this.pause, this.drop);
+    return decodeStream(this.envelope.openFrame(frame), this.pause, this.drop, this.codec);
   }
 
   #counted(bytes: Buffer): Buffer {

@@ -18,6 +18,7 @@ import { GOSSIP_TO_THE_DEAD_MS, Swim } from "./swim/swim.js";
 import { UdpWatch } from "./swim/udp-watch.js";
 import type { GossipTimings } from "./timings.js";
 import type { Transport } from "./transport.js";
+import type { Codec } from "./wire/codec.js";
 import { Envelope, type EnvelopeOptions } from "./wire/envelope.js";
 import { messages, userMessage } from "./wire/messages.js";
 import { type GossipNode, nodeToWire, sameAddress } from "./wire/node.js";
@@ -25,6 +26,7 @@ import { inSlices, type NodeRecord, type PoolState } from "./wire/stream.js";
 
 export interface PoolOptions extends EnvelopeOptions {
   transport: Transport;
+  codec?: Codec;
   self: GossipNode;
   timings: GossipTimings;
   delegate: GossipDelegate;
@@ -62,7 +64,7 @@ export class Pool {
   constructor(context: Context, options: PoolOptions) {
     const { clock, counters, log, random } = context;
     const { timings, delegate, rules } = options;
-    const messenger = new Messenger(context, options.transport, new Envelope(options));
+    const messenger = new Messenger(context, options.transport, new Envelope(options), options.codec);
     const sendLimit = (): number => retransmitLimit(timings, swim.size);
     const broadcasts = new Broadcasts(counters, messenger.packetRoomBytes, sendLimit);
     const swim: Swim = new Swim(context, options.self, broadcasts, { ...rules, ...delegate });

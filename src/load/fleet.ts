@@ -1,5 +1,6 @@
 import { Agent } from "../agent/agent.js";
 import type { ServiceDefinition } from "../catalog/definitions.js";
+import type { Codec } from "../gossip/wire/codec.js";
 import { type Cancel, repeat } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
 import { messageOf } from "../runtime/errors.js";
@@ -33,6 +34,7 @@ export interface FleetOptions {
   addresses: string[];
   ledger: Ledger;
   observer: Observer;
+  codec: Codec;
 }
 
 /** The nodes that make the load. Each has a slot, which fixes its address, port and watches, and passes to its successor. */
@@ -125,7 +127,7 @@ export class Fleet {
   }
 
   #start(slot: number): void {
-    const { plan, target, runName, addresses, ledger, observer } = this.#options;
+    const { plan, target, runName, addresses, ledger, observer, codec } = this.#options;
     const account = ledger.open(`${runName}-${++this.started}`, this.#serviceNames.map(checkIdOf));
     const node: LoadNode = { account, duties: [] };
     this.#slots[slot] = node;
@@ -139,7 +141,7 @@ export class Fleet {
         checks: [{ status: "passing", probe: { kind: "ttl", ttlMs } }],
       })),
     });
-    node.starting = Agent.start(options, this.#context).then(
+    node.starting = Agent.start(options, { ...this.#context, network: { codec } }).then(
       (agent) => void (node.agent = agent),
       (error: unknown) => {
         node.failure = messageOf(error);

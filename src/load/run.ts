@@ -4,6 +4,7 @@ import { Counters } from "../runtime/counters.js";
 import { TsagentError } from "../runtime/errors.js";
 import { TSAGENT_VERSION } from "../runtime/version.js";
 import { sleep } from "../runtime/wait.js";
+import { cachingCodec } from "./caching-codec.js";
 import { ErrorTally } from "./error-tally.js";
 import { Fleet } from "./fleet.js";
 import { Governor, Pacer } from "./governor.js";
@@ -74,7 +75,8 @@ export class LoadRun {
     if (target.bind.length > 0) sourceAddresses(plan, target.bind);
     const own = { node: `${this.name}-observer`, bind: target.bind[0], port: target.firstPort ?? 0 };
     const options = agentOptions(target, { ...own, retryMax: OBSERVER_JOIN_ATTEMPTS });
-    const agent = await Agent.start(options, { log: this.#errors });
+    const codec = cachingCodec();
+    const agent = await Agent.start(options, { log: this.#errors, network: { codec } });
     try {
       const observer = (this.#observer = new Observer(agent, this.#ledger, this.name));
       await this.#join(agent);
@@ -83,7 +85,7 @@ export class LoadRun {
         version: agent.membership.member(name)?.tags.build?.split(":")[0] ?? "unknown",
       }));
       const addresses = sourceAddresses(plan, target.bind.length > 0 ? target.bind : [agent.identity.host]);
-      const parts = { plan, target, addresses, observer, runName: this.name, ledger: this.#ledger };
+      const parts = { plan, target, addresses, observer, codec, runName: this.name, ledger: this.#ledger };
       const fleet = (this.#fleet = new Fleet(this.#context, parts));
       let held: Held;
       let leftBehind: string[] | undefined;

@@ -76,7 +76,7 @@ test("a TCP message ends at the same place however it is split, and then decodes
       let frame: Buffer | undefined;
       attempt(() => inPieces(bytes, sizes).some((piece) => (frame = reader.push(piece))));
       if (frame?.length !== whole?.length) return false;
-      const plain = whole && attempt(() => envelope.openFrame(envelope.removeLabel(whole)));
+      const plain = whole && attempt(() => envelope.openFrame(whole));
       if (plain) await decodeStream(plain, noPause, refused).catch(refused);
       return true;
     }),

@@ -239,14 +239,11 @@ describe("the envelope", () => {
     expect(withKeys([KEY], { verifyOutgoing: false }).sealPacket(message)).toEqual(message);
   });
 
-  test("a label must match, and is authenticated", () => {
-    const blue = withKeys([KEY], { label: "blue" });
-    const packet = blue.sealPacket(message);
-    expect(blue.openPacket(packet)).toEqual(message);
-    expect(() => withKeys([KEY]).openPacket(packet)).toThrow("label");
-    expect(() => withKeys([KEY]).openPacket(packet.subarray(6))).toThrow(failsWith("KEY_MISMATCH"));
-    const frame = new FrameReader().push(blue.addLabel(blue.sealFrame(message)))!;
-    expect(blue.openFrame(blue.removeLabel(frame))).toEqual(message);
+  test("a pool with a memberlist label is not ours", () => {
+    const labelled = Buffer.concat([Buffer.from([244, 4]), Buffer.from("blue"), message]);
+    expect(() => withKeys([KEY]).openPacket(labelled)).toThrow(failsWith("KEY_MISMATCH"));
+    expect(() => unpackPacket(labelled, rethrow)).toThrow(failsWith("MALFORMED"));
+    expect(() => new FrameReader().push(labelled)).toThrow(failsWith("MALFORMED"));
   });
 });
 

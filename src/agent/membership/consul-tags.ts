@@ -67,8 +67,8 @@ export function isServer(node: GossipNode): boolean {
 }
 
 /** Why Consul would not have this member and us in one pool, if it would not. */
-export function objectionTo(node: GossipNode, us: Identity): Phrase | undefined {
-  const { role, dc, segment, ap, id } = tagsOf(node);
+export function objectionTo(node: GossipNode, us: Identity, tags = tagsOf(node)): Phrase | undefined {
+  const { role, dc, segment, ap, id } = tags;
   const member = `member ${JSON.stringify(node.name)}`;
   if ((role === "node" || role === "consul") && dc !== us.datacenter) {
     return phrase`${member} is in datacenter ${JSON.stringify(dc ?? "")} and we are in "${us.datacenter}": set ${setting("datacenter")} to match`;
@@ -83,8 +83,8 @@ export function objectionTo(node: GossipNode, us: Identity): Phrase | undefined 
 }
 
 /** How soon a member has asked to be forgotten once it has gone. */
-export function requestedReapMs(node: GossipNode): number | undefined {
-  const { rc_tm: duration } = tagsOf(node);
+export function requestedReapMs(node: GossipNode, tags = tagsOf(node)): number | undefined {
+  const { rc_tm: duration } = tags;
   try {
     return duration === undefined ? undefined : parseDuration(duration);
   } catch {

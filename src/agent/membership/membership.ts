@@ -86,7 +86,7 @@ export class Membership {
   private constructor(
     context: Context & { clock: TimerScope },
     options: MembershipOptions,
-    { transport, resolve }: MembershipSeams & { transport: Transport },
+    { transport, resolve, codec }: MembershipSeams & { transport: Transport },
     keyring: Keyring | undefined,
   ) {
     this.#context = context;
@@ -95,7 +95,7 @@ export class Membership {
     const prepare = (answer: Answer): Promise<void> => this.#prepare(answer);
     const gossipFor = (delegate: GossipDelegate): Gossip =>
       createGossip(context, {
-        ...gossipOptions(options, this.#advertiser.initial),
+        ...gossipOptions(options, this.#advertiser.initial, codec),
         transport,
         keyring,
         delegate,

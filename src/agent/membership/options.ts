@@ -1,6 +1,7 @@
 import type { PoolOptions } from "../../gossip/gossip.js";
 import { LAN_TIMINGS } from "../../gossip/timings.js";
 import type { Transport } from "../../gossip/transport.js";
+import type { Codec } from "../../gossip/wire/codec.js";
 import { createNode } from "../../gossip/wire/node.js";
 import { type Endpoint, parseHostPort } from "../../runtime/address.js";
 import type { AgentOptions } from "../options.js";
@@ -34,10 +35,11 @@ export interface MembershipOptions extends Identity, Pick<AgentOptions, GossipOp
   saveKeys?(keys: string[]): Promise<void>;
 }
 
-/** What the simulator replaces. */
+/** What the simulator and the load generator replace. */
 export interface MembershipSeams {
   transport?: Transport;
   resolve?: Resolver;
+  codec?: Codec;
 }
 
 export const DEFAULT_GOSSIP_PORT = 8301;
@@ -60,6 +62,7 @@ export function joinOptions(options: MembershipOptions): JoinOptions {
 export function gossipOptions(
   options: MembershipOptions,
   address: Endpoint,
+  codec?: Codec,
 ): Omit<PoolOptions, "transport" | "delegate"> {
   const reconnectTimeoutMs = options.advertiseReconnectTimeoutMs ?? DEFAULT_ADVERTISED_RECONNECT_TIMEOUT_MS;
   // A key that is present but undefined must not hide its default.
@@ -67,7 +70,8 @@ export function gossipOptions(
   return {
     self: createNode(options.node, address, ownTags(options, reconnectTimeoutMs)),
     timings: { ...LAN_TIMINGS, ...Object.fromEntries(timings) },
-    rules: consulRules(options),
+    rules: consulRules(options, codec),
+    codec,
     coordinates: !options.disableCoordinates,
     verifyIncoming: options.encryptVerifyIncoming,
     verifyOutgoing: options.encryptVerifyOutgoing,

@@ -4,6 +4,7 @@ import { MAX_EVENT_BYTES } from "../limits.js";
 import type { Broadcasts } from "../swim/broadcasts.js";
 import { isLive } from "../swim/peer-table.js";
 import type { Swim } from "../swim/swim.js";
+import type { Codec } from "../wire/codec.js";
 import { malformed } from "../wire/message-set.js";
 import { userMessage } from "../wire/messages.js";
 import { type SerfBody, serfMessages } from "../wire/serf-messages.js";
@@ -30,6 +31,7 @@ export class Serf {
   readonly events = new RecentLog<UserEvent>();
   readonly queries: Queries;
   readonly #context: Context;
+  readonly #codec: Codec;
   readonly #swim: Swim;
   readonly #members: MemberTable;
   readonly #broadcasts: Broadcasts;
@@ -38,6 +40,7 @@ export class Serf {
 
   constructor(context: Context, options: QueriesOptions) {
     this.#context = context;
+    this.#codec = options.messenger.codec;
     this.#swim = options.swim;
     this.#members = options.members;
     this.#broadcasts = options.broadcasts;
@@ -49,7 +52,7 @@ export class Serf {
   }
 
   handle(payload: Buffer): void {
-    const { kind, body, raw } = serfMessages.decode(payload);
+    const { kind, body, raw } = serfMessages.decode(payload, this.#codec.decode);
     switch (kind) {
       case "join":
       case "leave": {

@@ -3,7 +3,7 @@ import { TsagentError } from "../../runtime/errors.js";
 import { MAX_FRAME_BYTES } from "../limits.js";
 import { ENCRYPTED_HEAD_BYTES } from "./envelope.js";
 import { malformed } from "./message-set.js";
-import { ENCRYPTED, LABELLED, PUSH_PULL, USER } from "./messages.js";
+import { ENCRYPTED, PUSH_PULL, USER } from "./messages.js";
 import { readHeader } from "./stream.js";
 
 const HIGHEST_TYPE = 13;
@@ -35,17 +35,15 @@ export class FrameReader {
   /** Yields whenever it needs more bytes. */
   *#findEnd(): Generator<undefined, number> {
     yield* this.#reach(2);
-    const typeAt = this.#bytes[0] === LABELLED ? 2 + this.#bytes[1]! : 0;
-    yield* this.#reach(typeAt + 1);
-    const type = this.#bytes[typeAt]!;
+    const type = this.#bytes[0]!;
     if (type > HIGHEST_TYPE) throw malformed("the peer does not speak the gossip protocol");
     if (type === ENCRYPTED) {
-      const bodyAt = yield* this.#reach(typeAt + ENCRYPTED_HEAD_BYTES);
-      return yield* this.#reach(bodyAt + this.#bytes.readUInt32BE(typeAt + 1));
+      const bodyAt = yield* this.#reach(ENCRYPTED_HEAD_BYTES);
+      return yield* this.#reach(bodyAt + this.#bytes.readUInt32BE(1));
     }
-    let end = yield* this.#skipValue(typeAt + 1);
+    let end = yield* this.#skipValue(1);
     if (type !== PUSH_PULL && type !== USER) return end;
-    const { values, tailBytes } = readHeader(this.#bytes, typeAt);
+    const { values, tailBytes } = readHeader(this.#bytes);
     checked(end + tailBytes);
     for (let index = 0; index < values; index++) end = yield* this.#skipValue(end);
     return yield* this.#reach(end + tailBytes);

@@ -2,8 +2,7 @@ import { decodeAs, type Read, type Reader } from "../../codec/msgpack-reader.js"
 import { ValueScanner } from "../../codec/msgpack-scan.js";
 import { type Decoded, encode } from "../../codec/msgpack.js";
 import { TsagentError } from "../../runtime/errors.js";
-import { MAX_MESSAGE_VALUES, MAX_PACKET_BYTES } from "../limits.js";
-import { Memo, unpooled } from "./memo.js";
+import { MAX_MESSAGE_VALUES } from "../limits.js";
 
 type Definitions = Record<string, { type: number; body: Reader<unknown> }>;
 
@@ -16,17 +15,11 @@ export function malformed(why: string): TsagentError {
   return new TsagentError("MALFORMED", why);
 }
 
-type WireReader<T> = Reader<T> & { readonly memo?: Memo<string, T> };
+type WireReader<T> = Reader<T> & { readonly repeated?: true };
 
-/** Marks what arrives again and again as the same bytes. */
-export function repeated<T extends Record<string, unknown>>(reader: Reader<T>): WireReader<T> {
-  const memo = new Memo((key: string): T => {
-    const { value } = decodeAs(reader, Buffer.from(key, "latin1"));
-    for (const [name, field] of Object.entries(value))
-      if (Buffer.isBuffer(field)) Object.assign(value, { [name]: unpooled(field) });
-    return value;
-  });
-  return { ...reader, memo };
+/** Marks a message that arrives again and again as the same bytes, which a `Codec` may cache. */
+export function repeated<T>(reader: Reader<T>): WireReader<T> {
+  return { ...reader, repeated: true };
 }
 
 const SCAN_STEP_BYTES = 16 * 1024;
@@ -44,8 +37,6 @@ export function decodeCapped<T>(
     const end = scanner.scan(isLast ? bytes : bytes.subarray(0, upTo));
     if (scanner.values > maxValues)
       throw new TsagentError("LIMIT_EXCEEDED", `a gossip message holds more than ${maxValues} values`);
-    if (Memo.enabled && reader.memo && end !== undefined && end - at <= MAX_PACKET_BYTES)
-      return { value: reader.memo.get(bytes.toString("latin1", at, end)), end };
     if (isLast || end !== undefined) return decodeAs(reader, bytes, scanner);
   }
 }
@@ -66,10 +57,10 @@ export class MessageSet<D extends Definitions> {
   }
 
   /** Whatever follows the message in `bytes` starts at `raw.length`. */
-  decode(bytes: Buffer): MessageOf<D> {
+  decode(bytes: Buffer, decodeBody = decodeCapped): MessageOf<D> {
     const kind = this.#kindByType.get(bytes[0]);
     if (kind === undefined) throw malformed(`unexpected message type ${bytes[0] ?? "(empty)"}`);
-    const { value, end } = decodeCapped(this.#definitions[kind]!.body, bytes, 1);
+    const { value, end } = decodeBody(this.#definitions[kind]!.body, bytes, 1);
     return { kind, body: value, raw: bytes.subarray(0, end) } as MessageOf<D>;
   }
 }

@@ -11,7 +11,6 @@ export const USER = 8;
 export const COMPRESSED = 9;
 export const ENCRYPTED = 10;
 export const CHECKSUMMED = 12;
-export const LABELLED = 244;
 
 const source = { SourceAddr: bytes, SourcePort: u16, SourceNode: text };
 const accusation = repeated(struct({ Incarnation: u32, Node: text, From: text }));

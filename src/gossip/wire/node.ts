@@ -2,7 +2,6 @@ import { dict, decodeAs, text } from "../../codec/msgpack-reader.js";
 import { encode } from "../../codec/msgpack.js";
 import { type Endpoint, ipFromBytes, ipToBytes } from "../../runtime/address.js";
 import { MAX_META_BYTES, MAX_NAME_LENGTH } from "../limits.js";
-import { Memo } from "./memo.js";
 import { malformed, withType } from "./message-set.js";
 
 export type Tags = Readonly<Record<string, string>>;
@@ -18,6 +17,9 @@ export interface GossipNode extends Endpoint {
   /** Lowest, highest and current protocol version, of memberlist and then of Serf. */
   readonly versions: string;
 }
+
+/** In the order of their numbers on the wire. */
+export const NODE_STATES = ["alive", "suspect", "dead", "left"] as const;
 
 interface WireNode {
   Addr: Buffer;
@@ -35,19 +37,7 @@ export function createNode(name: string, { host, port }: Endpoint, tags: Tags): 
   return { name, host, port, addr: ipToBytes(host).toString("latin1"), meta, versions: OUR_VERSIONS };
 }
 
-/** So that members that share a decoded message share its strings too. */
-const nodeByWire = new WeakMap<WireNode, GossipNode>();
-
-export function nodeFromWire(name: string, wire: WireNode): GossipNode {
-  if (!Memo.enabled) return readNode(name, wire);
-  let node = nodeByWire.get(wire);
-  if (!node) nodeByWire.set(wire, (node = readNode(name, wire)));
-  // A copy, because a probe tells by identity that a record was replaced.
-  const { host, port, addr, meta, versions } = node;
-  return { name, host, port, addr, meta, versions };
-}
-
-function readNode(name: string, { Addr, Port, Meta, Vsn }: WireNode): GossipNode {
+export function nodeFromWire(name: string, { Addr, Port, Meta, Vsn }: WireNode): GossipNode {
   // A name that was not UTF-8 has been altered in decoding. Passing it on would invent a member.
   if (name === "" || name.length > MAX_NAME_LENGTH || name.includes("\ufffd")) {
     throw malformed("a member's name is empty, too long or not UTF-8");
@@ -75,10 +65,6 @@ export function nodeToWire(node: GossipNode): WireNode {
   };
 }
 
-export function sameOnWire(a: GossipNode, b: GossipNode): boolean {
-  return a.addr === b.addr && a.port === b.port && a.meta === b.meta && a.versions === b.versions;
-}
-
 export function addressBytes(node: GossipNode): Buffer {
   return Buffer.from(node.addr, "latin1");
 }
@@ -89,7 +75,8 @@ export function sameAddress(a: Endpoint, b: Endpoint): boolean {
 
 const tagMap = dict(text);
 
-const tagsByMeta = new Memo((meta: string): Tags => {
+/** Tags that do not decode count as none, as in Serf's `decodeTags`. Unmarked bytes are an old member's role. */
+export function tagsOf({ meta }: GossipNode): Tags {
   const bytes = Buffer.from(meta, "latin1");
   if (bytes[0] !== TAGS_MARK) return { role: bytes.toString() };
   try {
@@ -97,9 +84,4 @@ const tagsByMeta = new Memo((meta: string): Tags => {
   } catch {
     return {};
   }
-});
-
-/** Tags that do not decode count as none, as in Serf. */
-export function tagsOf({ meta }: GossipNode): Tags {
-  return tagsByMeta.get(meta);
 }

@@ -2,6 +2,7 @@
 import { crc32 } from "../../codec/crc32.js";
 import { TsagentError } from "../../runtime/errors.js";
 import { MAX_INFLATED_PACKET_BYTES, MAX_PACKET_MESSAGES, MAX_WRAPPER_DEPTH } from "../limits.js";
+import { PLAIN_CODEC } from "./codec.js";
 import { atOnce } from "./lzw.js";
 import { malformed } from "./message-set.js";
 import {
@@ -46,13 +47,18 @@ export function addChecksum(body: Buffer): Buffer {
 }
 
 /** A message that does not decode goes to `onBadMessage` and spares its neighbours. A bad wrapper throws. */
-export function unpackPacket(plain: Buffer, onBadMessage: (error: unknown) => void): Message[] {
+export function unpackPacket(
+  plain: Buffer,
+  onBadMessage: (error: unknown) => void,
+  codec = PLAIN_CODEC,
+): Message[] {
   const parts: Buffer[] = [];
   let inflatableBytes = MAX_INFLATED_PACKET_BYTES;
   let partsLeft = MAX_PACKET_MESSAGES;
 
   const unwrap = (bytes: Buffer, depth: number): void => {
-    if (depth > MAX_WRAPPER_DEPTH || partsLeft-- === 0) {
+    partsLeft--;
+    if (depth > MAX_WRAPPER_DEPTH || partsLeft < 0) {
       throw new TsagentError("LIMIT_EXCEEDED", "a packet has too many parts, or nests them too deeply");
     }
     if (bytes[0] === COMPOUND) {
@@ -70,7 +76,9 @@ export function unpackPacket(plain: Buffer, onBadMessage: (error: unknown) => vo
   const decoded: Message[] = [];
   for (const part of parts) {
     try {
-      decoded.push(part[0] === USER ? { kind: "user", payload: part.subarray(1) } : messages.decode(part));
+      decoded.push(
+        part[0] === USER ? { kind: "user", payload: part.subarray(1) } : messages.decode(part, codec.decode),
+      );
     } catch (error) {
       onBadMessage(error);
     }

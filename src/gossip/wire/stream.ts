@@ -3,8 +3,8 @@ import { bool, optional, struct, text, u32, u8 } from "../../codec/msgpack-reade
 import { encode } from "../../codec/msgpack.js";
 import { TsagentError } from "../../runtime/errors.js";
 import { MAX_FRAME_BYTES, MAX_MEMBERS, MAX_RECORD_VALUES } from "../limits.js";
+import { PLAIN_CODEC } from "./codec.js";
 import { withPauses } from "./lzw.js";
-import { Memo, unpooled } from "./memo.js";
 import { decodeCapped, malformed, repeated, withType } from "./message-set.js";
 import {
   compress,
@@ -17,11 +17,9 @@ import {
   PUSH_PULL,
   USER,
 } from "./messages.js";
-import { type GossipNode, nodeFromWire, nodeToWire, sameOnWire } from "./node.js";
+import { type GossipNode, NODE_STATES } from "./node.js";
 import { type SerfBody, serfMessages } from "./serf-messages.js";
 
-/** In the order of their numbers on the wire. */
-const NODE_STATES = ["alive", "suspect", "dead", "left"] as const;
 export type NodeState = (typeof NODE_STATES)[number];
 
 export interface NodeRecord {
@@ -65,13 +63,13 @@ interface Header {
   end: number;
 }
 
-/** The header of the push/pull or user message whose type byte is at `at`. */
-export function readHeader(bytes: Buffer, at: number): Header {
-  if (bytes[at] === USER) {
-    const { value, end } = decodeCapped(userHeader, bytes, at + 1);
+/** The header of the push/pull or user message that `bytes` starts with. */
+export function readHeader(bytes: Buffer): Header {
+  if (bytes[0] === USER) {
+    const { value, end } = decodeCapped(userHeader, bytes, 1);
     return { values: 0, tailBytes: value.UserMsgLen, join: false, end };
   }
-  const { value, end } = decodeCapped(stateHeader, bytes, at + 1);
+  const { value, end } = decodeCapped(stateHeader, bytes, 1);
   if (value.Nodes > MAX_MEMBERS) {
     throw new TsagentError("LIMIT_EXCEEDED", `a peer lists more than ${MAX_MEMBERS} members`);
   }
@@ -82,24 +80,10 @@ export function encodeUserStream(payload: Buffer): Buffer {
   return Buffer.concat([withType(USER, encode({ UserMsgLen: payload.length })), payload]);
 }
 
-/** What was last encoded under each member's name. */
-const lastEncoded = new Memo<string, { record?: NodeRecord; bytes?: Buffer }>(() => ({}));
-
-function encodeRecord(record: NodeRecord): Buffer {
-  const { node, incarnation, state } = record;
-  const last = lastEncoded.get(node.name);
-  const known = last.record;
-  if (known?.incarnation === incarnation && known.state === state && sameOnWire(known.node, node))
-    return last.bytes!;
-  const State = NODE_STATES.indexOf(state);
-  last.record = record;
-  last.bytes = unpooled(encode({ Name: node.name, Incarnation: incarnation, State, ...nodeToWire(node) }));
-  return last.bytes;
-}
-
 export async function encodePoolState(
   { join, records, serf, sender }: PoolState,
   pause: Pause,
+  codec = PLAIN_CODEC,
 ): Promise<Buffer> {
   const tail = serf ? serfMessages.encode("state", serf) : Buffer.alloc(0);
   const parts = [
@@ -108,7 +92,7 @@ export async function encodePoolState(
       encode({ Nodes: records.length, UserStateLen: tail.length, Join: join, Sender: sender }),
     ),
   ];
-  await inSlices(records.length, pause, (index) => parts.push(encodeRecord(records[index]!)));
+  await inSlices(records.length, pause, (index) => parts.push(codec.encodeRecord(records[index]!)));
   const whole = Buffer.concat([...parts, tail]);
 
   return whole.length > COMPRESS_ABOVE_BYTES ? withPauses(compress(whole), pause) : whole;
@@ -119,20 +103,21 @@ export async function decodeStream(
   plain: Buffer,
   pause: Pause,
   onBadRecord: (error: unknown) => void,
+  codec = PLAIN_CODEC,
 ): Promise<StreamMessage> {
   const bytes = plain[0] === COMPRESSED ? await withPauses(decompress(plain, MAX_FRAME_BYTES), pause) : plain;
   if (bytes[0] !== PUSH_PULL && bytes[0] !== USER) return messages.decode(bytes);
 
-  const header = readHeader(bytes, 0);
+  const header = readHeader(bytes);
   const records: NodeRecord[] = [];
   let at = header.end;
   await inSlices(header.values, pause, () => {
-    const { value, end } = decodeCapped(wireRecord, bytes, at, MAX_RECORD_VALUES);
+    const { value, end } = codec.decode(wireRecord, bytes, at, MAX_RECORD_VALUES);
     at = end;
     try {
       const state = NODE_STATES[value.State];
       if (!state) throw malformed(`unknown member state ${value.State}`);
-      records.push({ node: nodeFromWire(value.Name, value), incarnation: value.Incarnation, state });
+      records.push({ node: codec.nodeFromWire(value.Name, value), incarnation: value.Incarnation, state });
     } catch (error) {
       onBadRecord(error);
     }

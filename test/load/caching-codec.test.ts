@@ -1,28 +1,30 @@
-import { afterEach, expect, test } from "vitest";
-import { MAX_MEMO_ENTRIES, MAX_PACKET_BYTES } from "../../src/gossip/limits.js";
-import { Memo } from "../../src/gossip/wire/memo.js";
+import { beforeEach, expect, test } from "vitest";
+import { MAX_PACKET_BYTES } from "../../src/gossip/limits.js";
+import type { Codec } from "../../src/gossip/wire/codec.js";
 import { messages } from "../../src/gossip/wire/messages.js";
-import { createNode, nodeFromWire, nodeToWire, tagsOf } from "../../src/gossip/wire/node.js";
+import { createNode, nodeToWire, tagsOf } from "../../src/gossip/wire/node.js";
 import { encodePoolState } from "../../src/gossip/wire/stream.js";
-import { noPause } from "./vectors.js";
+import { cachingCodec, MAX_CACHED } from "../../src/load/caching-codec.js";
+import { noPause } from "../gossip/vectors.js";
 
 const node = createNode("wéb", { host: "127.200.0.255", port: 8301 }, { role: "node" });
 const alive = (Incarnation = 1, Node = node.name) =>
   messages.encode("alive", { Node, Incarnation, ...nodeToWire(node) });
-const bodyOf = (message) => messages.decode(message).body;
+const bodyOf = (message) => messages.decode(message, codec.decode).body;
 
-afterEach(() => void (Memo.enabled = false));
+let codec: Codec;
+beforeEach(() => void (codec = cachingCodec()));
 
-test("a lone member keeps nothing", () => {
-  expect(bodyOf(alive())).not.toBe(bodyOf(alive()));
+test("only those that share the codec share its results", () => {
+  expect(bodyOf(alive())).not.toBe(messages.decode(alive()).body);
+  expect(codec.tagsOf(node)).toBe(codec.tagsOf({ ...node }));
   expect(tagsOf(node)).not.toBe(tagsOf(node));
 });
 
 test("members in one process decode a rumour once, to what each would have had", () => {
   const alone = messages.decode(alive());
-  Memo.enabled = true;
   const packet = Buffer.concat([alive(), Buffer.from("next")]);
-  const first = messages.decode(packet);
+  const first = messages.decode(packet, codec.decode);
   expect(first).toEqual(alone);
   packet.fill(0);
   expect(bodyOf(alive())).toBe(first.body);
@@ -31,8 +33,7 @@ test("members in one process decode a rumour once, to what each would have had",
 });
 
 test("each reading of a shared rumour is a record of its own", () => {
-  Memo.enabled = true;
-  const [first, second] = [1, 2].map(() => nodeFromWire(node.name, bodyOf(alive())));
+  const [first, second] = [1, 2].map(() => codec.nodeFromWire(node.name, bodyOf(alive())));
   expect([first, second]).toEqual([node, node]);
   expect(first).not.toBe(second);
 });
@@ -48,21 +49,18 @@ test.each([
   const before = { node, incarnation: 1, state: "alive" };
   const state = { join: false, records: [before, before, { ...before, ...change }] };
   const alone = await encodePoolState(state, noPause);
-  Memo.enabled = true;
-  expect(await encodePoolState(state, noPause)).toEqual(alone);
+  expect(await encodePoolState(state, noPause, codec)).toEqual(alone);
 });
 
 test("neither large messages nor too many are kept", () => {
-  Memo.enabled = true;
   const large = alive(1, "x".repeat(MAX_PACKET_BYTES));
   expect(bodyOf(large)).not.toBe(bodyOf(large));
   const first = bodyOf(alive());
-  for (let more = 1; more <= MAX_MEMO_ENTRIES; more++) bodyOf(alive(10 + more));
+  for (let more = 1; more <= MAX_CACHED; more++) bodyOf(alive(10 + more));
   expect(bodyOf(alive())).not.toBe(first);
 });
 
 test("a kept rumour holds on to no more memory than its own bytes", () => {
-  Memo.enabled = true;
   const { Addr, Meta, Vsn } = bodyOf(alive(7));
   for (const field of [Addr, Meta, Vsn]) expect(field.buffer.byteLength).toBe(field.length);
 });
