@@ -9,11 +9,14 @@ import { messageOf, TsagentError } from "../runtime/errors.js";
 import type { Logger } from "../runtime/logger.js";
 import { asFlag } from "./agent-flags.js";
 import { checkSettings, needingRestart } from "./check-settings.js";
-import { Log, type LogStream } from "./log.js";
+import { Log } from "./log.js";
+import type { StandardStream } from "./standard-streams.js";
 import type { WatchRunner } from "./watches/runner.js";
 
 export interface HostOptions {
-  logTo: LogStream;
+  logTo: StandardStream;
+  /** Called before the agent can have joined, and so before it writes to the catalog. */
+  prepare?: (agent: Agent) => void;
   /** What `PUT agent/leave` does. Default: the agent leaves, and `ended` settles. */
   leave?: () => Promise<void>;
 }
@@ -42,7 +45,12 @@ export class Host {
     await checkSettings(settings);
     const output = await Log.open(settings.log, options.logTo);
     logNotices(output.logger, settings);
-    const agent = await Agent.start(settings.agent, { log: output.logger, nameSetting: asFlag });
+    const agent = await Agent.start(settings.agent, {
+      log: output.logger,
+      counters: output.counters,
+      nameSetting: asFlag,
+    });
+    options.prepare?.(agent);
     const host = new Host(agent, output, settings, load);
     try {
       await (host.#lastChange = host.#open(options));

@@ -1,16 +1,15 @@
-import { fstatSync } from "node:fs";
 import pino from "pino";
 import type { LogSettings } from "../config/settings.js";
 import type { MonitorLevel } from "../http/options.js";
 import type { Cancel } from "../runtime/clock.js";
+import { Counters } from "../runtime/counters.js";
 import { messageOf } from "../runtime/errors.js";
 import type { Logger } from "../runtime/logger.js";
+import { LineWriter } from "./line-writer.js";
 import { jsonLine, textLine } from "./log-format.js";
+import { isTerminal, type StandardStream, writerFor } from "./standard-streams.js";
 
 const LEVELS: MonitorLevel[] = ["debug", "info", "warn", "error"];
-const DESCRIPTORS = { stdout: 1, stderr: 2 };
-
-export type LogStream = keyof typeof DESCRIPTORS;
 
 interface Sink {
   level: MonitorLevel;
@@ -22,19 +21,20 @@ interface Sink {
 /** One pino logger, feeding the console, a log file and whoever monitors the agent, each at its own level. */
 export class Log {
   readonly logger: Logger;
+  /** Dropped lines are counted here, from before there is an agent. */
+  readonly counters = new Counters();
   readonly #pino: pino.Logger;
   readonly #sinks = new Set<Sink>();
   /** The sinks that follow the configured level. */
   readonly #configured: Sink[] = [];
 
-  static async open({ level, json, file }: LogSettings, stream: LogStream): Promise<Log> {
+  static async open({ level, json, file }: LogSettings, stream: StandardStream): Promise<Log> {
     const log = new Log();
-    const fd = DESCRIPTORS[stream];
-    // A log that cannot be written is no reason to leave the pool.
-    const output = pino.destination({ fd, sync: true, maxLength: 1 << 20 }).on("error", () => {});
-    log.#configured.push({ level, json, colour: wantsColour(fd), write: (line) => output.write(line) });
-    if (file) log.#configured.push({ level, json, write: (await import("./log-file.js")).openLogFile(file) });
-    for (const sink of log.#configured) log.subscribe(sink);
+    log.#addDestination(stream, writerFor(stream), { level, json, colour: wantsColour(stream) });
+    if (file) {
+      const { openLogFile } = await import("./log-file.js");
+      log.#addDestination("log_file", new LineWriter(await openLogFile(file)), { level, json });
+    }
     return log;
   }
 
@@ -47,7 +47,8 @@ export class Log {
       formatters: { level: (label) => ({ "@level": label }) },
       serializers: { error: messageOf, err: messageOf },
     };
-    this.logger = this.#pino = pino(options, { write: (line) => this.#write(line) });
+    this.#pino = pino(options, { write: (line) => this.#write(line) });
+    this.logger = this.#pino;
   }
 
   setLevel(level: MonitorLevel): void {
@@ -64,6 +65,14 @@ export class Log {
     };
   }
 
+  #addDestination(name: string, writer: LineWriter, format: Omit<Sink, "write">): void {
+    const sink = { ...format, write: (line: string) => writer.write(line) };
+    this.#configured.push(sink);
+    this.subscribe(sink);
+    writer.dropped.on((lines) => this.counters.add("log_lines_dropped", lines));
+    writer.recovered.on((lines) => this.logger.error({ destination: name, lines }, "log lines were dropped"));
+  }
+
   #lowerLevelToSinks(): void {
     const sinks = [...this.#sinks];
     this.#pino.level = LEVELS.find((level) => sinks.some((sink) => sink.level === level)) ?? "error";
@@ -78,7 +87,6 @@ export class Log {
   }
 }
 
-function wantsColour(fd: number): boolean {
-  if (process.env.NO_COLOR || process.env.TERM === "dumb") return false;
-  return fstatSync(fd).isCharacterDevice() && process.getBuiltinModule("node:tty").isatty(fd);
+function wantsColour(stream: StandardStream): boolean {
+  return !process.env.NO_COLOR && process.env.TERM !== "dumb" && isTerminal(stream);
 }

@@ -6,6 +6,7 @@ import { HelpShown, usageError } from "./command-line.js";
 import { printable } from "./log-format.js";
 import { print, table } from "./output.js";
 import { trapSignals } from "./signals.js";
+import { finishOutput, writerFor } from "./standard-streams.js";
 
 interface Entry {
   summary: string;
@@ -66,11 +67,13 @@ async function report(error: unknown): Promise<number> {
   if (error instanceof HelpShown) return 0;
   const { asFlag } = await import("./agent-flags.js");
   const isBug = error instanceof Error && !(error instanceof TsagentError);
-  await print(`tsagent: ${isBug ? error.stack : printable(explain(error, asFlag))}`, process.stderr);
+  writerFor("stderr").write(`tsagent: ${isBug ? error.stack : printable(explain(error, asFlag))}\n`);
   return 1;
 }
 
 /** Runs the command in `argv`, which holds only the arguments, and ends the process with its status. */
 export async function main(argv: string[]): Promise<void> {
-  process.exit(await dispatch(argv).catch(report));
+  const status = await dispatch(argv).catch(report);
+  await finishOutput();
+  process.exit(status);
 }

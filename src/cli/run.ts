@@ -1,12 +1,14 @@
 import { formatDuration } from "../codec/duration.js";
 import { hasCode, messageOf, TsagentError } from "../runtime/errors.js";
+import { statusOfSignal } from "../runtime/program.js";
 import { settlesWithin } from "../runtime/wait.js";
 import { Host } from "./host.js";
 import { ChangeHandler } from "./run/change-handler.js";
-import { Child, statusOfSignal } from "./run/child.js";
+import { Child } from "./run/child.js";
 import { allHealthy } from "./run/dependencies.js";
 import { parseRunFlags, type RunPlan } from "./run/flags.js";
 import { Listing } from "./run/listing.js";
+import { inheritedDescriptors } from "./run/processes.js";
 import { trapSignals } from "./signals.js";
 
 /** Passed on at once. Servers give meanings of their own to all of these. */
@@ -32,6 +34,7 @@ export function run(argv: string[]): Promise<number> {
 /** Ties the life of a command to its listing in the catalog. */
 class Supervisor {
   readonly #plan: RunPlan;
+  readonly #descriptors = inheritedDescriptors();
   readonly #listing: Listing;
   readonly #stopping = new AbortController();
   /** The first request to stop: a signal, `agent/leave`, or the agent's own end. */
@@ -82,7 +85,7 @@ class Supervisor {
       this.#child = await handler.startCommand(() => {
         signal.throwIfAborted();
         signal.removeEventListener("abort", stopHandler);
-        return Child.start(this.#plan.command);
+        return Child.start(this.#plan.command, this.#descriptors);
       });
     } catch (error) {
       if (signal.aborted) return statusOfSignal(await this.#stopRequested);
@@ -116,16 +119,17 @@ class Supervisor {
     });
 
     const cause = await Promise.race([child.exited, this.#stopRequested]);
+    if (typeof cause === "string") log.info({ signal: cause }, "stopping");
+    await agent.withdraw();
     if (typeof cause === "string") {
-      log.info({ signal: cause }, "stopping");
-      await agent.withdraw();
       if (agent.local.services.size > 0) await settlesWithin(clock, drainMs, child.exited);
-      if (!(await child.stop(clock, cause, stopTimeoutMs)))
-        log.warn(
-          { timeout: formatDuration(stopTimeoutMs) },
-          "the command did not stop in time, and was killed",
-        );
+      child.signal(cause);
     }
+    if (!(await child.finish(clock, stopTimeoutMs)))
+      log.warn(
+        { timeout: formatDuration(stopTimeoutMs) },
+        "the command did not stop in time, and was killed",
+      );
     const status = await child.exited;
     log.info({ status }, "the command has ended");
     return status;

@@ -14,10 +14,13 @@ let trapped: Signals | undefined;
 /** Takes over the signals that would otherwise end the process, or in SIGUSR1's case open Node's debugger. */
 export function trapSignals(): Signals {
   if (trapped) return trapped;
-  const [hangUp, user1] = [new Topic(), new Topic()];
-  process.on("SIGHUP", () => hangUp.emit()).on("SIGUSR1", () => user1.emit());
+  const hangUp = new Topic();
+  const user1 = new Topic();
+  process.on("SIGHUP", () => hangUp.emit());
+  process.on("SIGUSR1", () => user1.emit());
   const stop = new Promise<StopSignal>((resolve) => {
     for (const signal of ["SIGTERM", "SIGINT"] as const) process.on(signal, () => resolve(signal));
   });
-  return (trapped = { stop, hangUp, user1 });
+  trapped = { stop, hangUp, user1 };
+  return trapped;
 }

@@ -1,12 +1,14 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { afterEach, expect, test, vi } from "vitest";
 import { runCommand, shellArgs } from "../../src/runtime/command.js";
 import { eventually } from "../support/eventually.js";
 import { ManualClock } from "../support/manual-clock.js";
 import { tempDir } from "../support/temp.js";
 import { manualCheck, runCheck } from "./run-check.js";
 import { isRunning } from "./targets.js";
+
+afterEach(() => vi.unstubAllEnvs());
 
 const script = (line: string, ...args: string[]) => ({ kind: "script", args: ["sh", "-c", line, ...args] });
 
@@ -22,7 +24,10 @@ test.each([
   ["echo slow >&2; exit 1", "warning", "slow\n"],
   ["exit 2", "critical", ""],
   ["kill -9 $$", "critical", ""],
+  ["kill -35 $$", "critical", ""],
   ["cat", "passing", ""],
+  ["set -e; echo 1 > /dev/stdout; echo 2 > /dev/stderr; echo 3", "passing", "1\n2\n3\n"],
+  ["trap '' TERM; kill -s TERM -- -$$ && echo leads its group", "passing", "leads its group\n"],
 ])("%j is %s", async (line, status, output) => {
   expect(await runCheck(script(line))).toEqual({ status, output });
 });
@@ -76,10 +81,31 @@ test("stopping a check kills its script", async () => {
 test("a command gets its input and environment, and need not read the input", async () => {
   const run = (line: string, stdin: string) =>
     runCommand(new ManualClock(), shellArgs(line), { outputMaxSize: 99, stdin, env: { GREETING: "hello" } });
-  expect(await run("echo $GREETING; cat", "$(id)")).toEqual({
+  expect(await run("echo $GREETING; cat /dev/stdin", "$(id)")).toEqual({
     exitCode: 0,
     killed: false,
     output: "hello\n$(id)",
   });
   expect((await run("exit 3", "x".repeat(1e7))).exitCode).toBe(3);
+});
+
+test("a script inherits every variable but our secrets, whatever its name", async () => {
+  for (const name of ["TSAGENT_ENCRYPT", "TSAGENT_TOKEN", "TSAGENT_HCL", "CONSUL_LOCAL_CONFIG"])
+    vi.stubEnv(name, "s3cr3t");
+  vi.stubEnv("discovery.type", "single node");
+  vi.stubEnv("CONSUL_HTTP_TOKEN", "shared");
+  const { output } = await runCommand(new ManualClock(), ["env"], { outputMaxSize: 1e6 });
+  expect(output.includes("s3cr3t")).toBe(false);
+  const kept = output.split("\n").filter((line) => /^(discovery|CONSUL_HTTP_TOKEN=)/.test(line));
+  expect(kept.sort()).toEqual(["CONSUL_HTTP_TOKEN=shared", "discovery.type=single node"]);
+});
+
+test("a timeout does not wait for a descendant that has left the group with the output open", async () => {
+  const file = join(tempDir(), "pid");
+  const escapedPid = () => eventually(() => Number(readFileSync(file, "utf8")) || false);
+  const result = await manualCheck(
+    script(`setsid sh -c 'echo $$ > "$0"; exec sleep 100' "$0" & wait`, file),
+  ).run(escapedPid);
+  process.kill(await escapedPid());
+  expect(result.output).toBe("Timed out (30s) running check");
 });

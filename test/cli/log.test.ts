@@ -46,13 +46,16 @@ test("a monitor gets its own level, for as long as it listens", async () => {
   expect(lines.map((line) => JSON.parse(line)["@message"])).toEqual(["heard"]);
 });
 
-test("log files rotate by size and age, and only our own old ones are removed", () => {
+test("log files rotate by size and age, and only our own old ones are removed", async () => {
   const folder = folderOf({ "consul-notes.log": "keep" });
   const clock = new ManualClock();
-  const write = openLogFile({ path: `${folder}/`, rotateBytes: 4, rotateMs: 1_000, maxFiles: 2 }, clock);
-  for (const line of ["aaaa", "bb", "bb", "c"]) write(line);
+  const write = await openLogFile(
+    { path: `${folder}/`, rotateBytes: 4, rotateMs: 1_000, maxFiles: 2 },
+    clock,
+  );
+  for (const line of ["aaaa", "bb", "bb", "c"]) await write(Buffer.from(line));
   clock.advance(1_000);
-  write("d");
+  await write(Buffer.from("d"));
   const contents = readdirSync(folder)
     .sort()
     .map((name) => readFileSync(join(folder, name), "utf8"));

@@ -1,63 +1,65 @@
-import { type ChildProcess, spawn } from "node:child_process";
-import { once } from "node:events";
-import { constants } from "node:os";
-import type { Clock } from "../../runtime/clock.js";
-import { signalGroup, startFailure } from "../../runtime/command.js";
-import { settlesWithin } from "../../runtime/wait.js";
+import { spawn } from "node:child_process";
+import type { Cancel, Clock } from "../../runtime/clock.js";
+import { withheldNodeOptions } from "../../runtime/environment.js";
+import { type Program, sendSignal, startProgram } from "../../runtime/program.js";
+import { settlesWithin, sleep } from "../../runtime/wait.js";
+import { isGroupRunning } from "./processes.js";
 
-/** As a shell reports it. */
-export function statusOfSignal(signal: NodeJS.Signals): number {
-  return 128 + constants.signals[signal];
-}
+const GROUP_POLL_MS = 25;
 
 /** The wrapped command. */
 export class Child {
-  /** Its exit status. */
+  readonly pid: number;
+  /** Its exit status. Others of its process group may still be running. */
   readonly exited: Promise<number>;
-  readonly #process: ChildProcess;
+  readonly #program: Program;
+  readonly #dismissWatchdog: Cancel;
+  #hasExited = false;
 
-  static async start([program = "", ...args]: string[]): Promise<Child> {
+  /** `descriptors` are passed on beside the standard streams. */
+  static async start(command: string[], descriptors: number[]): Promise<Child> {
     // Node makes a pipe non-blocking when it first uses it, as closing any socket does, and the command shares
     // these pipes. Spawning makes them blocking again, so that first use must come before it.
     void [process.stdout, process.stderr];
-    try {
-      // In its own group, so that a signal to ours, such as Ctrl-C, does not reach it ahead of the drain.
-      const child = new Child(
-        spawn(program, args, { stdio: "inherit", detached: process.platform !== "win32" }),
-      );
-      await once(child.#process, "spawn");
-      return child;
-    } catch (error) {
-      throw startFailure(program, error);
-    }
+    const nodeOptions = withheldNodeOptions();
+    const env = nodeOptions === undefined ? {} : { NODE_OPTIONS: nodeOptions };
+    return new Child(await startProgram(command, { descriptors }, env));
   }
 
-  private constructor(child: ChildProcess) {
-    this.#process = child;
-    // A signal that cannot be delivered is no reason to stop supervising.
-    child.on("error", () => {});
-    this.exited = new Promise((resolve) =>
-      child.on("exit", (code, signal) => {
-        // What it leaves behind would go on serving, unlisted.
-        signalGroup(child, "SIGTERM");
-        resolve(code ?? statusOfSignal(signal!));
-      }),
-    );
-  }
-
-  get pid(): number {
-    return this.#process.pid!;
+  private constructor(program: Program) {
+    this.#program = program;
+    this.pid = program.pid;
+    this.exited = program.exited.finally(() => (this.#hasExited = true));
+    this.#dismissWatchdog = stopGroupWhenWeDie(program.pid);
   }
 
   signal(signal: NodeJS.Signals): void {
-    this.#process.kill(signal);
+    if (!this.#hasExited) sendSignal(this.pid, signal);
   }
 
-  /** Signals it, and kills it with its children if it outlasts the timeout. Resolves to whether it ended in time. */
-  async stop(clock: Clock, signal: NodeJS.Signals, timeoutMs: number): Promise<boolean> {
-    this.signal(signal);
-    if (await settlesWithin(clock, timeoutMs, this.exited)) return true;
-    signalGroup(this.#process, "SIGKILL");
-    return false;
+  /**
+   * Waits for the command, then sends SIGTERM to what is left of its group and waits for that too. Kills them all
+   * once `timeoutMs` has passed. Resolves to whether they ended in time.
+   */
+  async finish(clock: Clock, timeoutMs: number): Promise<boolean> {
+    const deadline = clock.now() + timeoutMs;
+    if (await settlesWithin(clock, timeoutMs, this.exited)) this.#program.signalGroup("SIGTERM");
+    while (clock.now() < deadline && isGroupRunning(this.pid)) await sleep(clock, GROUP_POLL_MS);
+    const hasEnded = this.#hasExited && !isGroupRunning(this.pid);
+    if (!hasEnded) this.#program.signalGroup("SIGKILL");
+    this.#dismissWatchdog();
+    return hasEnded;
   }
+}
+
+/** If we are killed, the command would go on unlisted and hold its port. A shell sees our end of its input close. */
+function stopGroupWhenWeDie(group: number): Cancel {
+  const watchdog = spawn("/bin/sh", ["-c", `read -r _; kill -s TERM -- -${group}`], {
+    stdio: ["pipe", "ignore", "ignore"],
+    env: {},
+    detached: true,
+  });
+  // An image with no shell is a container, whose processes end with its first one.
+  watchdog.on("error", () => {});
+  return () => void watchdog.kill("SIGKILL");
 }

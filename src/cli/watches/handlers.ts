@@ -30,7 +30,7 @@ export async function runHandler(
   const options = { stdin: json, env: { CONSUL_INDEX: index }, outputMaxSize: MAX_OUTPUT_BYTES, signal };
   const { exitCode, output } = await runCommand(clock, handler.args, options);
   if (exitCode === 0) return { output };
-  return { output, failure: exitCode === null ? "ended by a signal" : `exit status ${exitCode}` };
+  return { output, failure: `exit status ${exitCode}` };
 }
 
 async function post(

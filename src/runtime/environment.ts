@@ -1,0 +1,27 @@
+// What the programs that we start inherit. bin/tsagent records, in TSAGENT_LAUNCHER_* variables, what would be lost.
+
+/** The variables that may hold our gossip key or tokens. CONSUL_HTTP_TOKEN is for any client of Consul, and stays. */
+const OUR_SECRETS = ["TSAGENT_ENCRYPT", "TSAGENT_TOKEN", "TSAGENT_HCL", "CONSUL_LOCAL_CONFIG"];
+
+/** The environment that we were given, less our secrets. */
+export function inheritedEnvironment(): NodeJS.ProcessEnv {
+  const variables = [...Object.entries(process.env), ...variablesDroppedByShell()];
+  const isOurs = (name: string): boolean =>
+    OUR_SECRETS.includes(name) || name.startsWith("TSAGENT_LAUNCHER_");
+  return Object.fromEntries(variables.filter(([name]) => !isOurs(name)));
+}
+
+/** The NODE_OPTIONS that `run` was given, which the launcher kept from our own Node. */
+export function withheldNodeOptions(): string | undefined {
+  return process.env.TSAGENT_LAUNCHER_NODE_OPTIONS;
+}
+
+/** The soft limit on open files, as it was before Node raised it to the hard one. */
+export function originalOpenFilesLimit(): number | undefined {
+  return Number(process.env.TSAGENT_LAUNCHER_OPEN_FILES) || undefined;
+}
+
+function variablesDroppedByShell(): [string, string][] {
+  const entries = Buffer.from(process.env.TSAGENT_LAUNCHER_VARIABLES ?? "", "base64").toString();
+  return [...entries.matchAll(/([^=\0]+)=([^\0]*)/g)].map(([, name, value]) => [name!, value!]);
+}
