@@ -28,7 +28,10 @@ export class PathTester {
     this.messenger = new Messenger(context, transport, envelope);
     this.messenger.listen({
       packet: (contents) => contents.forEach((message) => this.#hear(message)),
-      stream: async (message) => void (message.kind === "ack" && this.#hear(message)),
+      stream: async (message) => {
+        if (message.kind === "ack") this.#hear(message);
+        return undefined;
+      },
     });
   }
 
@@ -80,6 +83,7 @@ export class PathTester {
     ).catch(() => false);
   }
 
+  /** Whether the ID that `send` puts into a message comes back to us, in an ack or a query response. */
   async #echoes(send: (id: number) => unknown): Promise<boolean> {
     const id = randomInt(this.#context.random, 2 ** 32);
     const heard = new Promise<void>((resolve) => this.#awaited.set(id, resolve));

@@ -83,7 +83,7 @@ function keyAdvice(mismatch: string): string {
 /** The live servers, if the pool is one that would have us. */
 export function examineDatacenter(findings: Findings, state: PoolState, us: Identity): PoolServer[] {
   for (const { node } of state.records.filter((record) => record.state !== "left")) {
-    // A clash of IDs is reported with the name.
+    // Without our node ID, because `examineName` reports a clash of those.
     const objection = objectionTo(node, { ...us, nodeId: "none" });
     if (!objection) continue;
     const { dc } = tagsOf(node);

@@ -75,7 +75,7 @@ async function hangUp({ clock }: Context, rpc: RpcClient): Promise<void> {
 function reportFailure(findings: Findings, server: Server, error: unknown, othersWork: boolean): void {
   const detail = messageOf(error);
   if (hasCode(error, "TLS_FAILED")) return findings.trouble(othersWork, "tls", detail, FIX_TLS);
-  // A server that hangs up on plaintext, and advertises a CA, has said why.
+  // A server that hangs up on plaintext, and advertises a CA, wants TLS.
   if (server.useTls && detail.includes("may require TLS")) {
     const fix = "set ca_file and verify_server_hostname, with cert_file and key_file or with auto_encrypt";
     return findings.trouble(othersWork, "tls", `${server.name} requires TLS, and none is configured`, fix);

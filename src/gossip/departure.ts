@@ -15,7 +15,7 @@ export interface Departure {
   recipients: readonly GossipNode[];
 }
 
-/** Go works through queued datagrams newest first, so this much lies between two that must keep their order. */
+/** memberlist's `getNextMessage` takes the newest message first, so two that must keep their order are this far apart. */
 export const ORDERING_GAP_MS = 20;
 const ACK_WAIT_MS = 100;
 const UDP_TRIES = 3;
@@ -41,7 +41,7 @@ export async function announceDeparture(
     }
     throw new TsagentError("TIMEOUT", "no ack");
   };
-  const mostOf = async (deliveries: Promise<unknown>[]): Promise<boolean> => {
+  const deliveredToAny = async (deliveries: Promise<unknown>[]): Promise<boolean> => {
     const heard = await Promise.any(deliveries).then(
       () => true,
       () => false,
@@ -50,15 +50,15 @@ export async function announceDeparture(
     return heard;
   };
 
-  // TCP first: Go hangs up only once it has applied the message, while an ack shows only that it is queued.
+  // TCP first: memberlist hangs up only once it has applied the message, while an ack shows only that it is queued.
   const intents = recipients.map((peer) =>
     messenger.request(peer, encodeUserStream(intent), TCP_WAIT_MS).catch(async () => {
       await overUdp(peer, userMessage(intent));
       await sleep(clock, ORDERING_GAP_MS);
     }),
   );
-  // No death before this, or one peer's gossip could carry it to another that still lacks the intent.
-  await mostOf(intents);
+  // The dead message waits for all these, or gossip could carry it to a peer that still lacks the intent.
+  await deliveredToAny(intents);
 
   const deaths = recipients.map(async (peer, at) => {
     await intents[at]!.catch((error: unknown) => {
@@ -69,5 +69,5 @@ export async function announceDeparture(
     const left = { join: false, records: [{ ...record, state: "left" as const }] };
     await overUdp(peer, death).catch(() => messenger.pushPull(peer, left, { timeoutMs: TCP_WAIT_MS }));
   });
-  return mostOf(deaths);
+  return deliveredToAny(deaths);
 }

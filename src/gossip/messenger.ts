@@ -39,7 +39,7 @@ interface ExchangeOptions {
 
 /** A push/pull that tells the peer nothing, so it reads a pool without touching it. */
 const NOTHING: PoolState = { join: false, records: [] };
-/** Any ping fits, so none waits behind a push/pull. */
+/** A frame this small is answered at once, so that no ping waits behind a push/pull. */
 const SMALL_FRAME_BYTES = 512;
 const MAX_ERROR_LENGTH = 200;
 
@@ -99,7 +99,7 @@ export class Messenger {
 
   send(to: Endpoint, ...parts: Buffer[]): void {
     const body = compressIfSmaller(compound(parts));
-    // News about members is worth a checksum, unless encryption already vouches for it.
+    // A compound carries broadcasts, which are worth a checksum unless encryption authenticates them already.
     const checked = parts.length > 1 && !this.keyring ? addChecksum(body) : body;
     this.#context.counters.add("gossip_packets_sent");
     this.#transport.send(to, this.#counted(this.envelope.sealPacket(checked)));

@@ -88,10 +88,9 @@ export class Sockets implements Transport {
       let connected = false;
       // Timers run before sockets are read, so after a stall the answer may be there already.
       const giveUp = (ms: number, run: () => void): Cancel => clock.after(ms, () => setImmediate(run));
-      let cancelTimer = giveUp(
-        Math.min(timeoutMs, CONNECT_TIMEOUT_MS),
-        () => connected || unreachable("no answer"),
-      );
+      let cancelTimer = giveUp(Math.min(timeoutMs, CONNECT_TIMEOUT_MS), () => {
+        if (!connected) unreachable("no answer");
+      });
       this.#connections.add(socket);
       socket.on("connect", () => {
         connected = true;

@@ -5,7 +5,7 @@ import { type Cancel, repeat } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
 import { messageOf } from "../runtime/errors.js";
 import { randomInt } from "../runtime/random.js";
-import type { Account, Instance, Ledger } from "./ledger.js";
+import type { TrackedNode, Instance, Ledger } from "./ledger.js";
 import type { Observer } from "./observer.js";
 import { agentOptions, type Plan, type Target, watchedBy } from "./plan.js";
 import { watchService } from "./service-watch.js";
@@ -17,14 +17,14 @@ const DRAWS = 32;
 const checkIdOf = (service: string): string => `service:${service}`;
 
 interface LoadNode {
-  readonly account: Account;
+  readonly tracked: TrackedNode;
   /** Resolves once `agent` is set, or `failure`. */
   starting?: Promise<void>;
   agent?: Agent;
   failure?: string;
   leaving?: Promise<void>;
   /** Undoes its heartbeats and watchers. Empty until the catalog has it passing. */
-  readonly duties: Cancel[];
+  readonly cancels: Cancel[];
 }
 
 export interface FleetOptions {
@@ -60,7 +60,7 @@ export class Fleet {
   }
 
   get serving(): number {
-    return this.#slots.filter(({ account }) => account.phase === "serving").length;
+    return this.#slots.filter(({ tracked }) => tracked.phase === "serving").length;
   }
 
   get replacing(): boolean {
@@ -74,16 +74,16 @@ export class Fleet {
   /** Why some node will not come up, if it has been refused or is past the deadline. */
   stuck(): string | undefined {
     const overdueBefore = this.#context.clock.now() - this.#options.plan.deadlineMs;
-    for (const { account, agent, failure } of this.#slots) {
-      if (account.phase === "serving") continue;
+    for (const { tracked, agent, failure } of this.#slots) {
+      if (tracked.phase === "serving") continue;
       const refusal = agent?.local.backlog
         .changes()
         .find((change) => change.kind !== "node" && change.refusal);
       const cause = failure ?? refusal?.refusal?.message;
       if (cause) return cause;
-      if (account.since >= overdueBefore) continue;
+      if (tracked.since >= overdueBefore) continue;
       const why = agent?.notReadyReason() ?? "the servers do not show it; the token must be able to read it";
-      return `${account.name} was not passing by the deadline: ${why}`;
+      return `${tracked.name} was not passing by the deadline: ${why}`;
     }
     return undefined;
   }
@@ -92,9 +92,9 @@ export class Fleet {
   flip(): boolean {
     const { ledger } = this.#options;
     for (let draw = 0; draw < DRAWS; draw++) {
-      const { account, agent } = this.#pick(this.#slots);
-      const instance = this.#pick(account.instances);
-      if (account.phase !== "serving" || !ledger.canFlip(instance)) continue;
+      const { tracked, agent } = this.#pick(this.#slots);
+      const instance = this.#pick(tracked.instances);
+      if (tracked.phase !== "serving" || !ledger.canFlip(instance)) continue;
       ledger.flip(instance);
       this.#heartbeat(agent!, instance);
       return true;
@@ -107,8 +107,10 @@ export class Fleet {
     for (let draw = 0; draw < DRAWS; draw++) {
       const slot = randomInt(this.#context.random, this.#slots.length);
       const node = this.#slots[slot]!;
-      if (node.leaving || (node.account.phase !== "serving" && !node.failure)) continue;
-      void this.#leave(node).then(() => this.#closed || this.#start(slot));
+      if (node.leaving || (node.tracked.phase !== "serving" && !node.failure)) continue;
+      void this.#leave(node).then(() => {
+        if (!this.#closed) this.#start(slot);
+      });
       return true;
     }
     return false;
@@ -117,8 +119,8 @@ export class Fleet {
   /** Has every node leave, `atOnce` at a time. */
   async close(atOnce: number): Promise<void> {
     this.#closed = true;
-    // First, or each departure would wake every watcher with the whole list.
-    for (const node of this.#slots) relieve(node);
+    // Watchers stop first, or each departure would wake them all with the whole list.
+    for (const node of this.#slots) stopWork(node);
     const queue = this.#slots.values();
     const work = async (): Promise<void> => {
       for (const node of queue) await this.#leave(node);
@@ -128,12 +130,13 @@ export class Fleet {
 
   #start(slot: number): void {
     const { plan, target, runName, addresses, ledger, observer, codec } = this.#options;
-    const account = ledger.open(`${runName}-${++this.started}`, this.#serviceNames.map(checkIdOf));
-    const node: LoadNode = { account, duties: [] };
+    this.started++;
+    const tracked = ledger.track(`${runName}-${this.started}`, this.#serviceNames.map(checkIdOf));
+    const node: LoadNode = { tracked, cancels: [] };
     this.#slots[slot] = node;
     const ttlMs = 2 * plan.heartbeatMs + plan.deadlineMs + TTL_SLACK_MS;
     const options = agentOptions(target, {
-      node: account.name,
+      node: tracked.name,
       bind: addresses[slot % addresses.length],
       port: target.firstPort ? target.firstPort + 1 + slot : 0,
       services: this.#serviceNames.map((name): ServiceDefinition => ({
@@ -148,16 +151,17 @@ export class Fleet {
         this.#context.log.error({ reason: node.failure }, "a node could not start");
       },
     );
-    observer.follow(account, () => {
-      if (account.phase === "serving" && node.duties.length === 0 && !this.#closed) this.#employ(node, slot);
+    observer.follow(tracked, () => {
+      if (tracked.phase === "serving" && node.cancels.length === 0 && !this.#closed)
+        this.#startWork(node, slot);
     });
   }
 
-  #employ({ account, agent, duties }: LoadNode, slot: number): void {
+  #startWork({ tracked, agent, cancels }: LoadNode, slot: number): void {
     const { plan } = this.#options;
-    const beat = (): void => account.instances.forEach((instance) => this.#heartbeat(agent!, instance));
-    duties.push(repeat(this.#context.clock, () => plan.heartbeatMs, beat));
-    for (const index of watchedBy(slot, plan)) duties.push(this.#watch(agent!, this.#serviceNames[index]!));
+    const beat = (): void => tracked.instances.forEach((instance) => this.#heartbeat(agent!, instance));
+    cancels.push(repeat(this.#context.clock, () => plan.heartbeatMs, beat));
+    for (const index of watchedBy(slot, plan)) cancels.push(this.#watch(agent!, this.#serviceNames[index]!));
   }
 
   #watch(agent: Agent, service: string): Cancel {
@@ -177,12 +181,13 @@ export class Fleet {
   }
 
   #leave(node: LoadNode): Promise<void> {
-    return (node.leaving ??= (async () => {
-      relieve(node);
-      this.#options.ledger.beginLeave(node.account);
+    node.leaving ??= (async () => {
+      stopWork(node);
+      this.#options.ledger.beginLeave(node.tracked);
       await node.starting;
       await node.agent?.leave();
-    })());
+    })();
+    return node.leaving;
   }
 
   #pick<Item>(items: Item[]): Item {
@@ -190,6 +195,6 @@ export class Fleet {
   }
 }
 
-function relieve({ duties }: LoadNode): void {
-  for (const stop of duties.splice(0)) stop();
+function stopWork({ cancels }: LoadNode): void {
+  for (const stop of cancels.splice(0)) stop();
 }

@@ -1,14 +1,14 @@
 import { Latency } from "./latency.js";
 
 /** The run ends when this many of the last few seconds were late. One is let pass, as any machine can hiccup. */
-const LATE_SECONDS_BORNE = 3;
+const MAX_LATE_SECONDS = 3;
 const SECONDS_REMEMBERED = 10;
 /** A join goes on costing every node for a second or so, so joins must slow down well short of the limit. */
 const HEADROOM = { shareOfMaxLag: 0.2, calmTicks: 25 };
 
 /**
  * Watches our own event loop. All the nodes share it, so when it runs late they all answer pings late, and the
- * pool's real members pay for that with failed probes and with rumours to spread.
+ * pool's real members pay for that with failed probes and with suspicions to gossip.
  */
 export class Governor {
   readonly lag = new Latency();
@@ -32,7 +32,7 @@ export class Governor {
   }
 
   get saturated(): boolean {
-    return this.#recent.filter(Boolean).length >= LATE_SECONDS_BORNE;
+    return this.#recent.filter(Boolean).length >= MAX_LATE_SECONDS;
   }
 
   sawLag(ms: number): void {
@@ -44,7 +44,8 @@ export class Governor {
   }
 
   nextSecond(): void {
-    if (this.#recent.push(false) > SECONDS_REMEMBERED) this.#recent.shift();
+    this.#recent.push(false);
+    if (this.#recent.length > SECONDS_REMEMBERED) this.#recent.shift();
   }
 }
 

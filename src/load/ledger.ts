@@ -13,8 +13,8 @@ export interface Instance {
   flippedAt: number;
   /** Since when the catalog has shown something else. */
   differsSince: number | undefined;
-  /** Those that have yet to see the last flip. */
-  readonly unaware: Set<Watcher>;
+  /** The watchers that have yet to see the last flip. */
+  readonly waitingWatchers: Set<Watcher>;
 }
 
 export interface Watcher {
@@ -23,7 +23,7 @@ export interface Watcher {
   readonly awaited: Map<string, Instance>;
 }
 
-export interface Account {
+export interface TrackedNode {
   readonly name: string;
   readonly instances: Instance[];
   phase: "joining" | "serving" | "leaving" | "gone";
@@ -44,7 +44,7 @@ const MAX_INCIDENTS = 20;
 const shows = (check: HealthCheck | undefined, { status, output }: CheckResult): boolean =>
   check?.Status === status && check.Output === output;
 
-/** What the nodes did, held against what the servers then showed. It does no I/O. */
+/** Records what our nodes did, and compares it with what the servers then show. It does no I/O. */
 export class Ledger {
   readonly joinToPassing = new Latency();
   readonly flipToWatcher = new Latency();
@@ -56,14 +56,14 @@ export class Ledger {
   readonly incidents: Incident[] = [];
   readonly #clock: Clock;
   readonly #deadlineMs: number;
-  readonly #accounts = new Map<string, Account>();
+  readonly #nodes = new Map<string, TrackedNode>();
   /** By check ID, which is the same for a service on every node. */
   readonly #watchers = new Map<string, Set<Watcher>>();
   /** Instances whose last update is on its way: not yet seen by all, and not yet lost. */
   readonly #pending = new Set<Instance>();
   /** Nodes that may rightly be in the listing that is being read. */
-  #excused = new Set<string>();
-  /** When each node began to leave that had not been listed yet. Its registration may have been on its way. */
+  #expected = new Set<string>();
+  /** When each node that was never listed began to leave. Its registration may still land, for a while. */
   readonly #unlisted = new Map<string, number>();
   #flips = 0;
 
@@ -78,12 +78,12 @@ export class Ledger {
   }
 
   /** Nodes that have neither gone from the catalog nor been counted as ghosts. */
-  get openAccounts(): number {
-    return this.#accounts.size;
+  get trackedCount(): number {
+    return this.#nodes.size;
   }
 
   /** A node is starting, with these checks passing. */
-  open(name: string, checkIds: string[]): Account {
+  track(name: string, checkIds: string[]): TrackedNode {
     const now = this.#clock.now();
     const instances = checkIds.map((checkId): Instance => ({
       node: name,
@@ -91,41 +91,43 @@ export class Ledger {
       result: { status: "passing", output: "" },
       flippedAt: now,
       differsSince: now,
-      unaware: new Set(),
+      waitingWatchers: new Set(),
     }));
-    const account: Account = { name, instances, phase: "joining", since: now, health: undefined };
+    const tracked: TrackedNode = { name, instances, phase: "joining", since: now, health: undefined };
     for (const instance of instances) this.#pending.add(instance);
-    this.#accounts.set(name, account);
-    this.#excused.add(name);
-    return account;
+    this.#nodes.set(name, tracked);
+    this.#expected.add(name);
+    return tracked;
   }
 
   /** A flip on top of one that is still on its way could rightly be merged with it, and hide a loss. */
   canFlip(instance: Instance): boolean {
-    return instance.differsSince === undefined && instance.unaware.size === 0;
+    return instance.differsSince === undefined && instance.waitingWatchers.size === 0;
   }
 
   /** Gives the instance its next result. The output tells this flip from every other. */
   flip(instance: Instance): void {
     const status = instance.result.status === "passing" ? "critical" : "passing";
-    instance.result = { status, output: `flip ${++this.#flips}` };
-    instance.flippedAt = instance.differsSince = this.#clock.now();
+    this.#flips++;
+    instance.result = { status, output: `flip ${this.#flips}` };
+    instance.flippedAt = this.#clock.now();
+    instance.differsSince = instance.flippedAt;
     this.#pending.add(instance);
     for (const watcher of this.#watchers.get(instance.checkId) ?? []) {
-      instance.unaware.add(watcher);
+      instance.waitingWatchers.add(watcher);
       watcher.awaited.set(instance.node, instance);
     }
   }
 
   /** Its updates that are still on their way need no longer arrive. */
-  beginLeave(account: Account): void {
-    for (const instance of account.instances) this.#release(instance);
-    account.phase = "leaving";
-    account.since = this.#clock.now();
-    if (account.health) return;
-    // Of a node that was never listed, there is no going to time.
-    this.#unlisted.set(account.name, account.since);
-    this.#close(account);
+  beginLeave(tracked: TrackedNode): void {
+    for (const instance of tracked.instances) this.#dropPending(instance);
+    tracked.phase = "leaving";
+    tracked.since = this.#clock.now();
+    if (tracked.health) return;
+    // The catalog never listed this node, so there is no removal to time.
+    this.#unlisted.set(tracked.name, tracked.since);
+    this.#close(tracked);
   }
 
   /** The watcher must see every flip from now on. */
@@ -137,7 +139,7 @@ export class Ledger {
 
   removeWatcher(watcher: Watcher): void {
     this.#watchers.get(watcher.checkId)?.delete(watcher);
-    for (const instance of watcher.awaited.values()) this.#inform(watcher, instance);
+    for (const instance of watcher.awaited.values()) this.#stopAwaiting(watcher, instance);
   }
 
   sawService(watcher: Watcher, listed: readonly ServiceHealth[]): void {
@@ -145,49 +147,50 @@ export class Ledger {
       const instance = watcher.awaited.get(Node.Node);
       if (!instance || !Checks?.some((check) => shows(check, instance.result))) continue;
       this.flipToWatcher.record(this.#clock.now() - instance.flippedAt);
-      this.#inform(watcher, instance);
+      this.#stopAwaiting(watcher, instance);
     }
   }
 
   /** All that the catalog holds of a node's health. */
-  sawNode(account: Account, listed: readonly HealthCheck[]): void {
-    if (account.phase === "gone") return;
+  sawNode(tracked: TrackedNode, listed: readonly HealthCheck[]): void {
+    if (tracked.phase === "gone") return;
     const now = this.#clock.now();
-    if (account.phase === "leaving" && listed.length === 0) {
-      this.leaveToGone.record(now - account.since);
-      return this.#close(account);
+    if (tracked.phase === "leaving" && listed.length === 0) {
+      this.leaveToGone.record(now - tracked.since);
+      return this.#close(tracked);
     }
     const checks = new Map(listed.map((check) => [check.CheckID, check]));
-    this.#sawHealth(account, checks.get(SERF_HEALTH));
-    if (account.phase === "leaving") return;
+    this.#sawHealth(tracked, checks.get(SERF_HEALTH));
+    if (tracked.phase === "leaving") return;
 
-    for (const instance of account.instances) {
+    for (const instance of tracked.instances) {
       if (shows(checks.get(instance.checkId), instance.result)) {
         instance.differsSince = undefined;
-        if (instance.unaware.size === 0) this.#pending.delete(instance);
+        if (instance.waitingWatchers.size === 0) this.#pending.delete(instance);
       } else if (instance.differsSince === undefined) {
         instance.differsSince = now;
         this.#pending.add(instance);
       }
     }
-    const isUp = account.health?.passing && account.instances.every((instance) => this.canFlip(instance));
-    if (account.phase !== "joining" || !isUp) return;
-    this.joinToPassing.record(now - account.since);
-    account.phase = "serving";
+    const isUp = tracked.health?.passing && tracked.instances.every((instance) => this.canFlip(instance));
+    if (tracked.phase !== "joining" || !isUp) return;
+    this.joinToPassing.record(now - tracked.since);
+    tracked.phase = "serving";
   }
 
   /** Call before asking for the catalog's nodes. The result takes those of them that belong to this run. */
   beginAudit(): (listed: string[]) => void {
     const overdueBefore = this.#clock.now() - this.#deadlineMs;
     for (const [name, since] of this.#unlisted) if (since < overdueBefore) this.#unlisted.delete(name);
-    const excused = (this.#excused = new Set(this.#unlisted.keys()));
-    // No sweep follows the run's last audit, so an audit must see to the deadline too.
-    for (const { name, phase, since } of this.#accounts.values())
-      if (phase !== "leaving" || since >= overdueBefore) excused.add(name);
+    const expected = new Set(this.#unlisted.keys());
+    this.#expected = expected;
+    // A node that is overdue to leave counts as a ghost here too, because no sweep follows the run's last audit.
+    for (const { name, phase, since } of this.#nodes.values())
+      if (phase !== "leaving" || since >= overdueBefore) expected.add(name);
     return (listed) => {
       for (const name of listed) {
-        if (excused.has(name)) continue;
-        this.#noteGhost(name, `${this.#accounts.has(name) ? "still" : "back"} in the catalog`);
+        if (expected.has(name)) continue;
+        this.#noteGhost(name, `${this.#nodes.has(name) ? "still" : "back"} in the catalog`);
       }
     };
   }
@@ -196,22 +199,22 @@ export class Ledger {
   sweep(): void {
     const overdueBefore = this.#clock.now() - this.#deadlineMs;
     for (const instance of this.#pending) {
-      const since = instance.unaware.size > 0 ? instance.flippedAt : instance.differsSince!;
+      const since = instance.waitingWatchers.size > 0 ? instance.flippedAt : instance.differsSince!;
       if (since >= overdueBefore) continue;
       this.lostUpdates++;
       const where = instance.differsSince === undefined ? "a watcher" : "the catalog";
       this.#note(instance.node, `${where} does not show ${instance.checkId} as ${instance.result.status}`);
-      this.#release(instance);
+      this.#dropPending(instance);
     }
-    for (const account of this.#accounts.values()) {
-      if (account.phase !== "leaving" || account.since >= overdueBefore) continue;
-      this.#noteGhost(account.name, "still in the catalog");
-      this.#close(account);
+    for (const tracked of this.#nodes.values()) {
+      if (tracked.phase !== "leaving" || tracked.since >= overdueBefore) continue;
+      this.#noteGhost(tracked.name, "still in the catalog");
+      this.#close(tracked);
     }
   }
 
-  #sawHealth(account: Account, check: HealthCheck | undefined): void {
-    const before = account.health;
+  #sawHealth(tracked: TrackedNode, check: HealthCheck | undefined): void {
+    const before = tracked.health;
     if (!before && !check) return;
     const passing = check?.Status === "passing";
     // A new index under the same status is a failure that was over before we looked.
@@ -221,11 +224,11 @@ export class Ledger {
     if (failed) {
       this.falseFailures++;
       this.#note(
-        account.name,
-        `${check ? "marked as failed" : "dropped from the catalog"} while ${account.phase}`,
+        tracked.name,
+        `${check ? "marked as failed" : "dropped from the catalog"} while ${tracked.phase}`,
       );
     }
-    account.health = { passing, index: check?.ModifyIndex };
+    tracked.health = { passing, index: check?.ModifyIndex };
   }
 
   #noteGhost(node: string, where: string): void {
@@ -238,19 +241,19 @@ export class Ledger {
     if (this.incidents.length < MAX_INCIDENTS) this.incidents.push({ at, node, what });
   }
 
-  #inform(watcher: Watcher, instance: Instance): void {
+  #stopAwaiting(watcher: Watcher, instance: Instance): void {
     watcher.awaited.delete(instance.node);
-    instance.unaware.delete(watcher);
+    instance.waitingWatchers.delete(watcher);
     if (this.canFlip(instance)) this.#pending.delete(instance);
   }
 
-  #release(instance: Instance): void {
-    for (const watcher of instance.unaware) this.#inform(watcher, instance);
+  #dropPending(instance: Instance): void {
+    for (const watcher of instance.waitingWatchers) this.#stopAwaiting(watcher, instance);
     this.#pending.delete(instance);
   }
 
-  #close(account: Account): void {
-    account.phase = "gone";
-    this.#accounts.delete(account.name);
+  #close(tracked: TrackedNode): void {
+    tracked.phase = "gone";
+    this.#nodes.delete(tracked.name);
   }
 }

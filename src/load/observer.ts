@@ -4,7 +4,7 @@ import type { QueryMeta } from "../rpc/types.js";
 import type { Query } from "../discovery/watches.js";
 import type { Cancel } from "../runtime/clock.js";
 import { messageOf } from "../runtime/errors.js";
-import type { Account, Ledger } from "./ledger.js";
+import type { TrackedNode, Ledger } from "./ledger.js";
 
 /** A member that is back this soon after failing was most likely never down. */
 const FLAP_MS = 30_000;
@@ -26,11 +26,11 @@ export function follow<Reply extends QueryMeta>(
 export class Observer {
   /** Failures of members that are not ours. */
   otherFailures = 0;
-  /** The first of those to come back at once. */
+  /** The first of those members to fail and come straight back. */
   flapped: string | undefined;
   readonly #ledger: Ledger;
   readonly #runName: string;
-  readonly #following = new Map<Account, Cancel>();
+  readonly #following = new Map<TrackedNode, Cancel>();
   readonly #failedAt = new Map<string, number>();
   #auditing: Promise<string[] | undefined> | undefined;
 
@@ -51,33 +51,36 @@ export class Observer {
         this.#failedAt.set(name, now);
       } else if (failedAt !== undefined && now - failedAt < FLAP_MS) {
         if (type === "join") this.flapped ??= name;
-        // Its intent to leave was overtaken by the news that it had gone.
+        // It left cleanly: its dead message merely reached us before its leave intent.
         else if (type === "leave") this.otherFailures--;
       }
     });
   }
 
   /** One small watch for each node, so that the cost of seeing a change does not grow with their number. */
-  follow(account: Account, onChange: () => void): void {
-    const query = { method: "Health.NodeChecks", args: { Node: account.name } };
+  follow(tracked: TrackedNode, onChange: () => void): void {
+    const query = { method: "Health.NodeChecks", args: { Node: tracked.name } };
     const stop = follow<ReplyOf<"Health.NodeChecks">>(this.agent, query, ({ HealthChecks }) => {
-      this.#ledger.sawNode(account, HealthChecks ?? []);
+      this.#ledger.sawNode(tracked, HealthChecks ?? []);
       onChange();
     });
-    this.#following.set(account, stop);
+    this.#following.set(tracked, stop);
   }
 
   forgetGone(): void {
-    for (const [account, stop] of this.#following) {
-      if (account.phase !== "gone") continue;
+    for (const [tracked, stop] of this.#following) {
+      if (tracked.phase !== "gone") continue;
       stop();
-      this.#following.delete(account);
+      this.#following.delete(tracked);
     }
   }
 
   /** Looks for nodes that are back in the catalog after leaving. Gives all of ours that are listed, if it can tell. */
   audit(): Promise<string[] | undefined> {
-    return (this.#auditing ??= this.#audit().finally(() => (this.#auditing = undefined)));
+    this.#auditing ??= this.#audit().finally(() => {
+      this.#auditing = undefined;
+    });
+    return this.#auditing;
   }
 
   /** For when every node has left. Gives the names that are still listed after that, if it can tell. */
@@ -96,7 +99,7 @@ export class Observer {
 
   async #audit(): Promise<string[] | undefined> {
     const { servers, identity, context } = this.agent;
-    const judge = this.#ledger.beginAudit();
+    const noteGhostsIn = this.#ledger.beginAudit();
     try {
       const args = { Filter: `Node matches "^${this.#runName}-"` };
       const { Nodes } = await servers.call<ReplyOf<"Catalog.ListNodes">>(
@@ -107,7 +110,7 @@ export class Observer {
       // Filtered here too: a server that ignored the filter must not get real nodes removed.
       const names = (Nodes ?? []).map(({ Node }) => Node);
       const ours = names.filter((name) => name.startsWith(`${this.#runName}-`) && name !== identity.node);
-      judge(ours);
+      noteGhostsIn(ours);
       return ours;
     } catch (error) {
       context.log.warn({ reason: messageOf(error) }, "cannot list the catalog's nodes");

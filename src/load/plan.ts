@@ -27,7 +27,7 @@ export interface Target {
   bind: string[];
   /** The observer's gossip port. The nodes take those that follow. Default: any free ones. */
   firstPort?: number;
-  /** Only what it takes to be let in is used. */
+  /** Only the settings needed to join and to call the servers are used. */
   agent: AgentOptions;
 }
 
@@ -59,7 +59,7 @@ export function agentOptions({ agent, join }: Target, own: AgentOptions): AgentO
   };
 }
 
-/** The addresses to deal the nodes over: those given, or on loopback as many as it takes. */
+/** The addresses to spread the nodes over: those given, or on loopback as many as it takes. */
 export function sourceAddresses({ nodes, nodesPerAddress }: Plan, given: string[]): string[] {
   const needed = Math.ceil(nodes / nodesPerAddress);
   if (given.length >= needed) return given;

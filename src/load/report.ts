@@ -11,7 +11,7 @@ export interface Rates {
   heartbeatsPerSecond: number;
   gossipBytesSentPerNodePerSecond: number;
   gossipBytesReceivedPerNodePerSecond: number;
-  /** The generator's, of one core. */
+  /** The generator's own CPU use, measured against one core. */
   cpuPercent: number;
 }
 
@@ -31,7 +31,7 @@ export interface Sample extends Rates {
 
 export interface Faults {
   falseFailures: number;
-  /** Of members that are not ours, and that may really have died. */
+  /** Failures of members that are not ours, which may really have died. */
   otherFailures: number;
   ghosts: number;
   lostUpdates: number;
@@ -42,7 +42,7 @@ export interface Progress extends Faults {
   phase: Phase;
   elapsedMs: number;
   nodes: number;
-  /** The latest that there is. */
+  /** The latest sample, if there is one yet. */
   sample: Sample | undefined;
   strained: boolean;
 }
@@ -70,7 +70,7 @@ export interface Report extends Faults {
   incidents: Incident[];
   /** Our nodes that the catalog still listed at the end. Null if no server would say. */
   leftBehind: string[] | null;
-  /** What gave. Empty if the load was held. */
+  /** What went wrong. Empty if the servers kept up with the load. */
   problems: string[];
   timeline: Sample[];
 }

@@ -26,7 +26,7 @@ const LEAVES_AT_ONCE = 4;
 /** After an interruption, how long the servers get to drop our nodes before we remove what remains. */
 const HURRIED_WAIT_MS = 5_000;
 /** The run ends when false failures number this share of the nodes, or this many if that is more. */
-const FAILURES_BORNE = { share: 0.1, atLeast: 5 };
+const MAX_FALSE_FAILURES = { share: 0.1, atLeast: 5 };
 
 export interface RunHooks {
   /** Ends the run early. It still cleans up and reports. */
@@ -78,7 +78,8 @@ export class LoadRun {
     const codec = cachingCodec();
     const agent = await Agent.start(options, { log: this.#errors, network: { codec } });
     try {
-      const observer = (this.#observer = new Observer(agent, this.#ledger, this.name));
+      const observer = new Observer(agent, this.#ledger, this.name);
+      this.#observer = observer;
       await this.#join(agent);
       const servers = agent.membership.servers().map(({ name }) => ({
         name,
@@ -86,7 +87,8 @@ export class LoadRun {
       }));
       const addresses = sourceAddresses(plan, target.bind.length > 0 ? target.bind : [agent.identity.host]);
       const parts = { plan, target, addresses, observer, codec, runName: this.name, ledger: this.#ledger };
-      const fleet = (this.#fleet = new Fleet(this.#context, parts));
+      const fleet = new Fleet(this.#context, parts);
+      this.#fleet = fleet;
       let held: Held;
       let leftBehind: string[] | undefined;
       try {
@@ -164,8 +166,8 @@ export class LoadRun {
     const leaving = fleet.close(LEAVES_AT_ONCE).finally(() => (leftAt = clock.now()));
     await this.#during("leaving", (now) => {
       if (leftAt === undefined) return false;
-      const patienceMs = this.#hooks.signal.aborted ? HURRIED_WAIT_MS : this.#plan.deadlineMs;
-      return this.#ledger.openAccounts === 0 || now - leftAt > patienceMs;
+      const waitMs = this.#hooks.signal.aborted ? HURRIED_WAIT_MS : this.#plan.deadlineMs;
+      return this.#ledger.trackedCount === 0 || now - leftAt > waitMs;
     });
     await leaving;
     this.#sample();
@@ -192,7 +194,7 @@ export class LoadRun {
       this.#showProgress();
     }
     for (let now = clock.now(); goesOn() && !step(now);) {
-      // From before the step, whose own work delays the nodes as much as any.
+      // The lag includes the step's own work, which delays the nodes as much as any other.
       const before = now;
       await sleep(clock, STEP_MS);
       now = clock.now();
@@ -206,7 +208,7 @@ export class LoadRun {
     const { durationMs, nodes, joinsPerSecond } = this.#plan;
     this.#nextSecondAt = (Math.floor(this.#meter.elapsedMs / 1000) + 1) * 1000;
     this.#seconds++;
-    // After a stall, the answers that would clear the servers may be waiting unread.
+    // After a stall of ours, the replies may be waiting unread, so nothing is counted as lost yet.
     if (!this.#governor.strained) this.#ledger.sweep();
     this.#observer?.forgetGone();
     if (this.#fleet && this.#seconds % AUDIT_EVERY_SECONDS === 0) void this.#observer?.audit();
@@ -226,7 +228,7 @@ export class LoadRun {
     if (this.#governor.saturated) return "the generator is saturated";
     if (this.#observer?.flapped)
       return `${JSON.stringify(this.#observer.flapped)}, which is not ours, failed and came back, and the load may be why`;
-    if (this.#ledger.falseFailures >= Math.max(FAILURES_BORNE.atLeast, nodes * FAILURES_BORNE.share))
+    if (this.#ledger.falseFailures >= Math.max(MAX_FALSE_FAILURES.atLeast, nodes * MAX_FALSE_FAILURES.share))
       return "the pool keeps finding our nodes failed; every member must be able to reach their gossip ports";
     return undefined;
   }

@@ -24,8 +24,8 @@ export function watchService(
   onListed: (listed: readonly ServiceHealth[]) => void,
 ): Cancel {
   const call = async <Reply>(method: string, args: object, options: CallOptions = {}): Promise<Reply> => {
-    const sparing = merge(options, { byteFields: ENTRIES_ENCODED });
-    const reply = await servers.call<{ Nodes?: Buffer[] | null }>(method, args, sparing);
+    const undecoded = merge(options, { byteFields: ENTRIES_ENCODED });
+    const reply = await servers.call<{ Nodes?: Buffer[] | null }>(method, args, undecoded);
     // Here and not in the listener, because a watch keeps its last reply.
     return merge(reply, { Nodes: decodeAwaited(reply.Nodes ?? [], watcher) }) as Reply;
   };

@@ -135,7 +135,7 @@ describe("SWIM's rules", () => {
     expect(broadcasts.empty).toBe(true);
   });
 
-  test("after a doubt we neither spread nor list what may be stale", () => {
+  test("with a stale view we neither gossip nor list what no peer has confirmed", () => {
     const { swim, broadcasts, hear } = setUp();
     hear("alive 1", "web");
     hear("alive 1", "db");

@@ -14,22 +14,22 @@ const listingOf = (instance) => [
 function withOneNode() {
   const clock = new ManualClock();
   const ledger = new Ledger(clock, DEADLINE_MS);
-  const account = ledger.open("n1", ["web", "db"]);
+  const tracked = ledger.track("n1", ["web", "db"]);
   const catalogAgrees = (health = serfHealth()) =>
-    ledger.sawNode(account, [health, ...account.instances.map(checkOf)]);
+    ledger.sawNode(tracked, [health, ...tracked.instances.map(checkOf)]);
   const passDeadline = () => {
     clock.advance(DEADLINE_MS + 1);
     ledger.sweep();
   };
-  ledger.sawNode(account, []);
-  ledger.sawNode(account, [serfHealth(), checkOf(account.instances[0])]);
+  ledger.sawNode(tracked, []);
+  ledger.sawNode(tracked, [serfHealth(), checkOf(tracked.instances[0])]);
   clock.advance(40);
   catalogAgrees();
-  return { clock, ledger, account, web: account.instances[0], catalogAgrees, passDeadline };
+  return { clock, ledger, tracked, web: tracked.instances[0], catalogAgrees, passDeadline };
 }
 
 test("a join is timed to its last service, a flip to each watcher, and a leave to the node's removal", () => {
-  const { clock, ledger, account, web, catalogAgrees, passDeadline } = withOneNode();
+  const { clock, ledger, tracked, web, catalogAgrees, passDeadline } = withOneNode();
   const [quick, slow] = [ledger.addWatcher("web"), ledger.addWatcher("web")];
   ledger.addWatcher("db");
   ledger.flip(web);
@@ -41,16 +41,16 @@ test("a join is timed to its last service, a flip to each watcher, and a leave t
   ledger.sawService(slow, listingOf(web));
   expect([ledger.canFlip(web), ledger.settled]).toEqual([true, true]);
 
-  ledger.beginLeave(account);
-  ledger.sawNode(account, [serfHealth()]);
+  ledger.beginLeave(tracked);
+  ledger.sawNode(tracked, [serfHealth()]);
   clock.advance(25);
-  ledger.sawNode(account, []);
+  ledger.sawNode(tracked, []);
   passDeadline();
 
   expect(ledger.joinToPassing.overall()).toEqual({ samples: 1, p50: 40, p99: 40, max: 40 });
   expect(ledger.flipToWatcher.overall()).toEqual({ samples: 2, p50: 3, p99: 7, max: 7 });
   expect(ledger.leaveToGone.overall()).toEqual({ samples: 1, p50: 25, p99: 25, max: 25 });
-  expect(ledger).toMatchObject({ falseFailures: 0, lostUpdates: 0, incidents: [], openAccounts: 0 });
+  expect(ledger).toMatchObject({ falseFailures: 0, lostUpdates: 0, incidents: [], trackedCount: 0 });
 });
 
 describe("lost updates", () => {
@@ -83,23 +83,23 @@ describe("lost updates", () => {
   });
 
   test("so are a registration that never arrives, and one that the catalog later drops", () => {
-    const { ledger, account, web, passDeadline } = withOneNode();
-    ledger.open("n2", ["web"]);
-    ledger.sawNode(account, [serfHealth(), checkOf(web)]);
+    const { ledger, tracked, web, passDeadline } = withOneNode();
+    ledger.track("n2", ["web"]);
+    ledger.sawNode(tracked, [serfHealth(), checkOf(web)]);
     passDeadline();
     expect(ledger.incidents.map(({ node }) => node)).toEqual(["n2", "n1"]);
     expect(ledger.lostUpdates).toBe(2);
   });
 
   test("a flip is not owed to a watcher that has gone, nor by a node that has", () => {
-    const { ledger, account, web, catalogAgrees, passDeadline } = withOneNode();
+    const { ledger, tracked, web, catalogAgrees, passDeadline } = withOneNode();
     const watcher = ledger.addWatcher("web");
     ledger.flip(web);
     catalogAgrees();
     ledger.removeWatcher(watcher);
     expect(ledger.settled).toBe(true);
     ledger.flip(web);
-    ledger.beginLeave(account);
+    ledger.beginLeave(tracked);
     passDeadline();
     expect(ledger.lostUpdates).toBe(0);
   });
@@ -121,11 +121,11 @@ describe("false failures", () => {
   });
 
   test("being dropped from the catalog is one, and so is a leave that is taken for a failure", () => {
-    const { ledger, account, catalogAgrees } = withOneNode();
-    ledger.sawNode(account, []);
+    const { ledger, tracked, catalogAgrees } = withOneNode();
+    ledger.sawNode(tracked, []);
     catalogAgrees(serfHealth("passing", 20));
-    ledger.beginLeave(account);
-    ledger.sawNode(account, [serfHealth("critical", 21)]);
+    ledger.beginLeave(tracked);
+    ledger.sawNode(tracked, [serfHealth("critical", 21)]);
     expect(ledger.incidents.map(({ what }) => what)).toEqual([
       "dropped from the catalog while serving",
       "marked as failed while leaving",
@@ -135,8 +135,8 @@ describe("false failures", () => {
 
 describe("ghosts", () => {
   test("a node that stays after leaving is one ghost, however often it is seen", () => {
-    const { ledger, account, passDeadline } = withOneNode();
-    ledger.beginLeave(account);
+    const { ledger, tracked, passDeadline } = withOneNode();
+    ledger.beginLeave(tracked);
     passDeadline();
     ledger.beginAudit()(["n1"]);
     expect([...ledger.ghosts]).toEqual(["n1"]);
@@ -144,8 +144,8 @@ describe("ghosts", () => {
   });
 
   test("a node that a listing shows past its deadline is one, with no sweep", () => {
-    const { clock, ledger, account } = withOneNode();
-    ledger.beginLeave(account);
+    const { clock, ledger, tracked } = withOneNode();
+    ledger.beginLeave(tracked);
     clock.advance(DEADLINE_MS);
     ledger.beginAudit()(["n1"]);
     expect(ledger.ghosts.size).toBe(0);
@@ -156,7 +156,7 @@ describe("ghosts", () => {
 
   test("a node that is told to leave before it is listed has until the deadline, like any other", () => {
     const { clock, ledger } = withOneNode();
-    ledger.beginLeave(ledger.open("n2", ["web"]));
+    ledger.beginLeave(ledger.track("n2", ["web"]));
     clock.advance(DEADLINE_MS);
     ledger.beginAudit()(["n1", "n2"]);
     expect(ledger.ghosts.size).toBe(0);
@@ -166,11 +166,11 @@ describe("ghosts", () => {
   });
 
   test("a node that comes back is one, but not in a listing that was asked for before it went", () => {
-    const { ledger, account } = withOneNode();
+    const { ledger, tracked } = withOneNode();
     const judgeOldListing = ledger.beginAudit();
-    ledger.open("n2", ["web"]);
-    ledger.beginLeave(account);
-    ledger.sawNode(account, []);
+    ledger.track("n2", ["web"]);
+    ledger.beginLeave(tracked);
+    ledger.sawNode(tracked, []);
     judgeOldListing(["n1", "n2"]);
     expect(ledger.ghosts.size).toBe(0);
     ledger.beginAudit()(["n1", "n2"]);

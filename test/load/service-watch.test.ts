@@ -12,7 +12,7 @@ async function afterReply(flips, Nodes) {
   const context = createContext({ clock: new ManualClock() });
   const ledger = new Ledger(context.clock, 1_000);
   const watcher = ledger.addWatcher("web");
-  for (let node = 1; node <= flips; node++) ledger.flip(ledger.open(`n${node}`, ["web"]).instances[0]);
+  for (let node = 1; node <= flips; node++) ledger.flip(ledger.track(`n${node}`, ["web"]).instances[0]);
   const call = async (_method, _args, { byteFields }) =>
     decode(encode({ Index: 2, Nodes }), 0, byteFields).value;
   const onListed = vi.fn((listed) => ledger.sawService(watcher, listed));

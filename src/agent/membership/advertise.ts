@@ -65,7 +65,7 @@ export class Advertiser {
   /** `mayChange` says whether the pool has yet to hear of our present address. */
   async followRoute(gossip: Gossip, { peer, state }: Answer, mayChange: () => boolean): Promise<void> {
     if (!this.initial.guessed || !mayChange()) return;
-    // A peer on loopback may belong to a pool that is not.
+    // A peer on loopback may be a local agent of a remote pool, so take the route to one of its servers.
     const server = isLoopback(peer.host) ? state.records.find(({ node }) => isServer(node))?.node : undefined;
     const destination = server ?? peer;
     const source = await this.#transport.sourceFor(destination);

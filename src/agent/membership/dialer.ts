@@ -135,7 +135,7 @@ function withAdvice(error: unknown, peer: Endpoint): unknown {
 
 const MAX_REASONS = 3;
 
-/** A peer that answered and refused says more than any number that did not answer. */
+/** One error for many. A peer's refusal is preferred, because it says more than failures to connect do. */
 export function explainFailures(failures: readonly unknown[]): TsagentError {
   const refusal = failures.find((error) =>
     hasCode(error, "NAME_CONFLICT", "JOIN_REFUSED", "KEY_MISMATCH", "CLOSED"),

@@ -124,7 +124,8 @@ const WHILE_RUNNING: Handlers = {
   dropped: (state) => wantAttempt(state, { type: "reportDropped" }),
   pruned: (state) => step(state, { type: "awaitPrune" }),
   paused: (state) => wantAttempt(loseContact(state, undefined)),
-  // A failed attempt can itself make the view stale, which must not cut its backoff short.
+  // While no server answers, the view goes stale again after each attempt, which must not cut the backoff short.
+  // A running attempt needs no telling, because its outcome says whether the view is stale.
   wentStale: (state) => (state.attempt === "idle" && state.failures === 0 ? wantAttempt(state) : step(state)),
 };
 

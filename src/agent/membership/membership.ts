@@ -268,7 +268,7 @@ export class Membership {
 
   #adoptKey(key: Buffer): void {
     const { log } = this.#context;
-    // One straggler with an old key is no reason to stop using the key that the servers accept.
+    // While a server accepts our primary key, it is this peer that has missed a rotation.
     if (this.#gossip.serverAnswers) throw keyMismatch("the peer lacks our primary key");
     this.#gossip.keyring!.use(key);
     log.warn({}, "the pool does not accept our primary gossip key; sending with another of our keys");

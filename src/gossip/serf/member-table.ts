@@ -26,7 +26,7 @@ type ReapAfter = PoolRules["reapAfterMs"];
 
 const EARLY_INTENT_MS = 5 * 60_000;
 
-/** The other members as Serf shows them. It adds to SWIM the difference between leaving and failing, and a long memory. */
+/** The other members as `consul members` shows them. Unlike SWIM, it knows who is leaving, and lists the gone for hours. */
 export class MemberTable {
   readonly events = new Topic<{ type: MemberEventType; entry: MemberEntry }>();
   readonly #clock: Clock;
@@ -34,6 +34,7 @@ export class MemberTable {
   readonly #entries = new Map<string, MemberEntry>();
   /** When each failed or left member went, and when it is to be reaped. Oldest first. */
   readonly #departed = new Map<MemberEntry, { goneAt: number; reapAt: number }>();
+  /** Serf's `recentIntents`: those about members that we have not met yet. */
   readonly #earlyIntents = new Map<string, Intent & { expiresAt: number }>();
 
   constructor(clock: Clock, reapAfterMs: ReapAfter) {

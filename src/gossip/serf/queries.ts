@@ -19,7 +19,7 @@ const FLAG_NO_BROADCAST = 2;
 /** The most that Consul lets an operator ask for. */
 const MAX_RELAYS = 5;
 const STATUS_NUMBERS: Record<MemberStatus, number> = { alive: 1, leaving: 2, left: 3, failed: 4 };
-/** After a pattern has run out of time, others are not tried for this long, so that a series cannot stall us. */
+/** After a pattern has run out of time, others are not tried for this long, so that a series of them cannot stall us. */
 const PATTERN_REST_MS = 10_000;
 
 export interface QueriesOptions {
@@ -46,7 +46,7 @@ export class Queries {
     const { broadcasts, keyQueries, messenger } = this.#options;
     const { clock, counters } = this.#context;
     const aboutKeys = keyQueries.handles(query.Name);
-    // Go reads the first byte of these unchecked, so passing on an empty one would crash other members.
+    // Serf's `shouldProcessQuery` and `handleInstallKey` index these unchecked, so an empty one would crash Go members.
     if (query.Filters.some((filter) => filter.length === 0)) throw malformed("a query has an empty filter");
     if (aboutKeys && query.Payload.length === 0) throw malformed("a key query has no payload");
     if (!this.recent.add(query.LTime, String(query.ID), undefined)) return;

@@ -21,7 +21,7 @@ export class RecentLog<T> {
     for (const [staleKey, entry] of this.#entries) {
       if (entry.ltime >= oldest && this.#entries.size <= MAX_REMEMBERED) break;
       this.#entries.delete(staleKey);
-      // What we can no longer recognise must not come round again as new.
+      // A repeat of what we have forgotten would look new, so its time and all earlier ones are refused.
       this.ignoreBefore(entry.ltime + 1n);
     }
     return true;

@@ -19,7 +19,10 @@ export interface UserEvent {
   readonly ltime: bigint;
 }
 
-/** Go adds one to a left member's time at every push/pull, so an old leave can overtake an intent that is only just newer. */
+/**
+ * Serf's `MergeRemoteState` adds one to a left member's time at every push/pull, so an old leave can overtake an
+ * intent that is only just newer. Ours skip this far ahead.
+ */
 const INTENT_LEAD = 16n;
 
 /** The layer above SWIM: intents to join and leave, user events and queries, each ordered by a Lamport clock. */
@@ -118,10 +121,10 @@ export class Serf {
     for (const [name, ltime] of theirs.StatusLTimes) {
       const status = this.#members.get(name)?.status;
       if (name === this.#swim.self.name) {
-        // A time that is not one of ours can only be a leave, even if the peer merely shows us as leaving.
+        // Only a leave intent can have given us a time newer than our own, so treat it as one, and refute it.
         this.#applyIntent(name, { kind: "leave", ltime: left.has(name) ? ltime + 1n : ltime });
       } else if (left.has(name)) {
-        // One more, as in Go, because the peer may hold only the time at which that member joined.
+        // One more, as in `MergeRemoteState`, because the peer may hold only the time at which that member joined.
         if (status === "failed") this.#applyIntent(name, { kind: "leave", ltime: ltime + 1n });
       } else if (status === "alive" || status === "leaving") {
         this.#applyIntent(name, { kind: "join", ltime });
@@ -134,7 +137,8 @@ export class Serf {
 
   #applyIntent(name: string, intent: Intent): boolean {
     this.memberClock.witness(intent.ltime);
-    if (intent.ltime >= this.memberClock.time) return false; // Beyond 64 bits, or at their very end.
+    // The clock stops at the largest 64-bit time, and an intent there could never be overridden.
+    if (intent.ltime >= this.memberClock.time) return false;
     if (name !== this.#swim.self.name) return this.#members.applyIntent(name, intent);
     if (intent.kind === "leave" && intent.ltime > this.#ownTime && !this.#swim.leaving) {
       this.forcedOut.emit({ prune: intent.prune ?? false });

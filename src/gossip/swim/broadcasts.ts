@@ -13,7 +13,7 @@ interface Broadcast extends Chained<Broadcast> {
 /** Filling a packet stops after this many broadcasts that do not fit, so its cost does not grow with the queue. */
 const MAX_MISFITS = 4;
 
-/** Least-sent first, then oldest first. */
+/** As memberlist's `TransmitLimitedQueue`, the least sent first. Among equals, the oldest first. */
 class BroadcastQueue {
   size = 0;
   readonly #bySends: Chain<Broadcast>[] = [];
@@ -59,7 +59,8 @@ class BroadcastQueue {
         this.#remove(broadcast);
       } else {
         this.#tier(broadcast.sends).remove(broadcast);
-        this.#tier(++broadcast.sends).append(broadcast);
+        broadcast.sends++;
+        this.#tier(broadcast.sends).append(broadcast);
       }
     }
     return roomBytes;
@@ -76,11 +77,11 @@ class BroadcastQueue {
   }
 }
 
-/** In the order in which they fill a packet. `own` has a name so that no backlog can delay a refutation. */
+/** In the order in which they fill a packet. `own` is apart so that no backlog can delay a refutation. */
 const QUEUES = ["own", "members", "intents", "queries", "events"] as const;
 export type QueueName = (typeof QUEUES)[number];
 
-/** What we still have to spread. It leaves in gossip rounds, and in the spare room of pings and acks. */
+/** What we still have to gossip. It is sent in gossip rounds, and piggybacked on pings and acks. */
 export class Broadcasts {
   readonly queued = new Topic();
   readonly #counters: Counters;
@@ -103,7 +104,7 @@ export class Broadcasts {
     return this.#queues.get(name)!.size;
   }
 
-  /** Replaces whatever that name holds about `subject`. */
+  /** Replaces whatever that queue holds about `subject`. */
   add(name: QueueName, message: Buffer, subject?: string): void {
     if (message.length + COMPOUND_PART_BYTES > this.#roomBytes) {
       return this.#counters.add("gossip_broadcasts_dropped");

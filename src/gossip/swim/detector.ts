@@ -11,6 +11,7 @@ import type { Pinger, ProbeResult } from "./pinger.js";
 import { Suspicions } from "./suspicions.js";
 import type { Swim } from "./swim.js";
 
+/** How many helpers are asked to ping a member that has not answered us. */
 export const INDIRECT_CHECKS = 3;
 const MAX_HEALTH_SCORE = 7;
 /** A helper sends its nack a whole probe timeout after we ask, so we must wait longer than that. */
@@ -22,13 +23,14 @@ export const NACK_ALLOWANCE = 1.4;
  */
 export class Detector {
   readonly probed = new Topic<{ peer: Peer; result: ProbeResult }>();
-  /** Lifeguard's measure of how much we ourselves seem to be at fault. It stretches our probes. */
+  /** memberlist's `awareness`: it rises while we ourselves seem to be at fault, and lengthens our probes. */
   healthScore = 0;
   readonly #context: Context;
   readonly #timings: GossipTimings;
   readonly #swim: Swim;
   readonly #pinger: Pinger;
   readonly #suspicions: Suspicions;
+  /** Peers that failed a probe without a witness, each with the timer for its second probe. */
   readonly #privateSuspicions = new Map<Peer, Cancel>();
   #probing = false;
   #poolHasServers = false;
@@ -39,7 +41,7 @@ export class Detector {
     this.#swim = swim;
     this.#pinger = pinger;
     this.#suspicions = new Suspicions(context.clock, timings, (peer, stillOpen) => {
-      void this.#conclude(peer, stillOpen);
+      void this.#onSuspicionTimeout(peer, stillOpen);
     });
     swim.suspected.on(({ peer, accuser, message }) => {
       if (this.#suspicions.accuse(peer, accuser, swim.size)) swim.broadcast(peer, message);
@@ -85,6 +87,7 @@ export class Detector {
     });
   }
 
+  /** `unwitnessed`: the peer did not answer, but the fault may be ours. */
   async #probe(peer: Peer): Promise<"settled" | "unwitnessed"> {
     const swim = this.#swim;
     const { counters } = this.#context;
@@ -97,9 +100,10 @@ export class Detector {
       directMs: probeTimeoutMs,
       fallbackMs: Math.max(roundMs - probeTimeoutMs, probeTimeoutMs * NACK_ALLOWANCE),
       helpers: () => this.#witnesses(peer, INDIRECT_CHECKS).map((helper) => helper.node),
-      // So that a suspect hears of it at once.
+      // A suspect is told so with the ping, and can refute it at once.
       piggyback: peer.state === "suspect" ? messages.encode("suspect", this.#accusation(peer)) : undefined,
     });
+    // News of the peer that arrived meanwhile is newer than this result.
     if (!isLive(peer) || peer.node !== node || peer.incarnation !== incarnation) return "settled";
     this.probed.emit({ peer, result });
     if (result.via) {
@@ -121,7 +125,7 @@ export class Detector {
     const inTouch = [...nacked].some(({ name }) => this.#countsAsWitness(swim.peers.get(name)));
     if (inTouch && nacked.size * 2 > asked.length && swim.epoch === epoch && !swim.stale) {
       counters.add("gossip_suspicions_raised");
-      this.#announce("suspect", peer);
+      this.#declare("suspect", peer);
       return "settled";
     }
     if (!inTouch && !swim.stale) swim.markStale();
@@ -129,7 +133,7 @@ export class Detector {
   }
 
   /** A suspect's time is up. It may have refuted while we could not hear, so it gets one more ping. */
-  async #conclude(peer: Peer, stillOpen: () => boolean): Promise<void> {
+  async #onSuspicionTimeout(peer: Peer, stillOpen: () => boolean): Promise<void> {
     const { probeTimeoutMs } = this.#timings;
     const servers = this.#serversOtherThan(peer);
     const witnesses = this.#poolHasServers
@@ -137,14 +141,16 @@ export class Detector {
       : this.#witnesses(peer, INDIRECT_CHECKS);
     let inTouch = false;
     for (const { node } of witnesses) {
-      void this.#pinger.ping(node, probeTimeoutMs).then((outcome) => (inTouch ||= outcome === "acked"));
+      void this.#pinger.ping(node, probeTimeoutMs).then((outcome) => {
+        if (outcome === "acked") inTouch = true;
+      });
     }
     const piggyback = messages.encode("suspect", this.#accusation(peer));
     const outcome = await this.#pinger.ping(peer.node, probeTimeoutMs, piggyback);
     if (!stillOpen()) return;
     if (outcome === "silent" && inTouch) {
       this.#context.counters.add("gossip_deaths_declared");
-      return this.#announce("dead", peer);
+      return this.#declare("dead", peer);
     }
     this.#clearSuspicion(peer);
     if (outcome !== "acked") this.#suspectPrivately(peer, 0);
@@ -181,12 +187,12 @@ export class Detector {
     return shuffle(this.#context.random, servers).sort((a, b) => Number(b.responsive) - Number(a.responsive));
   }
 
-  /** Clients that are cut off together would otherwise vouch for each other. */
+  /** In a pool that has servers only they count, or clients that are cut off together would confirm each other. */
   #countsAsWitness(peer: Peer | undefined): boolean {
     return !this.#poolHasServers || (peer !== undefined && this.#swim.servers.has(peer));
   }
 
-  #announce(kind: "suspect" | "dead", peer: Peer): void {
+  #declare(kind: "suspect" | "dead", peer: Peer): void {
     const accusation = this.#accusation(peer);
     const message = messages.encode(kind, accusation);
     if (kind === "dead") this.#swim.handleDead(accusation, message);

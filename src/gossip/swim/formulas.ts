@@ -1,4 +1,4 @@
-/** How SWIM's and Lifeguard's timers scale with the pool. They match memberlist's, so that all members agree. */
+/** How SWIM's and Lifeguard's timers scale with the pool. They match memberlist's util.go and suspicion.go, so that all members agree. */
 import type { GossipTimings } from "../timings.js";
 
 const SUSPICION_MAX_MULT = 6;

@@ -11,7 +11,7 @@ export interface Peer {
   state: PeerState;
   /** False from a probe that it did not answer itself until one that it does. */
   responsive: boolean;
-  /** The last of Swim's epochs in which we had reason to believe this record. */
+  /** The last `Swim.epoch` in which this record was confirmed. */
   epoch: number;
   /** Its place in the probe list, or -1. */
   slot: number;
@@ -28,7 +28,7 @@ const DRAWS_PER_PICK = 10;
 export class PeerTable {
   readonly #random: Random;
   readonly #byName = new Map<string, Peer>();
-  /** Whom we talk to: the live, and the dead, who may yet refute. Those before the cursor had their probe this lap. */
+  /** The live, and the dead, who may yet refute. Those before `#probeIndex` have been probed in this pass. */
   readonly #probeList: Peer[] = [];
   #probeIndex = 0;
   /** When each peer that is not live stopped being so, oldest first. */
@@ -60,8 +60,12 @@ export class PeerTable {
     this.#byName.set(peer.node.name, peer);
     this.#goneAt.delete(peer);
     if (!isLive(peer)) this.#goneAt.set(peer, now);
-    if (state === "left" || state === "lost") this.#unlist(peer);
-    else if (peer.slot < 0) peer.slot = this.#probeList.push(peer) - 1;
+    if (state === "left" || state === "lost") {
+      this.#unlist(peer);
+    } else if (peer.slot < 0) {
+      peer.slot = this.#probeList.length;
+      this.#probeList.push(peer);
+    }
   }
 
   forgetGoneBefore(time: number): void {
@@ -73,7 +77,7 @@ export class PeerTable {
     }
   }
 
-  /** Every live peer once a lap, in a fresh random order. */
+  /** Every live peer once in each pass, in a fresh random order. */
   nextToProbe(): Peer | undefined {
     while (this.liveCount > 0) {
       if (this.#probeIndex >= this.#probeList.length) this.#probeIndex = 0;
@@ -81,7 +85,8 @@ export class PeerTable {
         this.#probeList[
           this.#probeIndex + randomInt(this.#random, this.#probeList.length - this.#probeIndex)
         ]!;
-      this.#move(peer, this.#probeIndex++);
+      this.#move(peer, this.#probeIndex);
+      this.#probeIndex++;
       if (isLive(peer)) return peer;
     }
     return undefined;
@@ -102,7 +107,11 @@ export class PeerTable {
 
   #unlist(peer: Peer): void {
     if (peer.slot < 0) return;
-    if (peer.slot < this.#probeIndex) this.#move(peer, --this.#probeIndex);
+    if (peer.slot < this.#probeIndex) {
+      // By way of the last probed slot, so that no other peer crosses the index.
+      this.#probeIndex--;
+      this.#move(peer, this.#probeIndex);
+    }
     this.#move(peer, this.#probeList.length - 1);
     this.#probeList.pop();
     peer.slot = -1;

@@ -13,7 +13,7 @@ export interface PingerOptions {
   messenger: Messenger;
   /** Where answers should go. */
   self(): GossipNode;
-  /** Adds whatever else should ride in a packet. */
+  /** Piggybacks queued broadcasts on a packet. */
   fill(...parts: Buffer[]): Buffer[];
 }
 
@@ -61,7 +61,7 @@ export class Pinger {
     this.#seq = randomInt(context.random, 0x8000);
   }
 
-  /** One UDP ping, with `piggyback` ahead of it. An ack shows that they arrived. */
+  /** One UDP ping, with `piggyback` ahead of it. An ack shows that those arrived too. */
   ping(target: GossipNode, timeoutMs: number, ...piggyback: Buffer[]): Promise<"acked" | "silent" | "late"> {
     return new Promise((resolve) => {
       const seq = this.#await({ ack: () => finish("acked") });
@@ -145,7 +145,7 @@ export class Pinger {
       if (answer) this.#send(requester, messages.encode(answer, { SeqNo: request.SeqNo }));
     };
     const seq = this.#await({ ack: () => finish("ack") });
-    // A nack is evidence against the target, which a late timer cannot give.
+    // A nack counts against the target. If our timer was late, its ack may be waiting unread, so we send none.
     const cancel = this.#timer(timeoutMs, (late) => finish(request.Nack && !late ? "nack" : undefined));
     this.#relaying++;
     counters.add("gossip_pings_relayed");
@@ -169,7 +169,8 @@ export class Pinger {
   }
 
   #nextSeq(): number {
-    return (this.#seq = (this.#seq + 1) >>> 0);
+    this.#seq = (this.#seq + 1) >>> 0;
+    return this.#seq;
   }
 
   #await(awaited: Awaited): number {

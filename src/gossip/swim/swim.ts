@@ -17,7 +17,7 @@ const MAX_INCARNATION = 0xffffffff;
 /** Who is in the pool: SWIM's rules for alive, suspect and dead messages. The timers are the Detector's. */
 export class Swim {
   readonly peers: PeerTable;
-  /** Those that are live. */
+  /** The servers among them that are alive or suspect. A member that can reach none is the one cut off. */
   readonly servers = new Set<Peer>();
   /** A peer's state or record has changed. `was` is undefined for a new one. */
   readonly changed = new Topic<{ peer: Peer; was: PeerState | undefined }>();
@@ -28,9 +28,9 @@ export class Swim {
   readonly wentStale = new Topic();
   self: GossipNode;
   incarnation = 1;
-  /** We were paused or cut off, and have not compared notes with anyone since. We spread nothing about others. */
+  /** We were paused or cut off, and have had no push/pull since. Meanwhile we gossip nothing about others. */
   stale = false;
-  /** Counts our doubts. A record from an earlier epoch may be stale, so it is not passed on. */
+  /** Goes up each time that our view goes stale. A record last confirmed in an earlier epoch is not passed on. */
   epoch = 0;
   readonly #context: Context;
   readonly #broadcasts: Broadcasts;
@@ -103,7 +103,7 @@ export class Swim {
     this.broadcast(peer, message);
   }
 
-  /** Gives up on a peer without telling anyone. */
+  /** Lists a peer as failed without telling anyone. */
   markLost(peer: Peer): void {
     this.#setState(peer, "lost", peer.state);
     this.#broadcasts.withdraw("members", peer.node.name);
@@ -122,7 +122,7 @@ export class Swim {
     peer.epoch = this.epoch;
   }
 
-  /** Stops trusting what we know of others, until `stale` is cleared by a fresh push/pull. */
+  /** Stops trusting what we know of others, until a fresh push/pull leads to `markCurrent`. */
   markStale(): void {
     this.stale = true;
     this.epoch++;
@@ -143,19 +143,21 @@ export class Swim {
     return { node: this.self, incarnation: this.incarnation, state: this.leaving ? "left" : "alive" };
   }
 
-  /** Listing a member as alive after the pool has forgotten it would bring it back, so doubtful ones are left out. */
+  /** For a push/pull. Listing a member that the pool has forgotten would bring it back, so unconfirmed ones are left out. */
   records(): NodeRecord[] {
     const records = [this.ownRecord()];
     for (const { node, incarnation, state, responsive, epoch } of this.peers.all()) {
-      const believed = epoch === this.epoch && (state !== "alive" || responsive);
-      if (state === "left" || (state !== "lost" && believed)) records.push({ node, incarnation, state });
+      const confirmed = epoch === this.epoch && (state !== "alive" || responsive);
+      if (state === "left" || (state !== "lost" && confirmed)) records.push({ node, incarnation, state });
     }
     return records;
   }
 
   #supersedes(node: GossipNode, incarnation: number, known: Peer): boolean {
     const moved = node.addr !== known.node.addr || node.port !== known.node.port;
-    if (!moved) return incarnation > known.incarnation - (known.state === "lost" ? 1 : 0);
+    // A lost peer was never told of its death, so it has had no cause to raise its incarnation.
+    if (!moved)
+      return known.state === "lost" ? incarnation >= known.incarnation : incarnation > known.incarnation;
     if (known.state === "left" || known.state === "lost") return true;
     this.#context.counters.add("gossip_name_conflicts");
     return false;

@@ -5,7 +5,7 @@ import type { ProbeResult } from "./pinger.js";
 /** Probes in a row that only TCP answered. Mere packet loss almost never gets this far. */
 const TCP_ONLY_PROBES = 3;
 
-/** TCP pings keep a member alive while its UDP is blocked, so nothing else would reveal that it hears no gossip. */
+/** Detects blocked UDP. TCP pings keep such a member alive, so nothing else would show that it hears no gossip. */
 export class UdpWatch {
   readonly changed = new Topic();
   problem: TsagentError | undefined;

@@ -11,7 +11,7 @@ const NATIVE_COPY_BYTES = 16;
 
 const BYTES_PER_STEP = 32 * 1024;
 
-/** Work that yields now and then. It does so only at a reset, when the tables that all calls share hold nothing. */
+/** Work that can be paused. It yields only at an LZW reset, because all calls share the tables, which are empty then. */
 export type Steps = Generator<void, Buffer>;
 
 export function atOnce(steps: Steps): Buffer {

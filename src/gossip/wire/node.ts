@@ -7,7 +7,7 @@ import { malformed, withType } from "./message-set.js";
 export type Tags = Readonly<Record<string, string>>;
 
 /**
- * What a member says about itself. Go compares `addr`, `meta` and `versions` byte by byte, so they are kept as they
+ * What a member says about itself. memberlist's `aliveNode` compares `addr`, `meta` and `versions` byte by byte, so they are kept as they
  * came, in latin1 strings: those compare with `===` and weigh a fraction of a Buffer.
  */
 export interface GossipNode extends Endpoint {
@@ -28,7 +28,7 @@ interface WireNode {
   Vsn: Buffer;
 }
 
-/** What every Consul sends. Any other current version would make the pool's push/pulls fail. */
+/** What every Consul sends. With another, memberlist's `verifyProtocol` would fail the pool's push/pulls. */
 const OUR_VERSIONS = "\x01\x05\x02\x02\x05\x04";
 const TAGS_MARK = 0xff;
 
