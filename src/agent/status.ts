@@ -39,7 +39,7 @@ export function notReadyReason(
   if (membership.servers().length === 0) return "no server is alive in the pool";
   if (local.backlog.obstacle) return local.backlog.obstacle.message;
   if (local.backlog.catchingUp) return "the first sync with the catalog is under way";
-  return local.backlog.changes().find(({ kind, refusal }) => refusal && kind !== "node")?.refusal?.message;
+  return local.backlog.refusal?.message;
 }
 
 export function statusOf(

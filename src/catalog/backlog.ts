@@ -1,5 +1,6 @@
 import type { Cancel } from "../runtime/clock.js";
 import type { ErrorCode, TsagentError } from "../runtime/errors.js";
+import { explain, type SettingNamer } from "../runtime/setting-error.js";
 import { Topic } from "../runtime/topic.js";
 import { waitFor } from "../runtime/wait.js";
 
@@ -23,9 +24,19 @@ export interface Removal {
 export interface Change extends Item {
   readonly sequence: number;
   readonly removal?: Removal;
-  refusal?: TsagentError;
-  refusals: number;
-  retryAt: number;
+  /** It makes a service less healthy than the catalog has it, so it goes ahead of other changes. */
+  readonly isBadNews: boolean;
+  readonly refusal?: TsagentError;
+  readonly refusals: number;
+  readonly retryAt: number;
+}
+
+/** How anti-entropy is doing as a whole. */
+export interface Progress {
+  /** What holds up every change: no membership, no leader and the like. */
+  readonly obstacle?: TsagentError;
+  /** From a join until all that was waiting has been put to the servers once. */
+  readonly catchingUp: boolean;
 }
 
 export interface SyncState {
@@ -42,19 +53,46 @@ const keyOf = ({ kind, id }: Item): string => `${kind}:${id}`;
 /** The difference between local state and the catalog, as far as we know it. An item that is absent is in sync. */
 export class Backlog {
   readonly grew = new Topic();
-  /** What holds up every change: no membership, no leader and the like. */
-  obstacle: TsagentError | undefined;
-  /** From a join until all that was waiting has been put to the servers once. */
-  catchingUp = false;
+  /** `obstacle` or `refusal` may have changed. */
+  readonly troubleChanged = new Topic();
   readonly #changes = new Map<string, Change>();
   /** The removals of checks, by the service that they belonged to. */
   readonly #removedChecks = new Map<string, Set<Change>>();
   readonly #waiters = new Map<string, Set<Verdict>>();
+  /** The services' and checks' changes that stand refused. */
+  readonly #refused = new Set<Change>();
+  #progress: Progress = { catchingUp: false };
   #sequence = 0;
+  #lastBadNews = 0;
   #closed: TsagentError | undefined;
 
   get size(): number {
     return this.#changes.size;
+  }
+
+  get obstacle(): TsagentError | undefined {
+    return this.#closed ?? this.#progress.obstacle;
+  }
+
+  get catchingUp(): boolean {
+    return this.#progress.catchingUp;
+  }
+
+  /** The oldest refusal that still stands. The node's own does not count: a token may rightly lack that rule. */
+  get refusal(): TsagentError | undefined {
+    const [oldest] = this.#refused;
+    return oldest?.refusal;
+  }
+
+  /** The `sequence` of the latest change that was bad news. */
+  get lastBadNews(): number {
+    return this.#lastBadNews;
+  }
+
+  setProgress(progress: Progress): void {
+    const hasChanged = progress.obstacle !== this.#progress.obstacle;
+    this.#progress = progress;
+    if (hasChanged) this.troubleChanged.emit();
   }
 
   get(item: Item): Change | undefined {
@@ -69,9 +107,13 @@ export class Backlog {
     return [...(this.#removedChecks.get(serviceId) ?? [])];
   }
 
-  add({ kind, id }: Item, removal?: Removal): void {
-    const change = { kind, id, removal, sequence: ++this.#sequence, refusals: 0, retryAt: 0 };
-    this.#unindex(this.get(change));
+  add({ kind, id }: Item, { removal, isBadNews }: { removal?: Removal; isBadNews?: boolean } = {}): void {
+    const replaced = this.get({ kind, id });
+    const sequence = ++this.#sequence;
+    if (isBadNews) this.#lastBadNews = sequence;
+    isBadNews ||= replaced?.isBadNews ?? false;
+    const change = { kind, id, removal, isBadNews, sequence, refusals: 0, retryAt: 0 };
+    if (replaced) this.#unindex(replaced);
     this.#changes.set(keyOf(change), change);
     if (removal?.serviceId) {
       const siblings = this.#removedChecks.get(removal.serviceId) ?? new Set();
@@ -88,10 +130,11 @@ export class Backlog {
   }
 
   refuse(change: Change, refusal: TsagentError, retryAt: number): void {
-    change.refusal = refusal;
-    change.refusals++;
-    change.retryAt = retryAt;
-    if (this.get(change) === change) this.#tell(change, refusal);
+    if (this.get(change) !== change) return;
+    Object.assign(change, { refusal, refusals: change.refusals + 1, retryAt });
+    if (change.kind !== "node") this.#refused.add(change);
+    this.#tell(change, refusal);
+    this.troubleChanged.emit();
   }
 
   /** For when the cause of a refusal may be gone, as after a new token. */
@@ -99,16 +142,18 @@ export class Backlog {
     for (const change of this.#changes.values()) {
       Object.assign(change, { refusal: undefined, refusals: 0, retryAt: 0 });
     }
+    this.#refused.clear();
+    this.troubleChanged.emit();
     this.grew.emit();
   }
 
-  stateOf(item: Item): SyncState {
+  stateOf(item: Item, nameSetting: SettingNamer): SyncState {
     const change = this.get(item);
     if (!change) return { state: "synced" };
     const cause = change.refusal ?? this.obstacle;
     return {
       state: change.refusal ? "refused" : "pending",
-      reason: cause?.message ?? "waiting for the servers' answer",
+      reason: cause ? explain(cause, nameSetting) : "waiting for the servers' answer",
       code: cause?.code,
     };
   }
@@ -130,14 +175,16 @@ export class Backlog {
   }
 
   close(reason: TsagentError): void {
-    this.#closed = this.obstacle = reason;
+    this.#closed = reason;
     for (const change of this.#changes.values()) this.#tell(change, reason);
   }
 
-  #unindex(change: Change | undefined): void {
-    const serviceId = change?.removal?.serviceId ?? "";
+  #unindex(change: Change): void {
+    const serviceId = change.removal?.serviceId ?? "";
     const siblings = this.#removedChecks.get(serviceId);
-    if (siblings?.delete(change!) && siblings.size === 0) this.#removedChecks.delete(serviceId);
+    siblings?.delete(change);
+    if (siblings?.size === 0) this.#removedChecks.delete(serviceId);
+    if (this.#refused.delete(change)) this.troubleChanged.emit();
   }
 
   #listen(key: string, verdict: Verdict): Cancel {

@@ -3,6 +3,7 @@ import type { ReplyOf } from "../rpc/methods.js";
 import type * as Go from "../rpc/types.js";
 import { type Item, NODE_ITEM, type Removal } from "./backlog.js";
 import { CONSUL_SERVICE, holds, same, SERF_HEALTH } from "./entries.js";
+import { isWorse, worstStatus } from "./health.js";
 import type { LocalState } from "./local-state.js";
 
 /** What the catalog holds under our node's name, as far as our token may read it. */
@@ -46,9 +47,21 @@ export function adoptFromCatalog(local: LocalState, remote: RemoteState): void {
     if (!same(adopted, entry)) local.replaceServiceEntry(adopted);
   }
   local.putNode({ ...local.node, Meta: { ...reservedKeys(remote.node?.Meta), ...local.node.Meta } });
+  adoptFailures(local, remote);
 }
 
-const lowerCase = (id: string): string => id.toLowerCase();
+/**
+ * A configured check starts with its `status` at every start. With no data directory, only the catalog remembers
+ * that it was failing before, and a restart must not improve a status.
+ */
+function adoptFailures(local: LocalState, remote: RemoteState): void {
+  for (const [id, { source, hasResult, entry }] of local.checks) {
+    const theirs = remote.checks.get(id);
+    if (!theirs || hasResult || source !== "config" || !local.backlog.get({ kind: "check", id })) continue;
+    const status = worstStatus([theirs]);
+    if (isWorse(status, entry.Status)) local.recordResult(id, { status, output: theirs.Output });
+  }
+}
 
 function reservedKeys<T>(map: Record<string, T> | null | undefined): Record<string, T> {
   return Object.fromEntries(Object.entries(map ?? {}).filter(([key]) => key.startsWith("consul-")));
@@ -62,26 +75,25 @@ export function findDifferences(local: LocalState, remote: RemoteState): Differe
   };
 
   compare(NODE_ITEM, local.node, remote.node);
-  for (const [id, { entry }] of local.services)
-    compare({ kind: "service", id }, entry, remote.services.get(id));
+  for (const [id, { entry }] of local.services) {
+    if (!local.isWithheld(id)) compare({ kind: "service", id }, entry, remote.services.get(id));
+  }
   for (const [id, { entry }] of local.checks) {
-    // Old servers drop the interval and the timeout, so comparing those would never settle.
-    const { Interval, Timeout, Output, ...rest } = entry;
+    if (local.isWithheld(entry.ServiceID)) continue;
+    // These would never settle: old servers drop the first two, and `HealthCheck.IsSame` ignores a new type.
+    const { Interval, Timeout, Type, Output, ...rest } = entry;
     compare(
       { kind: "check", id },
       local.isOutputDeferred(id) ? rest : { ...rest, Output },
       remote.checks.get(id),
     );
   }
-  // The catalog ignores case in IDs, so removing an old "Web" would remove our "web".
-  const serviceIds = new Set([CONSUL_SERVICE, ...local.services.keys()].map(lowerCase));
-  const checkIds = new Set([SERF_HEALTH, ...local.checks.keys()].map(lowerCase));
   for (const id of remote.services.keys()) {
-    if (serviceIds.has(lowerCase(id))) continue;
+    if (id.toLowerCase() === CONSUL_SERVICE || local.isListed({ kind: "service", id })) continue;
     found.push({ kind: "service", id, how: "extra", removal: {} });
   }
   for (const [id, check] of remote.checks) {
-    if (checkIds.has(lowerCase(id))) continue;
+    if (id.toLowerCase() === SERF_HEALTH.toLowerCase() || local.isListed({ kind: "check", id })) continue;
     found.push({ kind: "check", id, how: "extra", removal: { serviceId: check.ServiceID } });
   }
   return found.filter((difference) => !local.backlog.get(difference));

@@ -10,6 +10,12 @@ export function worstStatus(checks: readonly { Status: string }[] | null): Check
   return worst;
 }
 
+const SEVERITY: CheckStatus[] = ["passing", "warning", "critical"];
+
+export function isWorse(status: CheckStatus, than: CheckStatus): boolean {
+  return SEVERITY.indexOf(status) > SEVERITY.indexOf(than);
+}
+
 /** Consul's `?passing`, which the agent applies and not the servers. */
 export function isPassing(instance: { Checks: readonly { Status: string }[] | null }): boolean {
   return worstStatus(instance.Checks) === "passing";

@@ -11,19 +11,24 @@ import {
   type ServiceEntry,
   serviceEntry,
 } from "./entries.js";
+import { isWorse } from "./health.js";
 
 export interface LocalService {
   readonly definition: NamedService;
   readonly source: Source;
-  /** Replaced, never changed in place, like a check's. */
+  /** Entries are replaced, never changed in place, so a write in flight keeps its version. */
   entry: ServiceEntry;
   readonly checkIds: Set<string>;
+  /** It is left from an earlier run, and nothing has shown yet that it is still served. */
+  isUnconfirmed: boolean;
 }
 
 export interface LocalCheck {
   readonly definition: NamedCheck;
   readonly source: Source;
   entry: CheckEntry;
+  /** False while its status is only the one that its definition starts it with. */
+  hasResult: boolean;
   /** When the current run of critical results began. A check that has had no result has none. */
   criticalSince?: number;
 }
@@ -48,6 +53,8 @@ export class LocalState {
   readonly #nodeCheckIds = new Set<string>();
   readonly #idsByCatalogKey = new Map<string, string>();
   readonly #deferredOutputs = new Map<string, Cancel>();
+  readonly #withheld = new Set<string>();
+  #withholdRule: (service: LocalService) => boolean = () => false;
   #node: NodeEntry;
 
   constructor(context: Context, node: NodeEntry, policy: OutputPolicy) {
@@ -79,6 +86,17 @@ export class LocalState {
     return this.#idsByCatalogKey.get(catalogKeyOf(item));
   }
 
+  /** Whether the catalog should hold a service or check with this ID, in whatever case. */
+  isListed(item: Item): boolean {
+    const id = this.spellingOf(item);
+    if (id === undefined) return false;
+    return !this.#withheld.has(item.kind === "check" ? this.#checks.get(id)!.entry.ServiceID : id);
+  }
+
+  isWithheld(serviceId: string): boolean {
+    return this.#withheld.has(serviceId);
+  }
+
   /** The change to its service that a check's change has to wait for. */
   blockerOf({ kind, id, removal }: Change): Change | undefined {
     if (kind !== "check") return undefined;
@@ -92,7 +110,7 @@ export class LocalState {
     this.backlog.add(NODE_ITEM);
   }
 
-  putService(definition: NamedService, source: Source): void {
+  putService(definition: NamedService, source: Source, isUnconfirmed = false): void {
     const { id } = definition;
     const old = this.#services.get(id);
     const entry = serviceEntry(definition);
@@ -101,11 +119,37 @@ export class LocalState {
       source,
       entry: old?.entry ?? entry,
       checkIds: old?.checkIds ?? new Set(),
+      isUnconfirmed,
     });
     this.#idsByCatalogKey.set(catalogKeyOf({ kind: "service", id }), id);
-    // Written even when nothing differs: registering again is how users repair a catalog or try a new token.
     this.replaceServiceEntry(entry);
-    this.backlog.add({ kind: "service", id });
+    this.#reviewWithholding(id);
+    // Written even when nothing differs: registering again is how users repair a catalog or try a new token.
+    if (!this.#withheld.has(id)) this.backlog.add({ kind: "service", id });
+  }
+
+  /**
+   * Keeps the services for which `rule` holds out of the catalog, present and later ones, until another rule
+   * replaces it. They stay registered here, and their checks run.
+   */
+  withhold(rule: (service: LocalService) => boolean): void {
+    this.#withholdRule = rule;
+    for (const id of this.#services.keys()) this.#reviewWithholding(id);
+  }
+
+  /** Something has shown that a service from an earlier run is still served. */
+  confirm(id: string): void {
+    const service = this.#services.get(id);
+    if (!service?.isUnconfirmed) return;
+    service.isUnconfirmed = false;
+    this.#reviewWithholding(id);
+    this.changed.emit({ kind: "service", id, serviceId: id });
+  }
+
+  /** Has a service written with its checks at once, even if it is waiting after a refusal. */
+  rewriteService(id: string): void {
+    if (!this.#services.has(id) || this.#withheld.has(id)) return;
+    this.backlog.add({ kind: "service", id }, { isBadNews: true });
   }
 
   /** Also for what the catalog may dictate, such as overridden tags. */
@@ -123,27 +167,35 @@ export class LocalState {
     if (!service) return;
     this.#services.delete(id);
     this.#forgetSpelling({ kind: "service", id });
-    this.backlog.add({ kind: "service", id }, { token: service.definition.token });
+    this.#withheld.delete(id);
+    this.#queueServiceRemoval(service);
     for (const checkId of service.checkIds) this.removeCheck(checkId);
     this.changed.emit({ kind: "service", id, serviceId: id });
   }
 
-  /** Its service must be present. A check that is registered again keeps its last result. */
-  putCheck(definition: NamedCheck, source: Source): void {
+  /** Its service must be present. A check that is registered again keeps its last result, whatever `first` is. */
+  putCheck(definition: NamedCheck, source: Source, first?: CheckResult): void {
     const { id, serviceId = "" } = definition;
     const old = this.#checks.get(id);
     if (old) this.#checkIdsOf(old.entry.ServiceID)?.delete(id);
     const entry = checkEntry(this.#node.Node, definition, this.#services.get(serviceId)?.entry, {
-      status: old?.entry.Status ?? definition.status ?? "critical",
-      output: old?.entry.Output ?? "",
+      status: old?.entry.Status ?? first?.status ?? definition.status ?? "critical",
+      output: old?.entry.Output ?? first?.output ?? "",
     });
     // As in Consul, an application that restarts and registers again is not removed while it boots.
     const criticalSince = old?.criticalSince === undefined ? undefined : this.#context.clock.now();
-    const check = { definition, source, entry, criticalSince };
+    const check = { definition, source, entry, criticalSince, hasResult: old?.hasResult ?? false };
     this.#checks.set(id, check);
     this.#idsByCatalogKey.set(catalogKeyOf({ kind: "check", id }), id);
     this.#checkIdsOf(serviceId)!.add(id);
-    this.#replaceCheckEntry(check, entry);
+    if (this.#withheld.has(serviceId)) this.#queueCheckRemoval(check);
+
+    // A failing check that is added to a listed service, such as maintenance, takes that service out.
+    const serviceChange = this.backlog.get({ kind: "service", id: serviceId });
+    const mayBeListed = !serviceChange || serviceChange.refusal !== undefined;
+    this.#replaceCheckEntry(check, entry, mayBeListed && entry.Status !== "passing");
+    if (old && old.entry.ServiceID !== serviceId)
+      this.changed.emit({ kind: "check", id, serviceId: old.entry.ServiceID });
   }
 
   removeCheck(id: string): void {
@@ -153,8 +205,7 @@ export class LocalState {
     this.#checks.delete(id);
     this.#forgetSpelling({ kind: "check", id });
     this.#checkIdsOf(serviceId)?.delete(id);
-    this.#endDeferral(id);
-    this.backlog.add({ kind: "check", id }, { token: check.definition.token, serviceId });
+    this.#queueCheckRemoval(check);
     this.changed.emit({ kind: "check", id, serviceId });
   }
 
@@ -164,15 +215,16 @@ export class LocalState {
     const { clock, random, log } = this.#context;
     const { checkUpdateIntervalMs, discardCheckOutput } = this.#policy;
     const { status } = result;
-    // Well formed, or the catalog's copy would differ from ours for good.
+    // Half a surrogate pair would be altered on its way, and the catalog's copy would never equal ours.
     const output = discardCheckOutput ? "" : result.output.replace(/\p{Cs}/gu, "\uFFFD");
+    check.hasResult = true;
     check.criticalSince = status === "critical" ? (check.criticalSince ?? clock.now()) : undefined;
 
     const sameStatus = status === check.entry.Status;
     if (sameStatus && output === check.entry.Output) return;
     const entry = { ...check.entry, Status: status, Output: output };
     if (!sameStatus) {
-      this.#replaceCheckEntry(check, entry);
+      this.#replaceCheckEntry(check, entry, isWorse(status, check.entry.Status));
       // Queued behind the write to the catalog, which would otherwise wait for the log.
       const level = status === "passing" ? "info" : "warn";
       return queueMicrotask(() => log[level]({ check: id }, `check is now ${status}`));
@@ -194,7 +246,10 @@ export class LocalState {
   }
 
   syncState(item: Item): SyncState {
-    const state = this.backlog.stateOf(this.#blockerOfItem(item) ?? item);
+    const serviceId = item.kind === "check" ? this.#checks.get(item.id)?.entry.ServiceID : item.id;
+    if (this.#withheld.has(serviceId ?? ""))
+      return { state: "pending", reason: "kept out of the catalog until the service is known to serve" };
+    const state = this.backlog.stateOf(this.#blockerOfItem(item) ?? item, this.#context.nameSetting);
     if (state.state !== "synced" || item.kind !== "check" || !this.isOutputDeferred(item.id)) return state;
     return {
       state: "deferred",
@@ -235,16 +290,46 @@ export class LocalState {
     return serviceId === "" ? this.#nodeCheckIds : this.#services.get(serviceId)?.checkIds;
   }
 
-  #replaceCheckEntry(check: LocalCheck, entry: CheckEntry): void {
-    const item = { kind: "check", id: entry.CheckID, serviceId: entry.ServiceID } as const;
+  #reviewWithholding(id: string): void {
+    const service = this.#services.get(id)!;
+    const isWithheld = service.isUnconfirmed || this.#withholdRule(service);
+    if (isWithheld === this.#withheld.has(id)) return;
+    if (isWithheld) {
+      this.#withheld.add(id);
+      this.#queueServiceRemoval(service);
+      for (const check of this.checksOf(id)) this.#queueCheckRemoval(check);
+    } else {
+      this.#withheld.delete(id);
+      this.backlog.add({ kind: "service", id });
+      for (const checkId of service.checkIds) this.backlog.add({ kind: "check", id: checkId });
+    }
+    this.changed.emit({ kind: "service", id, serviceId: id });
+  }
+
+  #queueServiceRemoval({ definition: { id, token } }: LocalService): void {
+    this.backlog.add({ kind: "service", id }, { removal: { token }, isBadNews: true });
+  }
+
+  #queueCheckRemoval({ definition: { id, token }, entry }: LocalCheck): void {
+    this.#endDeferral(id);
+    this.backlog.add({ kind: "check", id }, { removal: { token, serviceId: entry.ServiceID } });
+  }
+
+  #replaceCheckEntry(check: LocalCheck, entry: CheckEntry, isBadNews = false): void {
+    const { CheckID: id, ServiceID: serviceId } = entry;
+    const item = { kind: "check", id, serviceId } as const;
     check.entry = entry;
-    this.#endDeferral(item.id);
-    this.backlog.add(item);
+    this.#endDeferral(id);
+    if (!this.#withheld.has(serviceId)) this.backlog.add(item, { isBadNews });
+    // A check waits for its service, and bad news must not sit out that service's backoff.
+    if (isBadNews && this.backlog.get({ kind: "service", id: serviceId })?.refusal)
+      this.rewriteService(serviceId);
     this.changed.emit(item);
   }
 
   #releaseOutput(id: string): void {
-    if (this.#endDeferral(id)) this.backlog.add({ kind: "check", id });
+    const item = { kind: "check", id } as const;
+    if (this.#endDeferral(id) && this.isListed(item)) this.backlog.add(item);
   }
 
   #endDeferral(id: string): boolean {

@@ -3,12 +3,23 @@ import type { CheckDefinition, NamedCheck, NamedService, Probe, ServiceDefinitio
 import { CONSUL_SERVICE, SERF_HEALTH } from "./entries.js";
 
 export const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
-export const MAX_DEFINITION_BYTES = 128 * 1024;
+const MAX_DEFINITION_BYTES = 128 * 1024;
+/** A service goes to the servers in one request with its checks. This leaves half of it for their output. */
+const MAX_SERVICE_BYTES = 8 * 1024 * 1024;
+/** An allowance for the field names and the short values of one check in a request. */
+const CHECK_OVERHEAD_BYTES = 320;
 const MAX_META_PAIRS = 64;
 const MAX_META_KEY_LENGTH = 128;
 const MAX_META_VALUE_BYTES = 512;
 const MAX_WEIGHT = 65535;
 const STATUSES = ["passing", "warning", "critical"];
+
+/** A definition that can never be sent, unlike a limit that may have room again later. */
+export class TooLargeError extends TsagentError {
+  constructor(subject: string, maxBytes: number) {
+    super("LIMIT_EXCEEDED", `${subject} is larger than ${maxBytes} bytes`);
+  }
+}
 
 function demand(holds: unknown, problem: string): asserts holds {
   if (!holds) throw new TsagentError("INVALID_ARGUMENT", problem);
@@ -31,9 +42,21 @@ function demandText(subject: string, fields: Record<string, unknown>): void {
   }
 }
 
+const sizeOf = (value: object): number => Buffer.byteLength(JSON.stringify(value));
+
 function demandSmall(subject: string, definition: object): void {
-  if (Buffer.byteLength(JSON.stringify(definition)) <= MAX_DEFINITION_BYTES) return;
-  throw new TsagentError("LIMIT_EXCEEDED", `${subject} is larger than ${MAX_DEFINITION_BYTES} bytes`);
+  if (sizeOf(definition) > MAX_DEFINITION_BYTES) throw new TooLargeError(subject, MAX_DEFINITION_BYTES);
+}
+
+/** The catalog repeats a service's ID, name and tags in each of its checks. */
+export function demandSendable(service: NamedService, checks: NamedCheck[]): void {
+  const repeatedBytes = CHECK_OVERHEAD_BYTES + sizeOf([service.id, service.name, service.tags]);
+  let bytes = sizeOf(service);
+  for (const { id, name, notes = "" } of checks)
+    bytes += repeatedBytes + Buffer.byteLength(id + name + notes);
+  if (bytes <= MAX_SERVICE_BYTES) return;
+  const subject = `service ${JSON.stringify(service.id)} with its checks, each of which repeats its tags,`;
+  throw new TooLargeError(subject, MAX_SERVICE_BYTES);
 }
 
 export function validateStatus(status: unknown): void {
@@ -87,6 +110,7 @@ export function nameService(definition: ServiceDefinition): { service: NamedServ
     new Set(checks.map((check) => check.id.toLowerCase())).size === checks.length,
     `service ${JSON.stringify(service.id)}: two of its checks have the same ID`,
   );
+  demandSendable(service, checks);
   return { service, checks };
 }
 

@@ -1,179 +1,233 @@
+import type { Tokens } from "../acl/tokens.js";
 import type { Caller } from "../rpc/caller.js";
+import { MAX_REQUEST_BYTES } from "../rpc/messages.js";
 import type { TxnReply, Uint64 } from "../rpc/types.js";
 import type { Context } from "../runtime/context.js";
 import { hasCode, TsagentError } from "../runtime/errors.js";
 import { backoffMs } from "../runtime/random.js";
 import type { Change } from "./backlog.js";
+import type { RemoteState } from "./compare.js";
 import { SERF_HEALTH } from "./entries.js";
 import type { LocalState } from "./local-state.js";
-import type { Tokens } from "../acl/tokens.js";
+import { Remover } from "./remover.js";
+import { CatalogMoved, isRefusal, operationError } from "./verdicts.js";
 import { batchWrites, planWrites, type Write } from "./write-plan.js";
 
-/** Longer than the 7 s for which a server holds a call while it has no leader. */
-const WRITE_TIMEOUT_MS = 15_000;
+export { isRefusal };
+
+/** Never replayed: a retry is planned afresh. The wait outlasts the 7 s for which a leaderless server holds a call. */
+const WRITE_OPTIONS = { retry: false, timeoutMs: 15_000 };
 const FIRST_REFUSAL_BACKOFF_MS = 2_000;
 const MAX_REFUSAL_BACKOFF_MS = 60_000;
 /** The servers remove one item a call. Calls in flight together share a Raft append. */
 const PARALLEL_REMOVALS = 32;
+/** A `ModifyIndex` that matches no entry, where 0 would create one. */
+const NO_INDEX = 1;
 
-/** The catalog is not as we last read it: our node, its serfHealth or a check's service has gone or changed. */
-export class CatalogMoved extends TsagentError {
-  constructor(readonly nodeMissing: boolean) {
-    super(
-      "NOT_FOUND",
-      nodeMissing ? "waiting for the leader to list this node" : "the catalog changed while we wrote to it",
-    );
-  }
-}
+/** Asked before each call to the servers. */
+type MayWrite = () => boolean;
+type Refusals = Map<Write, TsagentError>;
 
 /** Sends the backlog to the servers. A refusal is noted on its change; a failure that affects them all is thrown. */
 export class CatalogWriter {
-  /** The `ModifyIndex` of our node's entry. 1 matches no entry, where 0 would create one. */
-  nodeIndex: Uint64 = 1;
+  readonly #context: Context;
+  readonly #caller: Caller;
+  readonly #local: LocalState;
+  readonly #tokens: Tokens;
+  readonly #remover: Remover;
+  /** The `ModifyIndex` of our node's entry. Undefined while the catalog cannot be read. */
+  #nodeIndex: Uint64 | undefined;
 
-  constructor(
-    private readonly context: Context,
-    private readonly caller: Caller,
-    private readonly local: LocalState,
-    private readonly tokens: Tokens,
-  ) {}
-
-  /** The changes that wait for nothing but their `retryAt`. A check waits for its service. */
-  candidates(): Change[] {
-    return this.local.backlog.changes().filter((change) => !this.local.blockerOf(change));
+  constructor(context: Context, caller: Caller, local: LocalState, tokens: Tokens) {
+    this.#context = context;
+    this.#caller = caller;
+    this.#local = local;
+    this.#tokens = tokens;
+    this.#remover = new Remover((target) => {
+      context.counters.add("catalog_writes");
+      return caller.call("Catalog.Deregister", { Node: local.node.Node, ...target }, WRITE_OPTIONS);
+    }, tokens);
   }
 
-  /** Asks `mayWrite` before each call. */
-  async write(due: Change[], mayWrite: () => boolean): Promise<void> {
-    const updates = due.filter((change) => !change.removal);
-    for (let batch of batchWrites(planWrites(this.local, this.tokens, updates, this.nodeIndex))) {
-      while (batch.length > 0 && mayWrite()) batch = await this.#apply(batch);
+  /** Takes note of what a comparison read, or that it could not read. */
+  noteRead(remote: RemoteState | undefined): void {
+    this.#nodeIndex = remote && (remote.node?.ModifyIndex ?? NO_INDEX);
+    if (remote) this.#remover.noteRead(remote);
+  }
+
+  /** Infinity if nothing waits. */
+  firstDueAt(): number {
+    return this.#unblocked().reduce((first, { retryAt }) => Math.min(first, retryAt), Infinity);
+  }
+
+  /** One round of writes. It ends early when bad news arrives, so that the next round can put that first. */
+  async writeDue(mayWrite: MayWrite): Promise<void> {
+    const { backlog } = this.#local;
+    const { lastBadNews } = backlog;
+    const now = this.#context.clock.now();
+    const due = this.#unblocked().filter(({ retryAt }) => retryAt <= now);
+    const updates = due.filter(({ removal }) => !removal);
+    const removalsOf = (kind: string): Change[] =>
+      due.filter((change) => change.removal && change.kind === kind);
+    const [first = [], ...rest] = batchWrites(
+      planWrites(this.#local, this.#tokens, updates, this.#nodeIndex ?? NO_INDEX),
+    );
+
+    await this.#sendBatch(first, mayWrite);
+    await this.#removeEach(removalsOf("service"), mayWrite);
+    for (const batch of rest) {
+      await this.#sendBatch(batch, mayWrite);
+      if (backlog.lastBadNews !== lastBadNews) return;
     }
     // Last, so that a check is removed only after the one that replaces it is there.
-    const { backlog } = this.local;
-    const removals = due.filter((change) => change.removal && backlog.get(change) === change);
-    const real: Change[] = [];
-    for (const change of removals) {
-      // Removing an old "Web" would remove our "web".
-      if (this.local.spellingOf(change) === undefined) real.push(change);
-      else this.#accept(change);
-    }
-    await this.remove(real, mayWrite);
+    await this.#removeEach(removalsOf("check"), mayWrite);
   }
 
-  async remove(removals: Change[], mayWrite: () => boolean): Promise<void> {
-    for (let at = 0; at < removals.length && mayWrite(); at += PARALLEL_REMOVALS) {
-      const calls = removals.slice(at, at + PARALLEL_REMOVALS).map((change) => this.#removeOne(change));
-      // Every call ends before a failure is passed on, so that leaving can wait for all of them.
-      await Promise.allSettled(calls);
-      await Promise.all(calls);
+  /** For leaving. The services stay in the backlog, so that no wait for their sync ends as if they were listed. */
+  async removeAllServices(mayWrite: MayWrite): Promise<void> {
+    const { backlog, services } = this.#local;
+    const pending = backlog.changes().filter(({ kind, removal }) => kind === "service" && removal);
+    const removals = pending.map((change) => () => this.#removeOne(change));
+    for (const [id, { definition }] of services) {
+      backlog.add({ kind: "service", id });
+      removals.push(async () => {
+        const refusal = await this.#remover.remove({ kind: "service", id }, definition.token);
+        if (refusal) this.#context.log.warn({ service: id, reason: refusal.message }, "not removed");
+      });
     }
+    await inParallel(removals, (remove) => remove(), mayWrite);
   }
 
-  /** Resolves to the writes that failed only through the fault of others in the batch. */
-  async #apply(batch: Write[]): Promise<Write[]> {
+  /** The changes that wait for nothing but their `retryAt`. A check waits for its service. */
+  #unblocked(): Change[] {
+    return this.#local.backlog.changes().filter((change) => !this.#local.blockerOf(change));
+  }
+
+  /** A transaction fails as a whole, so it is sent again without the writes that were at fault. */
+  async #sendBatch(batch: Write[], mayWrite: MayWrite): Promise<void> {
+    const refused: Refusals = new Map();
+    while (batch.length > 0 && mayWrite()) {
+      const refusals = await this.#transact(batch);
+      if (refusals.size === 0) break;
+      for (const [write, cause] of refusals) refused.set(write, cause);
+      batch = batch.filter((write) => !refusals.has(write));
+    }
+    await inParallel([...refused], ([write, cause]) => this.#handleRefusal(write, cause, mayWrite), mayWrite);
+  }
+
+  /** Resolves to the writes that were at fault. If there are any, nothing was applied. */
+  async #transact(batch: Write[]): Promise<Refusals> {
     // Reading serfHealth first makes the transaction fail unless the leader lists us as a member. So no write,
     // however late it arrives, can leave a service passing on a node that gossip no longer watches.
-    const fence = { Check: { Verb: "get", Check: { Node: this.local.node.Node, CheckID: SERF_HEALTH } } };
+    const fence = { Check: { Verb: "get", Check: { Node: this.#local.node.Node, CheckID: SERF_HEALTH } } };
     const args = { Token: batch[0]!.token, Ops: [fence, ...batch.flatMap((write) => write.ops)] };
     let reply: TxnReply;
     try {
-      reply = await this.#call<TxnReply>("Txn.Apply", args);
+      this.#context.counters.add("catalog_writes");
+      reply = await this.#caller.call<TxnReply>("Txn.Apply", args, WRITE_OPTIONS);
     } catch (error) {
-      if (!isRefusal(error)) throw error;
-      for (const write of batch) this.#refuse(write.changes, error);
-      return [];
+      // Registration refuses a service that is too large, but a data directory may still hold one.
+      const isTooLarge = hasCode(error, "LIMIT_EXCEEDED") && batch[0]!.bytes > MAX_REQUEST_BYTES / 2;
+      if (!isRefusal(error) && !isTooLarge) throw error;
+      return new Map(batch.map((write) => [write, error]));
     }
-
     if (reply.Errors?.length) return this.#blame(batch, reply.Errors);
-    this.nodeIndex = reply.Results?.find((result) => result.Node)?.Node?.ModifyIndex ?? this.nodeIndex;
-    for (const write of batch) for (const change of write.changes) this.#accept(change);
-    return [];
+
+    for (const write of batch) {
+      this.#remover.noteWritten(write);
+      if (write.changes[0]!.kind === "node") this.#judgeNodeWrite(write.changes[0]!, reply);
+      else for (const change of write.changes) this.#accept(change);
+    }
+    return new Map();
   }
 
-  /** Nothing in the batch was applied. Refuses the writes that are at fault, and returns the rest. */
-  #blame(batch: Write[], errors: NonNullable<TxnReply["Errors"]>): Write[] {
+  #blame(batch: Write[], errors: NonNullable<TxnReply["Errors"]>): Refusals {
     if (errors.some(({ OpIndex }) => OpIndex === 0)) throw new CatalogMoved(true);
     const owners = batch.flatMap((write) => write.ops.map(() => write));
-    const blamed = new Map<Write, string>();
+    const refusals: Refusals = new Map();
     for (const { OpIndex, What } of errors) {
       const write = owners[OpIndex - 1];
       if (!write) throw new TsagentError("SERVER_ERROR", What);
-      if (!blamed.has(write)) blamed.set(write, What);
+      if (refusals.has(write)) continue;
+      const cause = operationError(What);
+      // A comparison mends that, except that it cannot learn the node's index while the catalog is unreadable.
+      const lacksIndex = write.changes[0]!.kind === "node" && this.#nodeIndex === undefined;
+      if (cause instanceof CatalogMoved && !lacksIndex) throw cause;
+      refusals.set(write, cause);
     }
-    let moved = false;
-    for (const [write, what] of blamed) {
-      const code = what.includes("Permission denied") ? "PERMISSION_DENIED" : "SERVER_ERROR";
-      if (/index is stale|Missing (service|node) registration/.test(what)) moved = true;
-      else this.#refuse(write.changes, new TsagentError(code, what));
+    return refusals;
+  }
+
+  /** Consul's `txnNode` drops the error of a `cas` that clashes with another node. Only the result shows it. */
+  #judgeNodeWrite(change: Change, { Results }: TxnReply): void {
+    const written = Results?.find((result) => result.Node)?.Node;
+    if (written?.Node.toLowerCase() !== this.#local.node.Node.toLowerCase()) {
+      const clash = new TsagentError("NAME_CONFLICT", "the catalog has this name under another node ID");
+      return this.#refuse([change], clash);
     }
-    if (moved) throw new CatalogMoved(false);
-    return batch.filter((write) => !blamed.has(write));
+    this.#nodeIndex = written.ModifyIndex;
+    this.#accept(change);
+  }
+
+  /** A refusal must not leave a service listed as healthy while one of its checks is critical here. */
+  async #handleRefusal(write: Write, cause: TsagentError, mayWrite: MayWrite): Promise<void> {
+    // Its changes stay due, so the next round tries again.
+    if (await this.#remover.removeOutdated(write, cause)) return;
+    this.#refuse(write.changes, cause);
+
+    const serviceId = write.checks.find(({ Status }) => Status === "critical")?.ServiceID;
+    if (!serviceId || !mayWrite()) return;
+    if (write.service) return void (await this.#remover.takeOut(serviceId, write.token));
+    // The service's write carries the check under the service's token. If that is refused too, it is taken out.
+    if (write.changes[0]!.refusals === 1) this.#local.rewriteService(serviceId);
+  }
+
+  #removeEach(removals: Change[], mayWrite: MayWrite): Promise<void> {
+    const local = this.#local;
+    const remove = async (change: Change): Promise<void> => {
+      if (local.backlog.get(change) !== change || local.blockerOf(change)) return;
+      // The catalog ignores case, so removing an old "Web" would remove our "web".
+      if (local.isListed(change)) this.#accept(change);
+      else await this.#removeOne(change);
+    };
+    return inParallel(removals, remove, mayWrite);
   }
 
   async #removeOne(change: Change): Promise<void> {
-    const target = {
-      Node: this.local.node.Node,
-      [change.kind === "service" ? "ServiceID" : "CheckID"]: change.id,
-    };
-    // Without an ID the servers would remove the whole node.
-    if (change.id === "") return this.#accept(change);
-    let refusal: TsagentError | undefined;
-    // The agent's token first, because a service's own is often revoked when the service ends.
-    for (const Token of new Set([
-      this.tokens.forAgent(),
-      this.tokens.forRegistration(change.removal?.token, "config"),
-    ])) {
-      try {
-        await this.#call("Catalog.Deregister", { ...target, Token });
-        return this.#acceptRemoval(change);
-      } catch (error) {
-        if (hasCode(error, "SERVER_ERROR") && /Unknown (service|check)/.test(error.message))
-          return this.#acceptRemoval(change);
-        if (!isRefusal(error)) throw error;
-        refusal = error;
-      }
+    const refusal = await this.#remover.remove(change, change.removal?.token);
+    if (refusal) return this.#refuse([change], refusal);
+    this.#accept(change);
+    if (change.kind !== "service") return;
+    // The servers remove a service's checks with it.
+    for (const check of this.#local.backlog.removedChecksOf(change.id)) {
+      if (this.#remover.isListedElsewhere(check.id, change.id)) continue;
+      this.#remover.forget(check);
+      this.#accept(check);
     }
-    this.#refuse([change], refusal!);
-  }
-
-  #call<Reply>(method: string, args: object): Promise<Reply> {
-    this.context.counters.add("catalog_writes");
-    // Never replayed: a retry is planned afresh from the state of that moment.
-    return this.caller.call<Reply>(method, args, { retry: false, timeoutMs: WRITE_TIMEOUT_MS });
   }
 
   #accept(change: Change): void {
     const level = change.refusals > 0 ? "info" : "debug";
-    this.context.log[level](
-      { [change.kind]: change.id },
-      change.removal ? "removed from the catalog" : "synced",
-    );
-    this.local.backlog.accept(change);
-  }
-
-  /** The servers remove a service's checks with it. */
-  #acceptRemoval(change: Change): void {
-    this.#accept(change);
-    if (change.kind !== "service") return;
-    for (const check of this.local.backlog.removedChecksOf(change.id)) this.#accept(check);
+    const message = change.removal ? "removed from the catalog" : "synced";
+    this.#context.log[level]({ [change.kind]: change.id }, message);
+    this.#local.backlog.accept(change);
   }
 
   #refuse(changes: Change[], cause: TsagentError): void {
-    const { clock, random, log, counters } = this.context;
+    const { clock, random, log, counters } = this.#context;
     const { kind, id, refusals, refusal: previous } = changes[0]!;
     const refusal = new TsagentError(cause.code, `the servers refused ${this.#describe(changes[0]!, cause)}`);
     const delayMs = backoffMs(random, refusals + 1, FIRST_REFUSAL_BACKOFF_MS, MAX_REFUSAL_BACKOFF_MS);
     counters.add("catalog_refusals");
     if (previous?.message !== refusal.message) {
-      log.warn({ [kind]: id || this.local.node.Node, reason: refusal.message }, "not synced");
+      log.warn({ [kind]: id || this.#local.node.Node, reason: refusal.message }, "not synced");
     }
-    for (const change of changes) this.local.backlog.refuse(change, refusal, clock.now() + delayMs);
+    for (const change of changes) this.#local.backlog.refuse(change, refusal, clock.now() + delayMs);
   }
 
   /** Old servers say no more than "Permission denied", so name the rule. */
   #describe({ kind, id }: Change, cause: TsagentError): string {
-    const { node, services, checks } = this.local;
+    const { node, services, checks } = this.#local;
     const what = `${kind} ${JSON.stringify(id || node.Node)}: ${cause.message}`;
     if (cause.code !== "PERMISSION_DENIED") return what;
     const name = kind === "service" ? services.get(id)?.entry.Service : checks.get(id)?.entry.ServiceName;
@@ -182,7 +236,11 @@ export class CatalogWriter {
   }
 }
 
-/** The servers' verdict on the request itself, as opposed to trouble in reaching a leader. */
-export function isRefusal(error: unknown): error is TsagentError {
-  return hasCode(error, "PERMISSION_DENIED", "TOKEN_NOT_FOUND");
+async function inParallel<T>(items: T[], run: (item: T) => Promise<void>, mayWrite: MayWrite): Promise<void> {
+  for (let at = 0; at < items.length && mayWrite(); at += PARALLEL_REMOVALS) {
+    const calls = items.slice(at, at + PARALLEL_REMOVALS).map(run);
+    // Every call ends before a failure is passed on, so that leaving can wait for all of them.
+    await Promise.allSettled(calls);
+    await Promise.all(calls);
+  }
 }

@@ -38,6 +38,6 @@ test("a write that is stuck holds calls up once, and briefly", async () => {
 
 test("nothing waits while no write can land", () => {
   const { backlog, writes } = afterAWrite();
-  backlog.obstacle = new TsagentError("NO_LEADER", "No cluster leader");
+  backlog.setProgress({ obstacle: new TsagentError("NO_LEADER", "No cluster leader"), catchingUp: false });
   expect(writes.landed()).toBeUndefined();
 });

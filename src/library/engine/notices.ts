@@ -1,10 +1,11 @@
 import type { Agent } from "../../agent/agent.js";
 import { formatEndpoint } from "../../runtime/address.js";
-import { repeat } from "../../runtime/clock.js";
+import type { Cancel } from "../../runtime/clock.js";
 import type { ErrorCode, TsagentError } from "../../runtime/errors.js";
 import { type Notice, type Setup, toErrorData } from "../protocol.js";
 
-const SYNC_LOOK_MS = 1_000;
+/** Most obstacles to sync pass in moments, so only one that lasts this long is reported. */
+const SYNC_PROBLEM_AFTER_MS = 1_000;
 
 /** Tells the application of trouble, and of all that a successor would need if this engine died. */
 export function sendNotices(agent: Agent, notify: (notice: Notice) => void): void {
@@ -44,26 +45,33 @@ function sendProblems(
   { membership, local, context, stopped }: Agent,
   notify: (notice: Notice) => void,
 ): void {
-  let reported: ErrorCode | undefined;
-  let lastSeen: TsagentError | undefined;
-  let syncProblem: TsagentError | undefined;
+  let reportedCode: ErrorCode | undefined;
+  let latest: TsagentError | undefined;
+  let lasting: TsagentError | undefined;
+  let cancelTimer: Cancel | undefined;
   const report = (): void => {
-    const problem = membership.state.problem ?? syncProblem;
-    if (problem?.code !== reported) notify({ type: "problem", error: problem && toErrorData(problem) });
-    reported = problem?.code;
+    const problem = membership.state.problem ?? lasting;
+    if (problem?.code !== reportedCode) notify({ type: "problem", error: problem && toErrorData(problem) });
+    reportedCode = problem?.code;
   };
-  // Only what is seen twice in a row counts: most obstacles pass in moments.
-  const lookAtSync = (): void => {
-    const { backlog } = local;
-    const cause =
-      backlog.obstacle ?? backlog.changes().find(({ kind, refusal }) => refusal && kind !== "node")?.refusal;
-    const seen = membership.state.phase === "member" && cause?.code !== "CLOSED" ? cause : undefined;
-    syncProblem = seen?.code === lastSeen?.code ? seen : undefined;
-    lastSeen = seen;
+  const update = (): void => {
+    const cause = local.backlog.obstacle ?? local.backlog.refusal;
+    const previousCode = latest?.code;
+    latest = membership.state.phase === "member" && cause?.code !== "CLOSED" ? cause : undefined;
+    if (latest?.code !== previousCode) {
+      cancelTimer?.();
+      // Its end must last too: a refused item that changes is pending for a moment, and then refused again.
+      cancelTimer = context.clock.after(SYNC_PROBLEM_AFTER_MS, () => {
+        lasting = latest;
+        report();
+      });
+    }
     report();
   };
-  membership.stateChanged.on(report);
-  void stopped.then(repeat(context.clock, () => SYNC_LOOK_MS, lookAtSync));
+  membership.stateChanged.on(update);
+  local.backlog.troubleChanged.on(update);
+  void stopped.then(() => cancelTimer?.());
+  update();
 }
 
 /** It waits for no I/O, so the first comparison with the catalog finds everything back in place. */
