@@ -11,15 +11,9 @@ const HOST = "127.0.0.1";
 const TIMEOUT_MS = 30_000;
 
 const RUN_AND_SAVE = `
-  const { renameSync, writeFileSync } = require("node:fs");
-  const { load, CODE_CACHE } = require("./bin/load.cjs");
+  const { load, saveCodeCache } = require("./bin/load.cjs");
   const { main, script } = load();
-  process.on("exit", () => {
-    // V8 takes a cache only under the flags that made it, and on a slow machine this run counts as busy.
-    require("node:v8").setFlagsFromString("--no-opt");
-    writeFileSync(CODE_CACHE + process.pid, script.createCachedData());
-    renameSync(CODE_CACHE + process.pid, CODE_CACHE);
-  });
+  process.on("exit", () => saveCodeCache(script));
   main(process.argv.slice(1));`;
 
 async function freePorts(count: number): Promise<number[]> {
