@@ -7,6 +7,8 @@ const PEERS = [
   { ...CONSUL, source: condaForge() },
   { program: "consul", version: "1.8.7", source: debian11 },
   { ...NOMAD, source: condaForge() },
+  { program: "node", version: "22", source: condaForge() },
+  { program: "node", version: "24", source: condaForge() },
 ].map((peer) => ({ ...peer, name: `${peer.program}-${peer.version}` }));
 
 try {

@@ -2,6 +2,9 @@ import { run } from "../lib/child.js";
 import { findOnPath } from "../lib/programs.js";
 import type { Source } from "./source.js";
 
+/** The programs whose packages have another name. */
+const PACKAGES: Record<string, string> = { node: "nodejs" };
+
 export function condaForge(path?: string): Source {
   return {
     name: "conda-forge",
@@ -16,7 +19,7 @@ export function condaForge(path?: string): Source {
         "--prefix",
         prefix,
         ...channel,
-        `${program}=${version}`,
+        `${PACKAGES[program] ?? program}=${version}`,
       ]);
     },
   };
