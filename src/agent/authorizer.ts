@@ -5,6 +5,7 @@ import type { ReplyOf } from "../rpc/methods.js";
 import type { AclQuestion } from "../rpc/types.js";
 import type { Context } from "../runtime/context.js";
 import { hasCode, messageOf, TsagentError } from "../runtime/errors.js";
+import { LruMap } from "../runtime/lru-map.js";
 import { settlesWithin } from "../runtime/wait.js";
 import type { AclOptions } from "./options.js";
 
@@ -23,6 +24,8 @@ interface Answer {
   freshUntil: number;
 }
 
+type Answers = LruMap<string, Answer>;
+
 const keyOf = ({ Resource, Access, Segment }: AclQuestion): string => `${Resource} ${Access} ${Segment}`;
 
 /** Decides who may use our own routes by asking the servers, which spares us evaluating Consul's rule language. */
@@ -33,8 +36,10 @@ export class Authorizer {
   readonly #tokens: Tokens;
   readonly #node: string;
   readonly #acl: AclOptions;
-  /** By token, from the least recently used. Only a token that the servers know gets in. */
-  readonly #cache = new Map<string, Map<string, Answer>>();
+  /** By token. Only a token that the servers know gets in. */
+  readonly #cache = new LruMap<string, Answers>(MAX_CACHED_TOKENS, (evicted) => {
+    this.#answerCount -= evicted.size;
+  });
   #answerCount = 0;
   #outageUntil = 0;
 
@@ -60,7 +65,7 @@ export class Authorizer {
 
     const { clock } = this.#context;
     const { downPolicy = "extend-cache" } = this.#acl;
-    const cached = questions.map((question) => this.#cache.get(token)?.get(keyOf(question)));
+    const cached = questions.map((question) => this.#cache.peek(token)?.peek(keyOf(question)));
     const now = clock.now();
     if (cached.every((answer) => answer && now < answer.freshUntil))
       return cached.map((answer) => answer!.allow);
@@ -109,28 +114,20 @@ export class Authorizer {
   }
 
   #remember(token: string, questions: readonly AclQuestion[], allowed: boolean[], freshUntil: number): void {
-    const answers = this.#cache.get(token) ?? new Map<string, Answer>();
+    // One token gets half at most, so that it cannot push out all the others.
+    const answers = this.#cache.peek(token) ?? new LruMap<string, Answer>(MAX_CACHED_ANSWERS / 2);
     this.#forget(token);
     questions.forEach((question, at) => {
       const key = keyOf(question);
-      answers.delete(key);
       if (key.length <= MAX_CACHED_LENGTH) answers.set(key, { allow: allowed[at]!, freshUntil });
     });
-    // One token gets half at most, so that it cannot push out all the others.
-    for (const key of answers.keys()) {
-      if (answers.size <= MAX_CACHED_ANSWERS / 2) break;
-      answers.delete(key);
-    }
-    this.#cache.set(token, answers);
     this.#answerCount += answers.size;
-    for (const oldest of this.#cache.keys()) {
-      if (this.#cache.size <= MAX_CACHED_TOKENS && this.#answerCount <= MAX_CACHED_ANSWERS) break;
-      this.#forget(oldest);
-    }
+    this.#cache.set(token, answers);
+    while (this.#answerCount > MAX_CACHED_ANSWERS) this.#cache.evictOldest();
   }
 
   #forget(token: string): void {
-    this.#answerCount -= this.#cache.get(token)?.size ?? 0;
+    this.#answerCount -= this.#cache.peek(token)?.size ?? 0;
     this.#cache.delete(token);
   }
 

@@ -1,10 +1,12 @@
+import type { RemoteInfo, Socket as UdpSocket } from "node:dgram";
 import { once } from "node:events";
 import type { Socket } from "node:net";
-import { type Endpoint, formatEndpoint } from "../runtime/address.js";
+import { type Endpoint, formatEndpoint, isUnspecified } from "../runtime/address.js";
 import type { Context } from "../runtime/context.js";
 import { errnoOf, messageOf, TsagentError } from "../runtime/errors.js";
 import { bindPortPair } from "../runtime/port-pair.js";
 import { phrase, setting, SettingError } from "../runtime/setting-error.js";
+import { AddressSockets, portSharing, withoutMapping } from "./address-sockets.js";
 import type { Responder } from "./responder.js";
 import { frame, unframe } from "./wire/stream.js";
 
@@ -21,21 +23,33 @@ export interface Listener {
 export async function listen(context: Context, endpoint: Endpoint, responder: Responder): Promise<Listener> {
   // Half open, because a client may close its side as soon as it has asked.
   const tcpOptions = { allowHalfOpen: true, noDelay: true };
-  const pair = await bindPortPair(endpoint.host, endpoint.port, tcpOptions).catch((error: unknown) => {
-    throw bindFailure(endpoint, error);
-  });
+  const isWildcard = isUnspecified(endpoint.host);
+  const udpOptions = isWildcard ? portSharing() : undefined;
+  const pair = await bindPortPair(endpoint.host, endpoint.port, tcpOptions, udpOptions).catch(
+    (error: unknown) => {
+      throw bindFailure(endpoint, error);
+    },
+  );
   const { tcp } = pair;
   const udp = pair.udp.socket;
   const connections = new Set<Socket>();
   let closed = false;
   const noteError = (): void => context.counters.add("dns_socket_errors");
 
-  udp.on("error", noteError).on("message", (packet, { address, port }) => {
-    responder
-      .respond(packet, "udp", address)
-      .then((reply) => reply && !closed && udp.send(reply, port, address))
-      .catch(noteError);
-  });
+  const answer = async (socket: UdpSocket, packet: Buffer, { address, port }: RemoteInfo): Promise<void> => {
+    const others = socket === udp ? perAddress?.addedFor(address) : undefined;
+    const reply = await responder.respond(packet, "udp", address);
+    const added = others ? await others : [];
+    if (!reply || closed) return;
+    for (const other of added) other.send(reply, port, withoutMapping(address));
+    socket.send(reply, port, address);
+  };
+  const serveUdp = (socket: UdpSocket): void => {
+    socket.on("error", noteError);
+    socket.on("message", (packet, client) => void answer(socket, packet, client).catch(noteError));
+  };
+  const perAddress = isWildcard ? new AddressSockets(context, udp.address(), serveUdp) : undefined;
+  serveUdp(udp);
   tcp.maxConnections = MAX_CONNECTIONS;
   tcp.on("error", noteError).on("connection", (socket) => {
     connections.add(socket);
@@ -43,6 +57,7 @@ export async function listen(context: Context, endpoint: Endpoint, responder: Re
     // A client that hangs up is no fault of ours.
     serveConnection(context, socket, responder).catch(() => {});
   });
+  await perAddress?.scan();
 
   return {
     address: { host: endpoint.host, port: udp.address().port },
@@ -50,7 +65,7 @@ export async function listen(context: Context, endpoint: Endpoint, responder: Re
       if (closed) return;
       closed = true;
       for (const socket of connections) socket.destroy();
-      await Promise.all([once(udp.close(), "close"), once(tcp.close(), "close")]);
+      await Promise.all([once(udp.close(), "close"), once(tcp.close(), "close"), perAddress?.close()]);
     },
   };
 }

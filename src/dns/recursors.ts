@@ -6,6 +6,7 @@ import { type Endpoint, formatEndpoint } from "../runtime/address.js";
 import type { Context } from "../runtime/context.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
 import { randomInt, shuffle } from "../runtime/random.js";
+import { resolveHost } from "../runtime/resolver.js";
 import { waitFor } from "../runtime/wait.js";
 import type { ResolvedDnsSettings } from "./settings.js";
 import { type DnsRecord, Flag, HEADER_BYTES, isEncodable, Rcode, Type } from "./wire/records.js";
@@ -28,7 +29,7 @@ export class Recursors {
     setMaxListeners(MAX_EXCHANGES, closed);
   }
 
-  /** The first reply that says yes or no, untouched. Nothing if every recursor failed. */
+  /** The first NOERROR or NXDOMAIN reply, as it came. Undefined if every recursor failed. */
   async forward(
     packet: Buffer,
     network: Network,
@@ -62,15 +63,26 @@ export class Recursors {
     if (this.#exchanges >= MAX_EXCHANGES)
       throw new TsagentError("LIMIT_EXCEEDED", `${MAX_EXCHANGES} queries are waiting for recursors`);
     this.#exchanges++;
+    const ended = new AbortController();
     return waitFor<Buffer>((resolve, reject) => {
-      const receive = (reply: Buffer): void => void (isReplyTo(packet, reply) && resolve(reply));
-      const hangUp = (network === "udp" ? askOverUdp : askOverTcp)(packet, recursor, receive, reject);
+      const receive = (reply: Buffer): void => {
+        if (isReplyTo(packet, reply)) resolve(reply);
+      };
+      const ask = network === "udp" ? askOverUdp : askOverTcp;
+      let hangUp: (() => void) | undefined;
+      resolveHost(recursor.host, ended.signal)
+        .then(([host = ""]) => {
+          if (!ended.signal.aborted) hangUp = ask(packet, { host, port: recursor.port }, receive, reject);
+        })
+        .catch(reject);
       const cancelTimer = this.#context.clock.after(timeoutMs, () =>
         reject(new TsagentError("TIMEOUT", `no reply in ${timeoutMs} ms`)),
       );
       return () => {
         cancelTimer();
-        hangUp();
+        // Any reason will do, and spares building a DOMException for each query.
+        ended.abort(null);
+        hangUp?.();
       };
     }, this.#closed).finally(() => this.#exchanges--);
   }

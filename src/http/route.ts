@@ -41,6 +41,8 @@ export interface Route<Input = unknown> {
   readonly path: string;
   /** The text of the 400 for a path whose `*` is empty, where that is not allowed. */
   readonly missing?: string;
+  /** The text of the 400 for a write whose `*` has an unescaped `//`, `.` or `..`, where that is ambiguous. */
+  readonly untidy?: string;
   /** The cap on the body. A route without one takes no body. */
   readonly maxBodyBytes?: (options: HttpOptions) => number;
   /** Reads what both `access` and `handle` need from the request. */

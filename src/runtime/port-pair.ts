@@ -1,3 +1,4 @@
+import type { SocketOptions } from "node:dgram";
 import { once } from "node:events";
 import { type AddressInfo, createServer, type Server, type ServerOpts } from "node:net";
 import { DgramAsPromised, type SocketAsPromised } from "dgram-as-promised";
@@ -13,6 +14,7 @@ export async function bindPortPair(
   host: string | undefined,
   port: number,
   tcpOptions: ServerOpts,
+  udpOptions?: Partial<SocketOptions>,
 ): Promise<{ tcp: Server; udp: SocketAsPromised }> {
   for (let tries = 1; ; tries++) {
     const tcp = createServer(tcpOptions);
@@ -20,7 +22,7 @@ export async function bindPortPair(
     try {
       await once(tcp.listen({ host, port, exclusive: true }), "listening");
       const bound = tcp.address() as AddressInfo;
-      udp = createUdpSocket(bound.address);
+      udp = createUdpSocket(bound.address, udpOptions);
       await udp.bind({ address: bound.address, port: bound.port, exclusive: true });
       return { tcp, udp };
     } catch (error) {
@@ -31,7 +33,7 @@ export async function bindPortPair(
   }
 }
 
-function createUdpSocket(host: string): SocketAsPromised {
+function createUdpSocket(host: string, options?: Partial<SocketOptions>): SocketAsPromised {
   const family = host.includes(":") ? 6 : 4;
   // We only ever give IPs. Answering in place spares each datagram a trip through node:dns and the tick queue.
   const lookup = (
@@ -39,5 +41,5 @@ function createUdpSocket(host: string): SocketAsPromised {
     _options: unknown,
     done: (error: null, ip: string, family: number) => void,
   ): void => done(null, ip, family);
-  return DgramAsPromised.createSocket({ type: `udp${family}`, lookup });
+  return DgramAsPromised.createSocket({ ...options, type: `udp${family}`, lookup });
 }

@@ -16,7 +16,7 @@ import { registration } from "../../src/http/routes/catalog.js";
 import { preparedQuery } from "../../src/http/routes/query.js";
 import { sessionBody } from "../../src/http/routes/session.js";
 import { operations } from "../../src/http/routes/txn.js";
-import { parseTarget } from "../../src/http/serving/target.js";
+import { parseRequestPath, tidyingRedirect } from "../../src/http/serving/request-path.js";
 import { fuzz, mutationsOf } from "../support/fuzz.js";
 import { unlessRefused } from "./parsing.js";
 
@@ -97,7 +97,7 @@ test("filter: any expression is refused, or selects the complement of its negati
   );
 });
 
-test("target: any request line is refused, is tidy, or redirects on this host to one that is", () => {
+test("path: any request line is refused, is tidy, or redirects on this host and keeps its other segments", () => {
   const parts = [
     "/",
     "/",
@@ -119,10 +119,15 @@ test("target: any request line is refused, is tidy, or redirects on this host to
   ];
   fuzz(
     fc.property(madeOf(parts, 8), (url) => {
-      const location = refusalOf(() =>
-        expect(parseTarget(url).path).not.toMatch(/\/\/|\/\.\.?(\/|$)|\p{Cc}/u),
-      )?.headers?.Location;
-      return !location || (/^\/(?![/\\])[ -~]*$/.test(location) && parseTarget(location).path !== "");
+      let target;
+      if (refusalOf(() => (target = parseRequestPath(url)))) return;
+      expect(target.path).not.toMatch(/\p{Cc}/u);
+      const location = target.isTidy ? undefined : tidyingRedirect(target).headers?.Location;
+      if (!location) return;
+      expect(location).toMatch(/^\/(?![/\\])[ -~]*$/);
+      const segments = ({ path }) => path.split("/").filter((each) => each !== "" && each !== ".");
+      expect(segments(parseRequestPath(location))).toEqual(segments(target));
+      expect(segments(target)).not.toContain("..");
     }),
   );
 });

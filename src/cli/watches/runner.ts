@@ -1,10 +1,9 @@
 import type { Agent } from "../../agent/agent.js";
-import type { UserEvent } from "../../agent/user-events.js";
 import type { Watch } from "../../config/watches.js";
 import { stringifyJson } from "../../http/messages/json.js";
-import { eventIndex, eventJson } from "../../http/messages/shapes.js";
 import type { Cancel } from "../../runtime/clock.js";
 import { messageOf } from "../../runtime/errors.js";
+import { eventFeed } from "./event-feed.js";
 import { type Change, runHandler } from "./handlers.js";
 import { queryOf, type WatchQuery } from "./queries.js";
 
@@ -51,7 +50,7 @@ export class WatchRunner {
     };
     const wake = (): void => queueMicrotask(() => void deliver());
     const query = queryOf(watch);
-    const feed = query ? this.#queryFeed(watch, query, wake) : this.#eventFeed(watch, wake);
+    const feed = query ? this.#queryFeed(watch, query, wake) : eventFeed(this.#agent, watch, wake);
     wake();
     return () => {
       stopped = true;
@@ -90,22 +89,6 @@ export class WatchRunner {
         if (!change || change.json === delivered) return undefined;
         delivered = change.json;
         return change;
-      },
-    };
-  }
-
-  #eventFeed({ name }: Watch, wake: () => void): Feed {
-    const { events } = this.#agent;
-    let isFirst = true;
-    let delivered: UserEvent | undefined;
-    return {
-      stop: events.received.on(wake),
-      take() {
-        const kept = events.list().filter((event) => !name || event.name === name);
-        const fresh = kept.slice(kept.findIndex((event) => event === delivered) + 1);
-        if (fresh.length === 0 && !isFirst) return undefined;
-        [isFirst, delivered] = [false, fresh.at(-1)];
-        return { index: eventIndex(fresh), json: stringifyJson(fresh.map(eventJson)) };
       },
     };
   }

@@ -58,7 +58,12 @@ function write(plain: KvWrite["Op"], byParameter: Record<string, KvWrite["Op"]>)
   };
 }
 
-const kv = { path: "/v1/kv/*", access: "servers" } as const;
+const kv = {
+  path: "/v1/kv/*",
+  access: "servers",
+  // A read of the same path is redirected to the tidy key, and would not find what was written.
+  untidy: 'The key has an empty, "." or ".." segment: remove it, or write the slashes as %2F to keep it',
+} as const;
 
 export const kvRoutes: Route[] = [
   { ...kv, method: "GET", handle: get },

@@ -12,7 +12,7 @@ import { HttpError, type Reply } from "../messages/reply.js";
 import type { ApiRequest } from "../messages/request.js";
 import { type Api, type Route, usualBody, withInput } from "../route.js";
 import { unlessEmpty } from "../messages/shapes.js";
-import { asHeader } from "../serving/target.js";
+import { asHeader } from "../serving/request-path.js";
 import { changed, localCheckJson } from "./checks.js";
 
 const SERVICE_FIELDS: FieldType = {

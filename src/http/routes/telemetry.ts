@@ -5,6 +5,7 @@ import { stringifyJson } from "../messages/json.js";
 import type { MonitorLevel } from "../options.js";
 import { HttpError, type Reply } from "../messages/reply.js";
 import type { ApiRequest } from "../messages/request.js";
+import { readableStatus } from "../reports/status.js";
 import type { Api, Route } from "../route.js";
 
 const METRICS_INTERVAL_MS = 10_000;
@@ -49,7 +50,8 @@ function monitor({ hooks, feeds }: Api, request: ApiRequest): Reply {
 
 /** The parts of Consul's answer that Node can tell, under the same names. */
 function host({ agent }: Api): Reply {
-  const [total, available] = [os.totalmem(), os.freemem()];
+  const total = os.totalmem();
+  const available = os.freemem();
   const used = total - available;
   const json = {
     Memory: { total, available, used, usedPercent: (used / total) * 100 },
@@ -71,10 +73,19 @@ function host({ agent }: Api): Reply {
 async function ready(api: Api, request: ApiRequest): Promise<Reply> {
   const reason = api.agent.notReadyReason();
   if (reason === undefined) return { text: "ready\n" };
-  const { authorizer } = api.agent;
-  const mayAsk = !authorizer.enabled || request.token !== undefined;
-  const [mayKnow] = mayAsk ? await authorizer.allows(request.token, agentRead(api)).catch(() => []) : [];
-  return { status: 503, text: mayKnow ? `not ready: ${reason}\n` : "not ready\n" };
+  const shown = api.agent.authorizer.enabled ? await readableReason(api, request).catch(() => {}) : reason;
+  return { status: 503, text: shown ? `not ready: ${shown}\n` : "not ready\n" };
+}
+
+async function readableReason(api: Api, request: ApiRequest): Promise<string | undefined> {
+  if (request.token === undefined) return undefined;
+  await api.agent.authorizer.demand(request.token, agentRead(api));
+  return (await readableStatus(api, request)).status.reason;
+}
+
+async function status(api: Api, request: ApiRequest): Promise<Reply> {
+  const { status: json, headers } = await readableStatus(api, request);
+  return { json, headers };
 }
 
 export const telemetryRoutes: Route[] = [
@@ -82,12 +93,7 @@ export const telemetryRoutes: Route[] = [
   { method: "GET", path: "/v1/agent/metrics/stream", access: agentRead, handle: metricsStream },
   { method: "GET", path: "/v1/agent/monitor", access: agentRead, handle: monitor },
   { method: "GET", path: "/v1/agent/host", access: () => [permission("operator", "read")], handle: host },
-  {
-    method: "GET",
-    path: "/v1/tsagent/status",
-    access: agentRead,
-    handle: ({ agent }) => ({ json: agent.status() }),
-  },
+  { method: "GET", path: "/v1/tsagent/status", access: agentRead, handle: status },
   { method: "GET", path: "/v1/tsagent/ready", access: "public", handle: ready },
   // For `wget --spider`, the usual health check in an image without curl.
   { method: "HEAD", path: "/v1/tsagent/ready", access: "public", handle: ready },

@@ -6,9 +6,14 @@ import { ApiRequest } from "../messages/request.js";
 import type { Api, Route } from "../route.js";
 import { Router } from "./router.js";
 import { ROUTES } from "../routes/index.js";
-import { parseTarget, redirectTo, type Target } from "./target.js";
+import { parseRequestPath, redirectTo, type RequestPath, tidyingRedirect } from "./request-path.js";
 
 const MESH_PATH = /^\/v1\/(?:(?:agent|catalog|health)\/(?:connect|ingress)|connect|discovery-chain)\//;
+const TENANTS = [
+  { parameter: "ns", header: "X-Consul-Namespace" },
+  { parameter: "partition", header: "X-Consul-Partition" },
+];
+const NO_ENTERPRISE = "Consul Enterprise features are not supported";
 const PRETTY = /[?&]pretty(?:[=&]|$)/;
 
 /** Takes each request through the same steps: find its route, read its body, authorise it, answer it. */
@@ -48,11 +53,14 @@ export class Dispatcher {
     const api = this.#api;
     if (this.inProgress > MAX_REQUESTS)
       throw new HttpError(429, `${MAX_REQUESTS} requests are already in progress`);
-    const target = parseTarget(message.url!);
-    if (api.options.blockEndpoints?.some((prefix) => target.path.startsWith(prefix))) {
+    const target = parseRequestPath(message.url!);
+    if (api.options.blockEndpoints?.some((prefix) => decodeURIComponent(target.path).startsWith(prefix))) {
       throw new HttpError(403, "Endpoint is blocked by agent configuration");
     }
     const match = this.#router.match(target.path);
+    const writes = message.method !== "GET" && message.method !== "HEAD";
+    // A write is never sent on to another key or ID than the one that it names.
+    if (!target.isTidy && !(match && writes)) throw tidyingRedirect(target);
     if (!match) return this.#answerUnserved(target);
     const route = match.byMethod.get(message.method!);
     if (!route) {
@@ -60,12 +68,12 @@ export class Dispatcher {
       if (message.method === "OPTIONS") return { headers };
       throw new HttpError(405, `method ${message.method} not allowed`, headers);
     }
-    const writes = route.method !== "GET" && route.method !== "HEAD";
     if (writes && !api.mayWrite(message.socket)) throw new HttpError(403, "Access is restricted");
     if (route.missing && match.argument === "") throw new HttpError(400, route.missing);
+    if (route.untidy && !target.isTidy) throw new HttpError(400, route.untidy);
 
-    const request = new ApiRequest(message, response, match.argument, target.search);
-    if (request.query.size > 0) refuseOtherTenants(request);
+    const request = new ApiRequest(message, response, decodeURIComponent(match.argument), target.search);
+    refuseOtherTenants(request);
     if (route.maxBodyBytes) request.bytes = await this.#bodies.read(message, route.maxBodyBytes(api.options));
     return this.#run(route, request);
   }
@@ -85,9 +93,9 @@ export class Dispatcher {
     return route.handle(api, request, input);
   }
 
-  #answerUnserved({ path, search }: Target): Reply {
+  #answerUnserved({ path, search }: RequestPath): Reply {
     if (path === "/") return { text: "Consul Agent (tsagent)" };
-    if (this.#router.match(`${path}/`)) throw redirectTo({ path: `${path}/`, search });
+    if (this.#router.match(`${path}/`)) throw redirectTo(`${path}/`, search);
     const why = MESH_PATH.test(path)
       ? "Service mesh (Connect) is not supported"
       : "tsagent does not serve this route";
@@ -98,12 +106,15 @@ export class Dispatcher {
 
 /** Answering from the default namespace or from this cluster would pass for the answer that was asked for. */
 function refuseOtherTenants(request: ApiRequest): void {
-  for (const name of ["ns", "partition"]) {
-    if ((request.text(name) ?? "default") === "default") continue;
-    throw new HttpError(
-      400,
-      `Invalid query parameter "${name}": Consul Enterprise features are not supported`,
-    );
+  for (const { parameter, header } of TENANTS) {
+    if (request.query.getAll(parameter).some(isOtherTenant))
+      throw new HttpError(400, `Invalid query parameter "${parameter}": ${NO_ENTERPRISE}`);
+    if (isOtherTenant(request.message.headers[header.toLowerCase()]))
+      throw new HttpError(400, `Invalid header "${header}": ${NO_ENTERPRISE}`);
   }
   if (request.text("peer")) throw new HttpError(400, "Cluster peering is not supported: ask a Consul server");
+}
+
+function isOtherTenant(name: unknown): boolean {
+  return Boolean(name) && name !== "default";
 }

@@ -1,6 +1,7 @@
 import type { X509Certificate } from "node:crypto";
 import { readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
+import { getBOMEncoding } from "@exodus/bytes/encoding-lite.js";
 import { errnoOf, messageOf, TsagentError } from "../../runtime/errors.js";
 import type { TlsSettings } from "./settings.js";
 
@@ -49,8 +50,8 @@ function readPem(setting: string, path: string): string {
   } catch (error) {
     throw unreadable(setting, path, error);
   }
-  const isUtf16 = bytes[0] === 0xff && bytes[1] === 0xfe;
-  return bytes.toString(isUtf16 ? "utf16le" : "utf8").replace(/^\uFEFF/, "");
+  // Not strict, unlike `decodeText`: any bytes may stand around a PEM block, and ca_path may hold binary files.
+  return new TextDecoder(getBOMEncoding(bytes) ?? "utf-8").decode(bytes);
 }
 
 function unreadable(setting: string, path: string, error: unknown): TsagentError {

@@ -432,7 +432,7 @@ const otherDatacenter = [
 const protocol = [
   each("OPTIONS", ["kv/a", "agent/self", "query"]),
   each("POST", ["kv/a", "agent/checks"]),
-  get(["agent/check/pass/x", "kv", "kv//a?raw", "kv/a/../b", "agent/./self"]),
+  get(["agent/check/pass/x", "kv", "kv//a?raw", "agent/./self"]),
   get(["kv/a%01", "kv/a%zz"], wording),
   get(["nothing", "acl/policies", "config/service-defaults", "agent/connect/ca/roots"], {
     differs: "unserved",

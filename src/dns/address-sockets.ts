@@ -1,0 +1,109 @@
+// A client drops a reply that does not come from the address it asked. A socket on 0.0.0.0 cannot tell which that
+// was, because Node lacks IP_PKTINFO. So, as BIND does, we bind each of the machine's addresses too.
+import { createSocket, type Socket, type SocketOptions } from "node:dgram";
+import { once } from "node:events";
+import type { AddressInfo } from "node:net";
+import { networkInterfaces } from "node:os";
+import type { Context } from "../runtime/context.js";
+
+/** Some addresses reach us though no interface lists them, such as 127.0.0.2. They must not cost a scan each. */
+export const RESCAN_MS = 100;
+
+/**
+ * Lets our sockets share a port. SO_REUSEPORT admits only this user's sockets, and so is used where Node has it:
+ * on Linux, from 22.12.
+ */
+export function portSharing(): Partial<SocketOptions> & { reusePort?: boolean } {
+  const [major = 0, minor = 0] = process.versions.node.split(".").map(Number);
+  const hasReusePort = process.platform === "linux" && (major > 23 || (major === 22 && minor >= 12));
+  return hasReusePort ? { reusePort: true } : { reuseAddr: true };
+}
+
+/** One UDP socket for each local address, beside a wildcard socket that hears the addresses that came later. */
+export class AddressSockets {
+  readonly #context: Context;
+  readonly #wildcard: AddressInfo;
+  readonly #serve: (socket: Socket) => void;
+  readonly #byAddress = new Map<string, Socket>();
+  #lastScan: Promise<Socket[]> = Promise.resolve([]);
+  #scannedAt = -Infinity;
+  #closed = false;
+
+  /** `serve` is given each socket before it is bound. */
+  constructor(context: Context, wildcard: AddressInfo, serve: (socket: Socket) => void) {
+    this.#context = context;
+    this.#wildcard = wildcard;
+    this.#serve = serve;
+  }
+
+  /**
+   * For a query that the wildcard socket heard, and that was therefore sent to an address with no socket. The reply
+   * should go from each of the new sockets that this gives, and the client keeps the right one.
+   */
+  async addedFor(clientIp: string): Promise<Socket[]> {
+    const now = this.#context.clock.now();
+    if (now - this.#scannedAt >= RESCAN_MS) {
+      this.#scannedAt = now;
+      this.#lastScan = this.scan();
+    }
+    const added = await this.#lastScan;
+    const usable = [...this.#byAddress].filter(([address]) => isIpv6(address) === isIpv6(clientIp));
+    return usable.map(([, socket]) => socket).filter((socket) => added.includes(socket));
+  }
+
+  /** Follows the machine's addresses, and resolves to the sockets that it added. */
+  async scan(): Promise<Socket[]> {
+    if (this.#closed) return [];
+    const { family, port } = this.#wildcard;
+    const addresses = localAddresses().filter((address) => family === "IPv6" || !isIpv6(address));
+    for (const address of this.#byAddress.keys()) if (!addresses.includes(address)) this.#drop(address);
+    const missing = [...new Set(addresses)].filter((address) => !this.#byAddress.has(address));
+    const added = await Promise.all(missing.map((address) => this.#bind(address, port)));
+    return added.filter((socket) => socket !== undefined);
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    const closing = [...this.#byAddress.values()].map((socket) => once(socket.close(), "close"));
+    this.#byAddress.clear();
+    await Promise.all(closing);
+  }
+
+  async #bind(address: string, port: number): Promise<Socket | undefined> {
+    const socket = createSocket({ type: isIpv6(address) ? "udp6" : "udp4", ...portSharing() });
+    this.#byAddress.set(address, socket);
+    this.#serve(socket);
+    try {
+      await once(socket.bind({ address, port, exclusive: true }), "listening");
+      return socket;
+    } catch {
+      // A new IPv6 address cannot be bound until it has proved unique. The next scan tries again.
+      this.#drop(address);
+      return undefined;
+    }
+  }
+
+  #drop(address: string): void {
+    this.#byAddress.get(address)?.close();
+    this.#byAddress.delete(address);
+  }
+}
+
+/** A socket on `::` shows an IPv4 client as `::ffff:a.b.c.d`. */
+export function withoutMapping(ip: string): string {
+  return ip.replace(/^::ffff:(?=\d+\.)/, "");
+}
+
+function isIpv6(ip: string): boolean {
+  return withoutMapping(ip).includes(":");
+}
+
+function localAddresses(): string[] {
+  try {
+    return Object.entries(networkInterfaces()).flatMap(([name, entries = []]) =>
+      entries.map(({ address, scopeid }) => (scopeid ? `${address}%${name}` : address)),
+    );
+  } catch {
+    return []; // Some sandboxes forbid the question. The wildcard socket still answers.
+  }
+}
