@@ -6,6 +6,7 @@ const LAYERS = [
   { folders: ["cli"] },
   { folders: ["library", "load", "doctor"], apart: true },
   { folders: ["config"] },
+  { folders: ["options"] },
   { folders: ["http", "dns"], apart: true },
   { folders: ["input"] },
   { folders: ["agent"] },

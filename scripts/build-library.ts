@@ -1,6 +1,7 @@
 import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { BuildOptions, Plugin } from "esbuild";
+import { DECLARED_OPTIONS } from "../src/library/input/declared-options.js";
 import { bundle } from "./lib/bundle.js";
 import { DIST, ROOT } from "./lib/paths.js";
 
@@ -57,6 +58,10 @@ function buildIndex({ format, extension }: (typeof FORMATS)[number]): Promise<st
       build.onResolve({ filter: /^built:/ }, ({ path }) => ({
         path: `./${path.slice("built:".length)}.${extension}`,
         external: true,
+      }));
+      // Only the library's columns of the option tables go into an application.
+      build.onLoad({ filter: /declared-options\.ts$/ }, () => ({
+        contents: `export const DECLARED_OPTIONS = ${JSON.stringify(DECLARED_OPTIONS)};`,
       }));
       // This works in whatever format an application bundles us into, and takes less memory than an ESM import.
       build.onResolve({ filter: /^node:/ }, ({ path }) => ({

@@ -1,12 +1,15 @@
 import type { CheckDefinition, ServiceDefinition } from "../catalog/definitions.js";
-import type { TokenSet } from "../acl/tokens.js";
+import type { TokenKind, TokenSet } from "../acl/tokens.js";
 import type { GossipTimings } from "../gossip/timings.js";
 import type { TlsSettings } from "../rpc/tls/settings.js";
+import type { SecretFile } from "../runtime/secrets.js";
 
 export interface AclOptions {
   /** Whether our own HTTP routes are authorised. Tokens go to the servers either way. */
   enabled?: boolean;
   tokens?: TokenSet;
+  /** Where some of `tokens` came from. Each is read again when it changes. */
+  tokenFiles?: Partial<Record<TokenKind, SecretFile<string>>>;
   /** How long an authorisation is cached. Default 30 s. */
   tokenTtlMs?: number;
   /** What holds while no server answers. Default `extend-cache`. */
@@ -15,7 +18,7 @@ export interface AclOptions {
   persistTokens?: boolean;
 }
 
-/** The agent core's settings, which flags, config files and the library all map onto. */
+/** The agent core's settings. options/agent.ts gives each its config key, flag and name in the library. */
 export interface AgentOptions {
   /** Default: the host name. */
   node?: string;
@@ -50,6 +53,8 @@ export interface AgentOptions {
 
   /** Base64 gossip keys, the primary first. */
   encrypt?: string[];
+  /** Where some of `encrypt` came from. It is read again when it changes. */
+  encryptFile?: SecretFile<string[]>;
   encryptVerifyIncoming?: boolean;
   encryptVerifyOutgoing?: boolean;
   disableKeyringFile?: boolean;

@@ -1,7 +1,12 @@
 // The flags that describe an agent. Most stand for a config key, and are checked and merged as that key is.
 import type { ServiceDefinition } from "../catalog/definitions.js";
 import type { Format } from "../config/files.js";
+import { DECLARATIONS } from "../config/keys.js";
 import { loadConfig, type Loaded, type Source } from "../config/load.js";
+import { nest } from "../input/document.js";
+import { tokenVariable } from "../input/secrets.js";
+import { AGENT_OPTIONS } from "../options/agent.js";
+import type { OptionFlag } from "../options/declaration.js";
 import type { SettingNamer } from "../runtime/setting-error.js";
 import { type CommandLine, type Flag, type Given, integerOf, usageError } from "./command-line.js";
 
@@ -12,39 +17,21 @@ export interface ConfigFlag extends Flag {
 
 const NUMERIC_VALUES = ["port", "count", "bytes"];
 
+/** The flags that the tables of options declare for one scope. */
+export function declaredFlags(scope: OptionFlag["scope"]): ConfigFlag[] {
+  return DECLARATIONS.flatMap(({ key, flag }) =>
+    key && flag && flag.scope === scope ? [configFlag(key, flag)] : [],
+  );
+}
+
+function configFlag(key: string, { usage, help }: OptionFlag): ConfigFlag {
+  const [, name = "", value, ellipsis] = /^(\S+)(?: <(.+)>(\.{3})?)?$/.exec(usage)!;
+  return { name, value, repeatable: ellipsis !== undefined, key, help };
+}
+
 /** How to reach a pool and be let in: all that a command needs if it serves nothing. */
 export const POOL_FLAGS: ConfigFlag[] = [
-  { name: "node", value: "name", key: "node_name", help: "this node's name (default: the host name)" },
-  {
-    name: "node-id",
-    value: "uuid",
-    key: "node_id",
-    help: "this node's ID (default: stored, or derived from the name)",
-  },
-  { name: "datacenter", value: "name", key: "datacenter", help: "the pool's datacenter (default: dc1)" },
-  { name: "domain", value: "name", key: "domain", help: "Consul's DNS domain (default: consul)" },
-  { name: "bind", value: "ip", key: "bind_addr", help: "where gossip listens (default: every interface)" },
-  { name: "advertise", value: "ip[:port]", key: "advertise_addr", help: "where other members reach us" },
-  {
-    name: "serf-lan-port",
-    value: "port",
-    key: "ports.serf_lan",
-    help: "the gossip port; 0 picks one (default: 8301)",
-  },
-  { name: "encrypt", value: "key", key: "encrypt", help: "the pool's gossip key" },
-  {
-    name: "encrypt-file",
-    value: "path",
-    key: "tsagent.encrypt_file",
-    help: "a file of gossip keys, the primary first",
-  },
-  { name: "token", value: "secret", key: "acl.tokens.default", help: "the default ACL token" },
-  {
-    name: "token-file",
-    value: "path",
-    key: "tsagent.token_files.default",
-    help: "a file that holds that token",
-  },
+  ...declaredFlags("pool"),
   { name: "config-file", value: "path", repeatable: true, help: "a Consul config file, JSON or HCL" },
   { name: "config-dir", value: "path", repeatable: true, help: "a directory of them, read in name order" },
   { name: "config-format", value: "json|hcl", help: "read config files as this, whatever their names" },
@@ -57,66 +44,18 @@ export const POOL_FLAGS: ConfigFlag[] = [
 ];
 
 /** All that a running agent takes. */
-export const AGENT_FLAGS: ConfigFlag[] = [
-  ...POOL_FLAGS,
-  {
-    name: "node-meta",
-    value: "key:value",
-    key: "node_meta",
-    repeatable: true,
-    help: "metadata for this node",
-  },
-  { name: "data-dir", value: "path", key: "data_dir", help: "keep identity, keys and registrations here" },
-  { name: "client", value: "ip", key: "client_addr", help: "where HTTP and DNS listen (default: 127.0.0.1)" },
-  {
-    name: "http-port",
-    value: "port",
-    key: "ports.http",
-    help: "the HTTP API's port; -1 is off (default: 8500)",
-  },
-  { name: "https-port", value: "port", key: "ports.https", help: "serve the API over HTTPS on this port" },
-  { name: "dns-port", value: "port", key: "ports.dns", help: "serve DNS on this port, usually 8600" },
-  {
-    name: "recursor",
-    value: "address",
-    key: "recursors",
-    repeatable: true,
-    help: "a DNS server for other names",
-  },
-  {
-    name: "retry-interval",
-    value: "duration",
-    key: "retry_interval",
-    help: "the longest wait between joins (default: 5s)",
-  },
-  {
-    name: "retry-max",
-    value: "count",
-    key: "retry_max",
-    help: "exit after this many failed joins (default: never)",
-  },
-  {
-    name: "enable-local-script-checks",
-    key: "enable_local_script_checks",
-    help: "allow script checks in config files",
-  },
-  { name: "log-level", value: "level", key: "log_level", help: "debug, info, warn or error (default: info)" },
-  { name: "log-json", key: "log_json", help: "log one JSON object a line" },
-  { name: "pid-file", value: "path", key: "pid_file", help: "write our process ID here" },
-];
+export const AGENT_FLAGS: ConfigFlag[] = [...POOL_FLAGS, ...declaredFlags("agent")];
+
+/** Our own commands' name for Consul's --retry-join. */
+export const JOIN_FLAG: ConfigFlag = {
+  ...configFlag(AGENT_OPTIONS.join.key, AGENT_OPTIONS.join.flag),
+  name: "join",
+};
 
 /** A setting's flag, or its config key if it has none. */
 export const asFlag: SettingNamer = (key) => {
   const flag = AGENT_FLAGS.find((candidate) => candidate.key === key);
   return flag ? `--${flag.name}` : key;
-};
-
-export const JOIN_FLAG: ConfigFlag = {
-  name: "join",
-  value: "address",
-  key: "retry_join",
-  repeatable: true,
-  help: "a member of the pool: an IP or DNS name, with an optional port",
 };
 
 export const SERVICE_FLAGS: Flag[] = [
@@ -155,7 +94,7 @@ function valueOf(flag: ConfigFlag, given: Given): unknown {
 
 /** A source that sets one key. */
 export function setting(name: string, key: string, value: unknown): Source {
-  return { name, keys: key.split(".").reduceRight((inner, part) => ({ [part]: inner }), value) as object };
+  return { name, keys: nest(key, value) };
 }
 
 export function configFormat(line: CommandLine): Format | undefined {
@@ -192,17 +131,17 @@ export function sourcesFromFlags(
   return [...lists, ...files, ...keys, ...hcl];
 }
 
-/** Consul's variables as a source for one kind of token. As in Consul, the file wins. */
-export function tokenFromEnvironment(kind: string, env = process.env): Source[] {
-  const { CONSUL_HTTP_TOKEN: token, CONSUL_HTTP_TOKEN_FILE: path } = env;
-  if (path) return [setting("CONSUL_HTTP_TOKEN_FILE", `tsagent.token_files.${kind}`, path)];
-  return token ? [setting("CONSUL_HTTP_TOKEN", `acl.tokens.${kind}`, token)] : [];
+/** Consul's variables as a source for the default token. */
+export function tokenFromEnvironment(env = process.env): Source[] {
+  const variable = tokenVariable(env);
+  const flag = POOL_FLAGS.find(({ name }) => name === variable?.name);
+  return variable && flag?.key ? [setting(variable.source, flag.key, variable.value)] : [];
 }
 
 /** Reads the files and flags afresh on each call. `join` adds addresses that were given as operands. */
 export function settingsFromFlags(line: CommandLine, join: string[] = []): Promise<Loaded> {
   return loadConfig([
-    ...tokenFromEnvironment("default"),
+    ...tokenFromEnvironment(),
     ...sourcesFromFlags(line, [...AGENT_FLAGS, JOIN_FLAG]),
     setting("the address to join", "retry_join", join),
   ]);

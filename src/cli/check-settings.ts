@@ -11,31 +11,9 @@ export async function checkSettings({ agent, http, dns }: HostSettings): Promise
   if (dns) (await import("../dns/settings.js")).resolveSettings(resolved.domain, dns);
 }
 
-function fixedAtStart({
-  agent,
-  http,
-  dns,
-  log,
-  pidFile,
-  socketOwner,
-  autoReload,
-}: HostSettings): Record<string, unknown> {
-  const { services, checks, nodeMeta, tls, acl, ...rest } = agent;
-  return {
-    ...rest,
-    acl: { ...acl, tokens: undefined },
-    tls: { isOn: tls !== undefined, autoEncrypt: tls?.autoEncrypt },
-    listeners: [http?.listeners, dns?.listen, socketOwner],
-    logOutput: [log.json, log.file],
-    pidFile,
-    autoReload,
-  };
-}
-
-/** Names, and never values, of the settings that differ and that a reload does not apply. */
+/** The config keys, and never the values, of the settings that differ and that a reload does not apply. */
 export function needingRestart(running: HostSettings, wanted: HostSettings): string[] {
-  const [before, after] = [fixedAtStart(running), fixedAtStart(wanted)];
-  return Object.keys({ ...before, ...after })
-    .filter((name) => !isDeepStrictEqual(before[name], after[name]))
-    .map((name) => name.replace(/Ms$/, "").replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`));
+  const before = running.fixedAtStart;
+  const after = wanted.fixedAtStart;
+  return Object.keys({ ...before, ...after }).filter((key) => !isDeepStrictEqual(before[key], after[key]));
 }

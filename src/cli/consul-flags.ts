@@ -2,6 +2,7 @@
 import { existsSync } from "node:fs";
 import { isIPv4 } from "node:net";
 import { join, resolve } from "node:path";
+import type { AclOptions } from "../agent/options.js";
 import { localAddresses } from "../config/interfaces.js";
 import { loadConfig, type Loaded, type Source } from "../config/load.js";
 import { TsagentError } from "../runtime/errors.js";
@@ -9,7 +10,7 @@ import { readTextFile } from "../runtime/text-file.js";
 import {
   AGENT_FLAGS,
   type ConfigFlag,
-  JOIN_FLAG,
+  declaredFlags,
   setting,
   sourcesFromFlags,
   tokenFromEnvironment,
@@ -21,44 +22,11 @@ const listed = (name: string, key: string): ConfigFlag => ({ name, key, value: "
 
 const DNS_PORT_HELP = "the DNS port; -1 is off (default: 8600)";
 
-/** Help leaves out those that are ignored or refused, as their keys are. */
 export const CONSUL_FLAGS: ConfigFlag[] = [
-  { ...JOIN_FLAG, name: "retry-join" },
-  { ...JOIN_FLAG, key: "start_join", help: "the same as --retry-join" },
   ...AGENT_FLAGS.map((flag) => (flag.name === "dns-port" ? { ...flag, help: DNS_PORT_HELP } : flag)),
-  {
-    ...valued("advertise-wan", "advertise_addr_wan", "ip"),
-    help: "this node's address for other datacenters",
-  },
-  { ...valued("serf-lan-bind", "serf_lan", "ip"), help: "where gossip listens, in place of --bind" },
-  { ...valued("alt-domain", "alt_domain", "name"), help: "a second DNS domain" },
-  {
-    ...listed("allow-write-http-from", "http_config.allow_write_http_from"),
-    value: "cidr",
-    help: "allow HTTP writes only from here",
-  },
-  {
-    ...valued("check_output_max_size", "check_output_max_size", "bytes"),
-    help: "the most check output to keep (default: 4096)",
-  },
-  {
-    name: "enable-script-checks",
-    key: "enable_script_checks",
-    help: "allow script checks, also from the HTTP API",
-  },
-  { name: "disable-keyring-file", key: "disable_keyring_file", help: "do not store gossip keys" },
-  { name: "auto-reload-config", key: "auto_reload_config", help: "reload when a config or TLS file changes" },
-  { ...valued("log-file", "log_file", "path"), help: "also log to files named after this" },
-  { ...valued("log-rotate-bytes", "log_rotate_bytes", "bytes"), help: "start a new log file at this size" },
-  {
-    ...valued("log-rotate-duration", "log_rotate_duration", "duration"),
-    help: "or at this age (default: 24h)",
-  },
-  {
-    ...valued("log-rotate-max-files", "log_rotate_max_files", "count"),
-    help: "old log files to keep (default: all)",
-  },
+  ...declaredFlags("consul"),
 
+  // These are ignored or refused, as their keys are, and help leaves them out.
   { name: "dev" },
   { name: "server", key: "server" },
   { name: "bootstrap", key: "bootstrap" },
@@ -127,15 +95,24 @@ export async function settingsFromConsulFlags(line: CommandLine, env = process.e
     ],
   });
   const settings = await loadConfig(sources, { asConsul: true });
-  const { agent: fromEnvironment } = await loadConfig(tokenFromEnvironment("default", env));
-  lendForOwnWork(settings, fromEnvironment.acl?.tokens?.default);
+  const { agent: fromEnvironment } = await loadConfig(tokenFromEnvironment(env));
+  lendForOwnWork(settings, fromEnvironment.acl);
   return settings;
 }
 
 /** Consul's agent never lends CONSUL_HTTP_TOKEN to anonymous callers, as it would a default token. */
-function lendForOwnWork({ agent, watches }: Loaded, token: string | undefined): void {
+function lendForOwnWork(settings: Loaded, lender: AclOptions | undefined): void {
+  const token = lender?.tokens?.default;
+  const file = lender?.tokenFiles?.default;
   if (!token) return;
-  for (const watch of watches) watch.token ||= token;
-  const tokens = agent.acl?.tokens ?? {};
-  if (!tokens.default) agent.acl = { ...agent.acl, tokens: { agent: token, registration: token, ...tokens } };
+  for (const watch of settings.watches) watch.token ||= token;
+  settings.watchTokenFile = file;
+
+  const acl = (settings.agent.acl ??= {});
+  if (acl.tokens?.default) return;
+  for (const kind of ["agent", "registration"] as const) {
+    if (acl.tokens?.[kind]) continue;
+    acl.tokens = { ...acl.tokens, [kind]: token };
+    if (file) acl.tokenFiles = { ...acl.tokenFiles, [kind]: file };
+  }
 }

@@ -1,8 +1,8 @@
-// The keys that hold addresses. Each may be a go-sockaddr template, and may then give several.
+// The values that hold addresses, none of them blank. Each may be a go-sockaddr template, and then give several.
 import { isIP } from "node:net";
 import { formatEndpoint, isUnspecified, parseHostPort } from "../runtime/address.js";
 import { localAddresses } from "./interfaces.js";
-import { type At, deferred, located, refuse } from "../input/shape.js";
+import { type At, located, refuse } from "../input/shape.js";
 
 const UNIX = "unix://";
 
@@ -16,10 +16,10 @@ async function expand(given: string, at: At): Promise<string[]> {
   return [...new Set(expanded.split(/\s+/).filter(Boolean))];
 }
 
-async function expandToOne(given: string, at: At): Promise<string | undefined> {
+async function expandToOne(given: string, at: At): Promise<string> {
   const all = await expand(given, at);
   if (all.length > 1) refuse(at, `expected one address, got ${all.join(", ")}`);
-  return all[0];
+  return all[0]!;
 }
 
 function ipOf(address: string, at: At): string {
@@ -27,40 +27,38 @@ function ipOf(address: string, at: At): string {
   return isIP(bare) ? bare : refuse(at, `${JSON.stringify(address)} is not an IP address`);
 }
 
-export const oneIp = deferred(async (given, at) => {
-  const address = await expandToOne(given, at);
-  return address && ipOf(address, at);
-});
+export async function oneIp(given: string, at: At): Promise<string> {
+  return ipOf(await expandToOne(given, at), at);
+}
 
 /** An IP, with a port if it is not the one that we listen on. */
-export const advertised = deferred(async (given, at) => {
+export async function advertised(given: string, at: At): Promise<string> {
   const address = await expandToOne(given, at);
-  if (!address) return undefined;
   const { host, port } = located(at, () => parseHostPort(address));
   if (isUnspecified(ipOf(host, at))) refuse(at, `other members cannot reach us at ${host}`);
   return port === undefined ? host : formatEndpoint({ host, port });
-});
+}
 
-export const ipList = deferred(async (given, at) => (await expand(given, at)).map((ip) => ipOf(ip, at)));
+export async function ipList(given: string, at: At): Promise<string[]> {
+  const addresses = await expand(given, at);
+  return addresses.map((address) => ipOf(address, at));
+}
 
-export const ipsOrSockets = deferred(async (given, at) =>
-  (await expand(given, at)).map((address) =>
+export async function ipsOrSockets(given: string, at: At): Promise<({ path: string } | { host: string })[]> {
+  const addresses = await expand(given, at);
+  return addresses.map((address) =>
     address.startsWith(UNIX) && address !== UNIX
       ? { path: address.slice(UNIX.length) }
       : { host: ipOf(address, at) },
-  ),
-);
+  );
+}
 
 /** IPs or DNS names, each with an optional port. */
-export const peers = deferred(async (given, at) => {
+export async function peers(given: string, at: At): Promise<string[]> {
   // The rest of such a string holds cloud credentials.
   if (given.includes("provider="))
     refuse(at, "cloud auto-join (provider=...) is not supported: give a DNS name or an IP", "UNSUPPORTED");
   const addresses = await expand(given, at);
   for (const address of addresses) located(at, () => parseHostPort(address));
   return addresses;
-});
-
-export async function resolveAll<T>(pending: (() => Promise<T[]>)[] = []): Promise<T[]> {
-  return (await Promise.all(pending.map((resolve) => resolve()))).flat();
 }

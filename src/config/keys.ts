@@ -1,35 +1,26 @@
-// Every key of Consul's configuration, and what we do with it: use it, ignore it, or refuse to start.
-import { advertised, ipList, ipsOrSockets, oneIp, peers } from "./addresses.js";
-import {
-  checkDefinition,
-  defaultTenant,
-  enterprise,
-  serviceDefinition,
-  serviceMesh,
-} from "../input/definitions.js";
-import { parseNetwork } from "../runtime/network.js";
-import { SECURITY_KEYS } from "./security.js";
-import {
-  blocks,
-  boolean,
-  duration,
-  each,
-  ignored,
-  integer,
-  isEmpty,
-  list,
-  located,
-  map,
-  object,
-  oneOf,
-  parsed,
-  type Reader,
-  refuse,
-  text,
-  unsupported,
-} from "../input/shape.js";
-import { readTextFile } from "../runtime/text-file.js";
-import { watch } from "./watches.js";
+// Every key of Consul's configuration. The tables of options declare those that we use. The rest are here: old
+// spellings, keys that we ignore, and keys for which we refuse to start.
+import { defaultTenant, enterprise, serviceMesh } from "../input/definitions.js";
+import { merge, nest, valueAt } from "../input/document.js";
+import { boolean, ignored, isEmpty, object, type Reader, text, unsupported } from "../input/shape.js";
+import { AGENT_OPTIONS } from "../options/agent.js";
+import type { Declaration } from "../options/declaration.js";
+import { DNS_OPTIONS, HTTP_OPTIONS } from "../options/listeners.js";
+import { HOST_OPTIONS } from "./host-options.js";
+import { CONFIG_TYPES, type ConfigType } from "./value-types.js";
+
+/** What one source, or all of them merged, gave. It is nested as the keys are. */
+export type Config = Record<string, unknown>;
+
+/** By key, with dots between its parts. */
+type Readers = Record<string, Reader<unknown>>;
+
+export const DECLARATIONS: Declaration<ConfigType>[] = [
+  AGENT_OPTIONS,
+  HTTP_OPTIONS,
+  DNS_OPTIONS,
+  HOST_OPTIONS,
+].flatMap((table) => Object.values(table));
 
 /** Keys for servers, the UI, tuning that we do not need, and things that we always or never do. */
 const HARMLESS = `
@@ -41,197 +32,130 @@ const HARMLESS = `
   raft_snapshot_threshold raft_trailing_logs reconnect_timeout_wan rejoin_after_leave reporting
   retry_interval_wan retry_max_wan rpc serf_wan serf_wan_allowed_cidrs server_name server_rejoin_age_max
   session_ttl_min snapshot_agent syslog_facility telemetry tls_prefer_server_cipher_suites ui ui_config
-  ui_content_path ui_dir verify_incoming_rpc xds primary_gateways_interval`;
+  ui_content_path ui_dir verify_incoming_rpc xds primary_gateways_interval
 
-const serverMode = unsupported("server mode is not supported: tsagent is a client agent");
-const wanPool = unsupported("the WAN pool is not supported: only servers join it");
+  acl.default_policy acl.policy_ttl acl.role_ttl acl.disabled_ttl acl.enable_key_list_policy
+  acl.enable_token_replication acl.tokens.initial_management acl.tokens.master acl.tokens.replication
+  acl.tokens.managed_service_provider addresses.grpc addresses.grpc_tls auto_config.intro_token
+  auto_config.intro_token_file auto_config.server_addresses auto_config.dns_sans auto_config.ip_sans
+  auto_config.authorization auto_encrypt.allow_tls http_config.use_cache http_config.max_header_bytes
+  limits.https_handshake_timeout limits.request_limits limits.rpc_client_timeout limits.rpc_handshake_timeout
+  limits.rpc_max_burst limits.rpc_max_conns_per_client ports.server ports.serf_wan ports.proxy_min_port
+  ports.proxy_max_port ports.sidecar_min_port ports.sidecar_max_port ports.expose_min_port ports.expose_max_port
+  tls.grpc`;
 
-const texts = list(text);
-const count = integer(0);
-const positive = integer(1);
-/** A negative port is off. */
-const port = integer(undefined, 65535);
-const interval: Reader<number> = (value, at) => {
-  const ms = duration(value, at);
-  return ms < 0 ? refuse(at, "must not be negative") : ms;
-};
-const onlyIfOff =
-  (whenOn: Reader<undefined>): Reader<undefined> =>
-  (value, at) =>
-    typeof value === "number" && value <= 0 ? undefined : whenOn(value, at);
+/** The same reader for each of several keys, which are separated by white space. */
+function each(keys: string, reader: Reader<unknown>): Readers {
+  const names = keys.trim().split(/\s+/);
+  return Object.fromEntries(names.map((key) => [key, reader]));
+}
 
-const logLevelName = oneOf("trace", "debug", "info", "warn", "error", "err");
-const logLevel: Reader<"debug" | "info" | "warn" | "error"> = (value, at) => {
-  const name = logLevelName(value, at);
-  return name === "trace" ? "debug" : name === "err" ? "error" : name;
-};
+function unlessOff(why: string): Reader<undefined> {
+  return (value, at) => (typeof value === "number" && value <= 0 ? undefined : unsupported(why)(value, at));
+}
 
-const fileMode: Reader<number | undefined> = (value, at) => {
-  const digits = text(value, at);
-  if (!/^(0?[0-7]{3})?$/.test(digits)) refuse(at, 'expected octal permissions, such as "0660"');
-  return digits ? parseInt(digits, 8) : undefined;
-};
-
-const ownerId: Reader<number | undefined> = (value, at) => {
-  const digits = text(value, at);
-  if (!/^\d{0,10}$/.test(digits)) refuse(at, 'expected a numeric ID, such as "1000"');
-  return digits ? Number(digits) : undefined;
-};
-
-const userId: Reader<number | undefined> = (value, at) => {
-  const name = text(value, at);
-  if (/^\d*$/.test(name)) return ownerId(name, at);
-  const accounts = located(at, () => readTextFile("/etc/passwd")).split("\n");
-  const account = accounts.find((line) => line.startsWith(`${name}:`)) ?? refuse(at, "there is no such user");
-  return Number(account.split(":")[2]);
-};
-
-const network = parsed((cidr) => {
-  parseNetwork(cidr);
-  return cidr.includes("/") ? cidr : `${cidr}/${cidr.includes(":") ? 128 : 32}`;
-});
-
-const autoConfig = object({
-  enabled: unsupported("auto_config is not supported: use auto_encrypt and a token"),
-  ...each("intro_token intro_token_file server_addresses dns_sans ip_sans authorization", ignored),
-});
-
-export const configKeys = object({
-  node_name: text,
-  node_id: text,
-  node_meta: map(text),
-  datacenter: text,
-  domain: text,
-  data_dir: text,
-  pid_file: text,
-  tagged_addresses: map(text),
-
-  bind_addr: oneIp,
-  serf_lan: oneIp,
-  advertise_addr: advertised,
-  advertise_addr_wan: oneIp,
-  advertise_addr_ipv4: oneIp,
-  advertise_addr_ipv6: oneIp,
-  advertise_addr_wan_ipv4: oneIp,
-  advertise_addr_wan_ipv6: oneIp,
-  client_addr: ipList,
-  addresses: object({
-    http: ipsOrSockets,
-    https: ipsOrSockets,
-    dns: ipList,
-    ...each("grpc grpc_tls", ignored),
-  }),
-  ports: object({
-    http: port,
-    https: port,
-    dns: port,
-    serf_lan: integer(0, 65535),
-    ...each(
-      "grpc grpc_tls",
-      onlyIfOff(unsupported("the gRPC port is for service mesh (xDS), which is not supported")),
-    ),
-    ...each(
-      `server serf_wan proxy_min_port proxy_max_port sidecar_min_port sidecar_max_port expose_min_port
-       expose_max_port`,
-      ignored,
-    ),
-  }),
-  unix_sockets: object({ mode: fileMode, user: userId, group: ownerId }),
-
-  retry_join: list(peers),
-  start_join: list(peers),
-  retry_interval: interval,
-  retry_max: count,
-  reconnect_timeout: interval,
-  advertise_reconnect_timeout: interval,
-  disable_coordinates: boolean,
-  gossip_lan: object({
-    gossip_nodes: positive,
-    gossip_interval: interval,
-    probe_interval: interval,
-    probe_timeout: interval,
-    suspicion_mult: positive,
-    retransmit_mult: positive,
-  }),
-  leave_on_terminate: boolean,
-  skip_leave_on_interrupt: boolean,
-  auto_reload_config: boolean,
-
-  service: blocks(serviceDefinition),
-  services: blocks(serviceDefinition),
-  check: blocks(checkDefinition),
-  checks: blocks(checkDefinition),
-  watches: blocks(watch),
-  enable_script_checks: boolean,
-  enable_local_script_checks: boolean,
-  enable_agent_tls_for_checks: boolean,
-  check_update_interval: interval,
-  check_output_max_size: positive,
-  discard_check_output: boolean,
-
-  log_level: logLevel,
-  log_json: boolean,
-  log_file: text,
-  log_rotate_bytes: count,
-  log_rotate_duration: interval,
-  log_rotate_max_files: integer(-1),
-
-  use_streaming_backend: boolean,
-  discovery_max_stale: interval,
-  http_config: object({
-    block_endpoints: texts,
-    allow_write_http_from: list(network),
-    response_headers: map(text),
-    ...each("use_cache max_header_bytes", ignored),
-  }),
-  limits: object({
-    http_max_conns_per_client: count,
-    kv_max_value_size: count,
-    txn_max_req_len: count,
-    rpc_rate: onlyIfOff(
-      unsupported("limiting the rate of RPC is not supported: use request_limits on the servers"),
-    ),
-    ...each(
-      `https_handshake_timeout request_limits rpc_client_timeout rpc_handshake_timeout rpc_max_burst
-       rpc_max_conns_per_client`,
-      ignored,
-    ),
-  }),
-
-  alt_domain: text,
-  recursors: list(peers),
-  translate_wan_addrs: boolean,
-  dns_config: object({
-    allow_stale: boolean,
-    max_stale: interval,
-    node_ttl: interval,
-    service_ttl: map(interval),
-    only_passing: boolean,
-    enable_truncate: boolean,
-    udp_answer_limit: count,
-    a_record_limit: count,
-    disable_compression: boolean,
-    enable_additional_node_meta_txt: boolean,
-    recursor_strategy: oneOf("sequential", "random"),
-    recursor_timeout: interval,
-    soa: object({ refresh: count, retry: count, expire: count, min_ttl: count }),
-    use_cache: boolean,
-    cache_max_age: interval,
-    prefer_namespace: enterprise,
-  }),
-
-  ...SECURITY_KEYS,
-  ...each(HARMLESS, ignored),
-  ...each("server bootstrap bootstrap_expect", serverMode),
-  ...each("retry_join_wan start_join_wan", wanPool),
-  ...each("audit read_replica non_voting_server segment segments", enterprise),
+const REFUSED: Readers = {
+  ...each(
+    "server bootstrap bootstrap_expect",
+    unsupported("server mode is not supported: tsagent is a client agent"),
+  ),
+  ...each(
+    "retry_join_wan start_join_wan",
+    unsupported("the WAN pool is not supported: only servers join it"),
+  ),
+  ...each("audit read_replica non_voting_server segment segments dns_config.prefer_namespace", enterprise),
+  ...each(
+    "ports.grpc ports.grpc_tls",
+    unlessOff("the gRPC port is for service mesh (xDS), which is not supported"),
+  ),
+  ...each(
+    "tls_cipher_suites tls.defaults.tls_cipher_suites tls.internal_rpc.tls_cipher_suites tls.https.tls_cipher_suites",
+    unsupported('choosing cipher suites is not supported: set tls_min_version to "TLSv1_3" instead'),
+  ),
   partition: defaultTenant,
   primary_gateways: serviceMesh,
   cloud: unsupported("linking to HCP is not supported"),
-  auto_config: autoConfig,
   serf_lan_allowed_cidrs: unsupported("limiting gossip to some networks is not supported: use a firewall"),
   disable_remote_exec: (value, at) => unsupported("consul exec is not supported")(isEmpty(value), at),
-});
+  "acl.tokens.dns": unsupported("a token for DNS alone is not supported: DNS uses acl.tokens.default"),
+  "auto_config.enabled": unsupported("auto_config is not supported: use auto_encrypt and a token"),
+  "limits.rpc_rate": unlessOff(
+    "limiting the rate of RPC is not supported: use request_limits on the servers",
+  ),
+};
 
-/** The keys that one source, or all of them merged, gave. */
-export type Config = ReturnType<typeof configKeys>;
+/** Other spellings, each with the key that it stands for. Of two for one key, the later wins. */
+const OTHER_SPELLINGS = {
+  service: "services",
+  check: "checks",
+  ca_file: "tls.defaults.ca_file",
+  ca_path: "tls.defaults.ca_path",
+  cert_file: "tls.defaults.cert_file",
+  key_file: "tls.defaults.key_file",
+  tls_min_version: "tls.defaults.tls_min_version",
+  verify_incoming: "tls.defaults.verify_incoming",
+  verify_outgoing: "tls.defaults.verify_outgoing",
+  verify_server_hostname: "tls.internal_rpc.verify_server_hostname",
+  verify_incoming_https: "tls.https.verify_incoming",
+  acl_token: "acl.tokens.default",
+  acl_agent_token: "acl.tokens.agent",
+  acl_agent_master_token: "acl.tokens.agent_recovery",
+  "acl.tokens.agent_master": "acl.tokens.agent_recovery",
+  acl_ttl: "acl.token_ttl",
+  acl_down_policy: "acl.down_policy",
+};
+
+/** The key that holds for every protocol, if `key` is one protocol's TLS setting. Otherwise `key` itself. */
+export function defaultsKey(key: string): string {
+  return key.replace(/^tls\.(internal_rpc|https)\./, "tls.defaults.");
+}
+
+function allReaders(): Readers {
+  const readers: Readers = {
+    ...each(HARMLESS, ignored),
+    ...REFUSED,
+    // They have no meaning: a client accepts no RPC, and its API calls nobody.
+    ...each("tls.internal_rpc.verify_incoming tls.https.verify_outgoing", boolean),
+    acl_datacenter: text,
+  };
+  for (const { key, type } of DECLARATIONS) {
+    if (!key) continue;
+    readers[key] = CONFIG_TYPES[type].read;
+    readers[defaultsKey(key)] = CONFIG_TYPES[type].read;
+  }
+  for (const [other, key] of Object.entries(OTHER_SPELLINGS)) readers[other] = readers[key]!;
+  return readers;
+}
+
+/** One reader for a block, from the readers of the keys at any depth inside it. */
+function blockOf(readers: Readers): Reader<Config> {
+  const shape: Readers = {};
+  const inner: Record<string, Readers> = {};
+  for (const [key, reader] of Object.entries(readers)) {
+    const [first, ...rest] = key.split(".") as [string, ...string[]];
+    if (rest.length === 0) shape[first] = reader;
+    else (inner[first] ??= {})[rest.join(".")] = reader;
+  }
+  for (const [name, keys] of Object.entries(inner)) shape[name] = blockOf(keys);
+  return object(shape);
+}
+
+export const configKeys = blockOf(allReaders());
+
+/** Rewrites one source so that each setting has one key. A later source then wins, however each spelt it. */
+export function normalised(source: Config): Config {
+  // Naming the datacenter was how ACLs were turned on.
+  let implied: Config = source.acl_datacenter ? { acl: { enabled: true } } : {};
+  for (const [other, key] of Object.entries(OTHER_SPELLINGS))
+    implied = merge(implied, nest(key, valueAt(source, other)));
+  let config = merge(implied, source);
+  // A token that is given outright cancels an earlier source's file for it.
+  for (const [kind, token] of Object.entries(valueAt(config, "acl.tokens") ?? {})) {
+    if (token !== undefined)
+      config = merge(
+        config,
+        nest(`tsagent.token_files.${kind}`, () => undefined),
+      );
+  }
+  return config;
+}

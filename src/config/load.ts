@@ -1,8 +1,8 @@
 import { merge } from "../input/document.js";
+import type { SecretFile } from "../runtime/secrets.js";
 import { readTextFile } from "../runtime/text-file.js";
 import { findConfigFiles, type Format, parseText } from "./files.js";
-import { type Config, configKeys } from "./keys.js";
-import { modernised } from "./security.js";
+import { type Config, configKeys, normalised } from "./keys.js";
 import { type HostSettings, toSettings } from "./settings.js";
 
 /** A file or directory; text from the command line or the environment; or keys that a flag stands for. */
@@ -18,6 +18,8 @@ export interface Loaded extends HostSettings {
   skippedFiles: { path: string; reason: string }[];
   /** The config files and directories that were given. */
   paths: string[];
+  /** Where the token of the watches that name none came from. */
+  watchTokenFile?: SecretFile<string>;
 }
 
 /** Merges `sources`, of which later ones win. Any fault rejects the whole. */
@@ -27,8 +29,7 @@ export async function loadConfig(sources: Source[], { asConsul = false } = {}): 
   let config: Config = {};
   const add = (document: object, flag?: string): void => {
     const keys = configKeys(document, { dialect: "file", path: "", flag, ignored });
-    const { service = [], services = [], check = [], checks = [], ...rest } = modernised(keys);
-    config = merge(config, { ...rest, services: [...services, ...service], checks: [...checks, ...check] });
+    config = merge(config, normalised(keys));
   };
 
   for (const source of sources) {

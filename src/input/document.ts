@@ -38,3 +38,12 @@ export function merge<T>(earlier: T, later: T): T {
 export function defined<T extends object>(object: T): T {
   return Object.fromEntries(Object.entries(object).filter(([, value]) => value !== undefined)) as T;
 }
+
+/** `value` inside objects, at a path with dots between its parts. */
+export function nest(path: string, value: unknown): Record<string, unknown> {
+  return path.split(".").reduceRight((inner, part) => ({ [part]: inner }), value) as Record<string, unknown>;
+}
+
+export function valueAt(root: unknown, path: string): unknown {
+  return path.split(".").reduce((outer, part) => (isRecord(outer) ? outer[part] : undefined), root);
+}

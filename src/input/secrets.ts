@@ -1,4 +1,5 @@
 import { resolve } from "node:path";
+import type { AgentOptions } from "../agent/options.js";
 import {
   parseGossipKey,
   parseToken,
@@ -16,6 +17,17 @@ export const keyFile = secretFile(readKeyFile);
 /** The path is made absolute, because an application may change its directory before the file is read again. */
 function secretFile<Value>(read: (path: string) => Value): Reader<SecretFile<Value>> {
   return parsed((path) => ({ path: resolve(path), value: read(path) }));
+}
+
+/** Puts what the files held among the tokens and keys, which is where the agent looks for them. */
+export function withFileSecrets(options: AgentOptions): AgentOptions {
+  const { acl, encrypt = [], encryptFile } = options;
+  const fromFiles = Object.entries(acl?.tokenFiles ?? {}).map(([kind, file]) => [kind, file.value]);
+  return {
+    ...options,
+    acl: { ...acl, tokens: { ...acl?.tokens, ...Object.fromEntries(fromFiles) } },
+    encrypt: encryptFile ? [...encrypt, ...encryptFile.value] : options.encrypt,
+  };
 }
 
 /** Consul's variables for a token, each by the flag that it stands in for. */

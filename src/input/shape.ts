@@ -183,21 +183,3 @@ export const ignored: Reader<undefined> = (_value, at) => void at.ignored?.add(a
 export function unsupported(why: string): Reader<undefined> {
   return (value, at) => (isEmpty(value) ? undefined : refuse(at, why, "UNSUPPORTED"));
 }
-
-/** The same reader for each of several keys, which are separated by white space. */
-export function each(names: string, reader: Reader<undefined>): Record<never, never> {
-  return Object.fromEntries(
-    names
-      .trim()
-      .split(/\s+/)
-      .map((name) => [name, reader]),
-  );
-}
-
-/** A string that is worked out only if no later source overrides it: it may name a file or an interface. */
-export function deferred<T>(resolve: (given: string, at: At) => T): Reader<() => T> {
-  return (value, at) => {
-    const given = text(value, at);
-    return () => resolve(given, at);
-  };
-}

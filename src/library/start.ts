@@ -1,10 +1,11 @@
 import { boolean, list, oneOf, text } from "../input/shape.js";
 import { formatEndpoint } from "../runtime/address.js";
 import { hasCode, TsagentError } from "../runtime/errors.js";
+import { SerialQueue } from "../runtime/serial-queue.js";
 import { AgentEvents } from "./agent-events.js";
 import { Checkpoint } from "./checkpoint.js";
 import { readCheck, readService } from "./input/definitions.js";
-import { readOptions, readTokens, reloadOptions, type TokenSources } from "./input/options.js";
+import { readChanges, readOptions } from "./input/options.js";
 import * as read from "./input/readers.js";
 import { createKv } from "./kv.js";
 import { launcherFor } from "./launch.js";
@@ -35,7 +36,7 @@ const leaveOptions = fields({ drain: read.milliseconds, signal: read.signal });
  * background. It rejects for a bad option, a port in use, or a pool that refuses the node; never for one that is down.
  */
 export async function startAgent(options: AgentOptions = {}): Promise<Agent> {
-  const { setup, tokens, inline, logger } = readOptions(options);
+  const { setup, inline, logger } = readOptions(options);
   const checkpoint = new Checkpoint(setup);
   const link = new EngineLink(await launcherFor(setup, inline), () => checkpoint.setup());
   const events = new AgentEvents(link, logger);
@@ -104,7 +105,7 @@ export async function startAgent(options: AgentOptions = {}): Promise<Agent> {
       return link.call("fireEvent", { ...event, ...rest }, signal);
     },
 
-    reload: createReload(link, checkpoint, tokens),
+    reload: createReload(link, checkpoint),
     async leave(options) {
       const { drain = 0, signal } = leaveOptions(options, OPTIONS);
       await leave(link, drain, signal);
@@ -130,23 +131,15 @@ async function leave(link: EngineLink, drainMs: number, signal?: AbortSignal): P
   }
 }
 
-function createReload(link: EngineLink, checkpoint: Checkpoint, firstTokens: TokenSources): Agent["reload"] {
-  let currentTokens = firstTokens;
-  let last: Promise<unknown> = Promise.resolve();
-  const reload = async (changes: ReturnType<typeof reloadOptions>): Promise<void> => {
-    const { options } = checkpoint;
-    const tokens = { ...currentTokens, ...changes.tokens };
-    const nodeMeta = changes.nodeMeta ?? options.nodeMeta;
-    const changed = { ...options, nodeMeta, acl: { ...options.acl, tokens: readTokens(tokens) } };
-    await link.call("reload", changed).catch(blameOptions);
-    currentTokens = tokens;
-    checkpoint.options = changed;
-  };
+function createReload(link: EngineLink, checkpoint: Checkpoint): Agent["reload"] {
+  // One at a time, or the later would undo the earlier.
+  const reloads = new SerialQueue();
   return async (given) => {
-    const changes = reloadOptions(given, read.setting("changes"));
-    // One at a time, or the later would undo the earlier.
-    const done = last.then(() => reload(changes));
-    last = done.catch(() => {});
-    return done;
+    const withChanges = readChanges(given);
+    return reloads.run(async () => {
+      const changed = withChanges(checkpoint.options);
+      await link.call("reload", changed).catch(blameOptions);
+      checkpoint.options = changed;
+    });
   };
 }

@@ -31,7 +31,7 @@ test.each([
   [{ encrypt: "c2hvcnQ=" }, "options.encrypt: a gossip key has 16, 24 or 32 bytes"],
   [
     { acl: { tokens: { agent: { file: "/no/such/file" } } } },
-    "options.acl.tokens.agent: cannot read the file",
+    "options.acl.tokens.agent.file: cannot read the file",
   ],
   [{ http: { path: "/run/consul.sock", port: 8500 } }, "options.http: give a path, or a host and a port"],
   [{ logger: { info() {} } }, "options.logger: expected an object with the methods"],

@@ -109,10 +109,7 @@ export async function targetFromFlags(line: CommandLine, { nodes }: Plan): Promi
   });
   const firstPort = line.integer("first-port");
   if (firstPort !== undefined) within("first-port", firstPort, 1, 65535 - nodes);
-  const { agent } = await loadConfig([
-    ...tokenFromEnvironment("default"),
-    ...sourcesFromFlags(line, ACCESS_FLAGS),
-  ]);
+  const { agent } = await loadConfig([...tokenFromEnvironment(), ...sourcesFromFlags(line, ACCESS_FLAGS)]);
   const bind = given.length === 0 && agent.bind ? [agent.bind] : [...new Set(given)];
   return { join, bind: bind.filter((ip) => !isUnspecified(ip)), firstPort, agent };
 }

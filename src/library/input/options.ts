@@ -1,98 +1,71 @@
 import { isIP } from "node:net";
 import { resolve } from "node:path";
-import type { TokenSet } from "../../acl/tokens.js";
-import { defined, isRecord } from "../../input/document.js";
-import { gossipKey, keyFile, token, tokenFile } from "../../input/secrets.js";
-import { type At, boolean, integer, list, map, oneOf, type Reader, refuse, text } from "../../input/shape.js";
-import type { DnsOptions } from "../../dns/options.js";
+import type { AclOptions, AgentOptions } from "../../agent/options.js";
 import type { HttpOptions } from "../../http/options.js";
+import { isRecord, merge, nest } from "../../input/document.js";
+import { gossipKey, keyFile, token, tokenFile, tokenVariable, withFileSecrets } from "../../input/secrets.js";
+import {
+  type At,
+  boolean,
+  type Fields,
+  integer,
+  list,
+  map,
+  oneOf,
+  type Reader,
+  refuse,
+  text,
+} from "../../input/shape.js";
+import type { ValueTypes } from "../../options/declaration.js";
 import type { TlsSettings } from "../../rpc/tls/settings.js";
 import { LOG_LEVELS, type Setup } from "../protocol.js";
 import type { Logger } from "../types/options.js";
-import { fields, milliseconds, name, positiveMilliseconds, setting, switchable } from "./readers.js";
+import { DECLARED_OPTIONS, type LibraryRow } from "./declared-options.js";
+import { dotted, fields, milliseconds, name, positiveMilliseconds, setting } from "./readers.js";
 
 const LOOPBACK = "127.0.0.1";
 const HTTP_PORT = 8500;
 const DNS_PORT = 8600;
 
-/** Tokens as functions, because each reload reads the files again. */
-export type TokenSources = Partial<Record<keyof TokenSet, () => string>>;
-
 export interface ReadOptions {
   setup: Setup;
-  tokens: TokenSources;
   inline: boolean;
   logger: Logger | undefined;
 }
 
 const port = integer(0, 65535);
-const texts = list(text);
 const ip: Reader<string> = (value, at) =>
   isIP(text(value, at)) ? (value as string) : refuse(at, "expected an IP");
-/** Made absolute, because a reload or a new worker may come after the application has changed its directory. */
-const file: Reader<string> = (value, at) => resolve(name(value, at));
-const fileField = fields({ file });
-const pathIn = (value: unknown, at: At): string =>
-  fileField(value, at).file ?? refuse(at, "expected a string or { file }");
 
-const tokenSource: Reader<() => string> = (value, at) => {
-  if (isRecord(value)) {
-    const path = pathIn(value, at);
-    return () => tokenFile(path, at).value;
-  }
-  const secret = token(value, at);
-  return () => secret;
-};
+function oneOrMore(item: Reader<string>): Reader<string[]> {
+  return (value, at) => (Array.isArray(value) ? list(item)(value, at) : [item(value, at)]).filter(Boolean);
+}
 
-const tokenSources = fields({
-  default: tokenSource,
-  agent: tokenSource,
-  registration: tokenSource,
-  recovery: tokenSource,
-});
-
-const gossipKeys: Reader<string[]> = (value, at) => {
-  if (isRecord(value)) return keyFile(pathIn(value, at), at).value;
-  return (Array.isArray(value) ? list(gossipKey)(value, at) : [gossipKey(value, at)]).filter(Boolean);
-};
-
-const CERTIFICATE_FILES = {
-  caFile: file,
-  caPath: file,
-  certFile: file,
-  keyFile: file,
-  minVersion: oneOf("TLSv1.2", "TLSv1.3"),
-};
-
-const tlsFields = fields({
-  ...CERTIFICATE_FILES,
-  verifyOutgoing: boolean,
-  verifyServerHostname: boolean,
-  autoEncrypt: switchable(fields({ dnsSans: texts, ipSans: list(ip) })),
-});
-const tls: Reader<TlsSettings> = (value, at) => {
-  const given = tlsFields(value, at);
-  // Asking for verification makes the core refuse a block that has no CA, where it would speak plaintext.
-  return (given.caFile ?? given.caPath) ? given : { verifyOutgoing: true, ...given };
-};
-
-const httpFields = fields({
-  host: ip,
+/** How an application gives each type of value. */
+const READERS: { [Type in LibraryRow["type"]]: Reader<ValueTypes[Type] | undefined> } = {
+  boolean,
+  name,
+  domain: name,
+  // Made absolute, because a reload or a new worker may come after the application has changed its directory.
+  path: (value, at) => resolve(name(value, at)),
+  texts: list(text),
+  textMap: map(text),
+  count: integer(0),
+  positive: integer(1),
   port,
-  path: name,
-  tls: fields({ ...CERTIFICATE_FILES, verifyIncoming: boolean }),
-});
-const http: Reader<HttpOptions> = (value, at) => {
-  const { host, port, path, tls } = httpFields(value, at);
-  if (path && (host ?? port) !== undefined) refuse(at, "give a path, or a host and a port, but not both");
-  const place = path ? { path } : { host: host ?? LOOPBACK, port: port ?? HTTP_PORT };
-  return { listeners: [{ ...place, secure: tls !== undefined }], tls };
-};
-
-const dnsFields = fields({ host: ip, port, recursors: texts, onlyPassing: boolean });
-const dns: Reader<DnsOptions> = (value, at) => {
-  const { host = LOOPBACK, port = DNS_PORT, ...settings } = dnsFields(value, at);
-  return { listen: [{ host, port }], ...settings };
+  duration: milliseconds,
+  period: positiveMilliseconds,
+  ip,
+  ips: list(ip),
+  advertised: name,
+  peers: oneOrMore(name),
+  gossipKeys: oneOrMore(gossipKey),
+  keyFile,
+  token,
+  tokenFile,
+  tlsVersion: oneOf("TLSv1.2", "TLSv1.3"),
+  downPolicy: oneOf("extend-cache", "deny", "allow"),
+  localScripts: (value, at) => (boolean(value, at) ? "local" : undefined),
 };
 
 const logger: Reader<Logger> = (value, at) =>
@@ -100,96 +73,110 @@ const logger: Reader<Logger> = (value, at) =>
     ? (value as Logger)
     : refuse(at, `expected an object with the methods ${LOG_LEVELS.join(", ")}`);
 
-const agentFields = fields({
-  join: (value, at) => (typeof value === "string" ? [name(value, at)] : list(name)(value, at)),
-  node: name,
-  nodeId: text,
-  nodeMeta: map(text),
-  datacenter: name,
-  domain: name,
-  dataDir: file,
-  bind: ip,
-  port,
-  advertise: name,
-  retryInterval: positiveMilliseconds,
-  advertiseReconnectTimeout: positiveMilliseconds,
-  gossipLan: fields({
-    probeInterval: positiveMilliseconds,
-    probeTimeout: positiveMilliseconds,
-    gossipInterval: positiveMilliseconds,
-    gossipNodes: integer(1),
-    retransmitMult: integer(1),
-    suspicionMult: integer(1),
-  }),
-  encrypt: gossipKeys,
-  encryptVerifyIncoming: boolean,
-  encryptVerifyOutgoing: boolean,
-  tls,
-  acl: fields({
-    tokens: tokenSources,
-    enabled: boolean,
-    tokenTtl: milliseconds,
-    downPolicy: oneOf("extend-cache", "deny", "allow"),
-  }),
-  enableLocalScriptChecks: boolean,
-  enableAgentTlsForChecks: boolean,
-  checkUpdateInterval: milliseconds,
-  useStreamingBackend: boolean,
-  http: switchable(http),
-  dns: switchable(dns),
+/** What only the library has. A boolean that shares its name with a group turns that on, with its defaults. */
+export const OWN_OPTIONS = {
+  "tls.autoEncrypt": boolean,
+  http: boolean,
+  "http.host": ip,
+  "http.port": port,
+  "http.path": name,
+  dns: boolean,
+  "dns.host": ip,
+  "dns.port": port,
   inline: boolean,
   logger,
   logLevel: oneOf(...LOG_LEVELS),
+};
+
+/** By dotted name. A group that was given, such as `http: {}`, is `true`. */
+type Given = Fields<typeof OWN_OPTIONS> & Record<string, unknown>;
+
+const allOptions = dotted({
+  ...Object.fromEntries(Object.entries(DECLARED_OPTIONS).map(([option, [type]]) => [option, READERS[type]])),
+  ...OWN_OPTIONS,
 });
-
-export const reloadOptions = fields({ tokens: tokenSources, nodeMeta: map(text) });
-
-export function readTokens(sources: TokenSources): TokenSet {
-  return Object.fromEntries(Object.entries(sources).map(([kind, read]) => [kind, read()]));
-}
-
-function tokenFromEnvironment(): () => string {
-  const { CONSUL_HTTP_TOKEN: secret = "", CONSUL_HTTP_TOKEN_FILE: file } = process.env;
-  return file
-    ? tokenSource({ file }, setting("CONSUL_HTTP_TOKEN_FILE"))
-    : tokenSource(secret, setting("CONSUL_HTTP_TOKEN"));
-}
 
 /** Throws INVALID_CONFIG. The agent's core judges the values that it knows more about. */
 export function readOptions(options: unknown): ReadOptions {
-  const {
-    http,
-    dns,
-    inline = false,
-    logger,
-    logLevel = "info",
-    ...rest
-  } = agentFields(options, setting("options"));
-  const {
-    acl: { tokens: givenTokens, tokenTtl, ...acl } = {},
-    gossipLan: { probeInterval, probeTimeout, gossipInterval, ...gossipCounts } = {},
-    retryInterval,
-    advertiseReconnectTimeout,
-    enableLocalScriptChecks,
-    enableAgentTlsForChecks,
-    checkUpdateInterval,
-    ...sameNames
-  } = rest;
-  const tokens = { ...givenTokens, default: givenTokens?.default ?? tokenFromEnvironment() };
-  const agent = defined({
-    ...sameNames,
-    acl: defined({ ...acl, tokenTtlMs: tokenTtl, tokens: readTokens(tokens) }),
-    gossip: defined({
-      ...gossipCounts,
-      probeIntervalMs: probeInterval,
-      probeTimeoutMs: probeTimeout,
-      gossipIntervalMs: gossipInterval,
-    }),
-    retryIntervalMs: retryInterval,
-    advertiseReconnectTimeoutMs: advertiseReconnectTimeout,
-    scriptChecks: enableLocalScriptChecks ? ("local" as const) : undefined,
-    agentTlsForChecks: enableAgentTlsForChecks,
-    checkUpdateIntervalMs: checkUpdateInterval,
-  });
-  return { setup: { agent, http, dns, logLevel: logger && logLevel }, tokens, inline, logger };
+  const at = setting("options");
+  const given: Given = allOptions(options, at);
+  const { agent = {}, http, dns } = declaredValues(given, at);
+  const { inline = false, logger, logLevel = "info" } = given;
+  if (given.tls) agent.tls = serverTls(agent.tls, given);
+  if (given["acl.tokens.default"] === undefined) agent.acl = merge(agent.acl ?? {}, tokenFromEnvironment());
+  const listen = [{ host: given["dns.host"] ?? LOOPBACK, port: given["dns.port"] ?? DNS_PORT }];
+  const setup = {
+    agent: withFileSecrets(agent),
+    http: given.http ? httpOptions(http, given) : undefined,
+    dns: given.dns ? { ...dns, listen } : undefined,
+    logLevel: logger && logLevel,
+  };
+  return { setup, inline, logger };
+}
+
+function declaredValues(given: Given, at: At): Partial<Setup> {
+  let setup = {};
+  for (const [option, [type, path]] of Object.entries(DECLARED_OPTIONS)) {
+    const value = given[option];
+    // A secret may be a group, whose one option is its file.
+    if (value === true && type !== "boolean") {
+      if (!given[`${option}.file`])
+        refuse({ ...at, path: `${at.path}.${option}` }, "expected a string or { file }");
+    } else if (value !== undefined) setup = merge(setup, nest(path, value));
+  }
+  return setup;
+}
+
+function serverTls(declared: TlsSettings | undefined, given: Given): TlsSettings {
+  const tls = { ...declared };
+  if (given["tls.autoEncrypt"]) tls.autoEncrypt ??= {};
+  // Asking for verification makes the core refuse a block that has no CA, where it would speak plaintext.
+  if (!tls.caFile && !tls.caPath) tls.verifyOutgoing ??= true;
+  return tls;
+}
+
+function httpOptions(declared: HttpOptions | undefined, given: Given): HttpOptions {
+  const { "http.host": host, "http.port": port, "http.path": path } = given;
+  if (path && (host ?? port) !== undefined)
+    refuse(setting("options.http"), "give a path, or a host and a port, but not both");
+  const place = path ? { path } : { host: host ?? LOOPBACK, port: port ?? HTTP_PORT };
+  return { ...declared, listeners: [{ ...place, secure: given["http.tls"] === true }] };
+}
+
+function tokenFromEnvironment(): AclOptions {
+  const variable = tokenVariable();
+  if (!variable) return {};
+  const at = setting(variable.source);
+  return variable.name === "token"
+    ? { tokens: { default: token(variable.value, at) } }
+    : { tokenFiles: { default: tokenFile(variable.value, at) } };
+}
+
+const fileField = fields({ file: tokenFile });
+const secret: Reader<string | ValueTypes["tokenFile"]> = (value, at) =>
+  isRecord(value)
+    ? (fileField(value, at).file ?? refuse(at, "expected a string or { file }"))
+    : token(value, at);
+
+const reloadFields = fields({
+  tokens: fields({ default: secret, agent: secret, registration: secret, recovery: secret }),
+  nodeMeta: map(text),
+});
+
+/** Checks the argument of `reload`, and gives the function that applies it to the options then in use. */
+export function readChanges(value: unknown): (options: AgentOptions) => AgentOptions {
+  const { tokens: changed = {}, nodeMeta } = reloadFields(value, setting("changes"));
+  return (options) => {
+    const tokens: Record<string, string> = { ...options.acl?.tokens };
+    const tokenFiles: Record<string, ValueTypes["tokenFile"]> = {};
+    for (const [kind, { path }] of Object.entries(options.acl?.tokenFiles ?? {})) {
+      if (!(kind in changed)) tokenFiles[kind] = tokenFile(path, setting(`options.acl.tokens.${kind}.file`));
+    }
+    for (const [kind, given] of Object.entries(changed)) {
+      if (typeof given === "string") tokens[kind] = given;
+      else tokenFiles[kind] = given;
+    }
+    const { acl } = withFileSecrets({ acl: { ...options.acl, tokens, tokenFiles } });
+    return { ...options, acl, nodeMeta: nodeMeta ?? options.nodeMeta };
+  };
 }

@@ -24,6 +24,32 @@ export function fields<Shape extends Record<string, Reader<unknown>>>(shape: Sha
   };
 }
 
+/**
+ * Like `fields`, for groups within groups. Both `readers` and the result are by dotted name, and a group that was
+ * given is `true` in the result. A name that has a reader and is also a group takes either form.
+ */
+export function dotted(readers: Record<string, Reader<unknown>>): Reader<Record<string, unknown>> {
+  return (value, at) => {
+    const found: Record<string, unknown> = {};
+    const readGroup = (prefix: string, group: unknown, at: At): true => {
+      const shape: Record<string, Reader<unknown>> = {};
+      for (const path of Object.keys(readers).filter((path) => path.startsWith(prefix))) {
+        const key = path.slice(prefix.length).split(".")[0]!;
+        shape[key] = (item, at) => readOne(prefix + key, item, at);
+      }
+      for (const [key, item] of Object.entries(fields(shape)(group, at))) found[prefix + key] = item;
+      return true;
+    };
+    const readOne = (path: string, item: unknown, at: At): unknown => {
+      const reader = readers[path];
+      const isGroup = isRecord(item) && Object.keys(readers).some((other) => other.startsWith(`${path}.`));
+      return reader && !isGroup ? reader(item, at) : readGroup(`${path}.`, item, at);
+    };
+    readGroup("", value, at);
+    return found;
+  };
+}
+
 export const name: Reader<string> = (value, at) =>
   typeof value === "string" && value !== "" ? value : refuse(at, "expected a string that is not empty");
 
@@ -53,11 +79,6 @@ export const signal: Reader<AbortSignal> = (value, at) =>
 
 export function callback<Callback>(value: unknown, at: At): Callback {
   return typeof value === "function" ? (value as Callback) : refuse(at, "expected a function");
-}
-
-/** `true` stands for the defaults, and `false` for nothing. */
-export function switchable<T>(reader: Reader<T>): Reader<T | undefined> {
-  return (value, at) => (value === false ? undefined : reader(value === true ? {} : value, at));
 }
 
 export const OPTIONS = argument("options");

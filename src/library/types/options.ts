@@ -1,7 +1,7 @@
 /** A Go duration such as "10s" or "1m30s", or a number of milliseconds. */
 export type Duration = string | number;
 
-/** The secret itself, or the file that holds it. */
+/** The secret itself, or the file that holds it, which is read again when it changes. */
 export type Secret = string | { file: string };
 
 /** pino's loggers fit, and so does `console`. */
@@ -20,6 +20,8 @@ export interface AgentOptions {
   /** A UUID. Default: the data directory's, or else one derived from the datacenter and the name. */
   nodeId?: string;
   nodeMeta?: Record<string, string>;
+  /** Further addresses of the node, each under a name such as `wan_ipv6`. */
+  taggedAddresses?: Record<string, string>;
   /** Default `dc1`. */
   datacenter?: string;
   /** Default `consul`. */
@@ -33,10 +35,18 @@ export interface AgentOptions {
   port?: number;
   /** `ip` or `ip:port` at which other members reach this one. */
   advertise?: string;
+  /** The IP at which other datacenters reach this node. */
+  advertiseWan?: string;
   /** The longest wait between attempts to join. Default 5 s. */
   retryInterval?: Duration;
+  /** Stop, with a `problem`, after this many failed attempts at the first join. Default 0: never. */
+  retryMax?: number;
+  /** How soon this node forgets a member that has failed. Default 72 h. */
+  reconnectTimeout?: Duration;
   /** How soon the servers should forget this node after it fails. Default 15 min. */
   advertiseReconnectTimeout?: Duration;
+  /** Keep no network coordinate, by which Consul sorts nodes by distance. */
+  disableCoordinates?: boolean;
   /** Consul's `gossip_lan`. Set it only to match a pool that does. */
   gossipLan?: {
     probeInterval?: Duration;
@@ -51,6 +61,8 @@ export interface AgentOptions {
   encrypt?: Secret | readonly string[];
   encryptVerifyIncoming?: boolean;
   encryptVerifyOutgoing?: boolean;
+  /** Keep the gossip keys out of the data directory. */
+  disableKeyringFile?: boolean;
   tls?: TlsOptions;
   acl?: AclOptions;
 
@@ -60,6 +72,10 @@ export interface AgentOptions {
   enableAgentTlsForChecks?: boolean;
   /** How long a change in a check's output alone is held back. Default 5 min. */
   checkUpdateInterval?: Duration;
+  /** The most bytes of a check's output to keep. Default 4096. */
+  checkOutputMaxSize?: number;
+  /** Keep no output of checks. */
+  discardCheckOutput?: boolean;
   /** Follow services over a stream where the servers offer one. Default true. */
   useStreamingBackend?: boolean;
 
@@ -115,6 +131,8 @@ export interface AclOptions {
   tokenTtl?: Duration;
   /** What holds for those callers while no server answers. Default `extend-cache`. */
   downPolicy?: "extend-cache" | "deny" | "allow";
+  /** Keep tokens that were set through the HTTP API in the data directory. */
+  enableTokenPersistence?: boolean;
 }
 
 export interface HttpOptions {

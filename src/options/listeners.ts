@@ -1,0 +1,76 @@
+// The options of the HTTP API and of DNS. Where they listen is not here, because each front end says it differently.
+import type { DnsSettings } from "../dns/options.js";
+import type { HttpOptions } from "../http/options.js";
+import { flag, type TableOf } from "./declaration.js";
+
+// prettier-ignore
+export const HTTP_OPTIONS = {
+  responseHeaders: { type: "textMap", key: "http_config.response_headers", library: false, reloads: true,
+    flag: false },
+  blockEndpoints: { type: "texts", key: "http_config.block_endpoints", library: false, reloads: true,
+    flag: false },
+  allowWriteFrom: { type: "networks", key: "http_config.allow_write_http_from", library: false, reloads: true,
+    flag: flag("consul", "allow-write-http-from <cidr>...", "allow HTTP writes only from here") },
+  maxConnectionsPerClient: { type: "limit", key: "limits.http_max_conns_per_client", library: false,
+    reloads: true, flag: false },
+  kvMaxValueSize: { type: "limit", key: "limits.kv_max_value_size", library: false, reloads: true,
+    flag: false },
+  txnMaxRequestSize: { type: "limit", key: "limits.txn_max_req_len", library: false, reloads: true,
+    flag: false },
+  discoveryMaxStaleMs: { type: "period", key: "discovery_max_stale", library: false, reloads: true,
+    flag: false },
+  translateWanAddresses: { type: "boolean", key: "translate_wan_addrs", library: false, reloads: true,
+    flag: false },
+
+  // Each key in tls.https may also be given in tls.defaults.
+  "tls.caFile": { type: "path", key: "tls.https.ca_file", library: "http.tls.caFile", reloads: true,
+    flag: false },
+  "tls.caPath": { type: "path", key: "tls.https.ca_path", library: "http.tls.caPath", reloads: true,
+    flag: false },
+  "tls.certFile": { type: "path", key: "tls.https.cert_file", library: "http.tls.certFile", reloads: true,
+    flag: false },
+  "tls.keyFile": { type: "path", key: "tls.https.key_file", library: "http.tls.keyFile", reloads: true,
+    flag: false },
+  "tls.minVersion": { type: "tlsVersion", key: "tls.https.tls_min_version", library: "http.tls.minVersion",
+    reloads: true, flag: false },
+  "tls.verifyIncoming": { type: "boolean", key: "tls.https.verify_incoming",
+    library: "http.tls.verifyIncoming", reloads: false, flag: false },
+} as const satisfies TableOf<Omit<HttpOptions, "listeners">>;
+
+// prettier-ignore
+export const DNS_OPTIONS = {
+  altDomain: { type: "name", key: "alt_domain", library: false, reloads: true,
+    flag: flag("consul", "alt-domain <name>", "a second DNS domain") },
+  recursors: { type: "peers", key: "recursors", library: "dns.recursors", reloads: true,
+    flag: flag("agent", "recursor <address>...", "a DNS server for other names") },
+  recursorStrategy: { type: "recursorStrategy", key: "dns_config.recursor_strategy", library: false,
+    reloads: true, flag: false },
+  recursorTimeoutMs: { type: "period", key: "dns_config.recursor_timeout", library: false, reloads: true,
+    flag: false },
+  allowStale: { type: "boolean", key: "dns_config.allow_stale", library: false, reloads: true, flag: false },
+  maxStaleMs: { type: "duration", key: "dns_config.max_stale", library: false, reloads: true, flag: false },
+  nodeTtlMs: { type: "duration", key: "dns_config.node_ttl", library: false, reloads: true, flag: false },
+  serviceTtlMs: { type: "durationMap", key: "dns_config.service_ttl", library: false, reloads: true,
+    flag: false },
+  onlyPassing: { type: "boolean", key: "dns_config.only_passing", library: "dns.onlyPassing", reloads: true,
+    flag: false },
+  enableTruncate: { type: "boolean", key: "dns_config.enable_truncate", library: false, reloads: true,
+    flag: false },
+  udpAnswerLimit: { type: "count", key: "dns_config.udp_answer_limit", library: false, reloads: true,
+    flag: false },
+  aRecordLimit: { type: "count", key: "dns_config.a_record_limit", library: false, reloads: true,
+    flag: false },
+  disableCompression: { type: "boolean", key: "dns_config.disable_compression", library: false, reloads: true,
+    flag: false },
+  nodeMetaTxt: { type: "boolean", key: "dns_config.enable_additional_node_meta_txt", library: false,
+    reloads: true, flag: false },
+  "soa.refresh": { type: "count", key: "dns_config.soa.refresh", library: false, reloads: true, flag: false },
+  "soa.retry": { type: "count", key: "dns_config.soa.retry", library: false, reloads: true, flag: false },
+  "soa.expire": { type: "count", key: "dns_config.soa.expire", library: false, reloads: true, flag: false },
+  "soa.minTtl": { type: "count", key: "dns_config.soa.min_ttl", library: false, reloads: true, flag: false },
+  useCache: { type: "boolean", key: "dns_config.use_cache", library: false, reloads: true, flag: false },
+  cacheMaxAgeMs: { type: "duration", key: "dns_config.cache_max_age", library: false, reloads: true,
+    flag: false },
+  translateWanAddresses: { type: "boolean", key: "translate_wan_addrs", library: false, reloads: true,
+    flag: false },
+} as const satisfies TableOf<DnsSettings>;
