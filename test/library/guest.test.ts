@@ -136,7 +136,9 @@ describe.concurrent.each(MODES)("with no server, $mode", ({ inline }) => {
   test("its advice names options, not the command's flags", async () => {
     const { address } = (await embed({ inline })).node;
     await expect(embed({ inline, bind: address })).rejects.toThrow("choose another with `port`, or 0");
-    await expect(embed({ inline, http: { host: address, port: 8301 } })).rejects.toThrow("(`http.port`)");
+    await expect(embed({ inline, http: { host: address, port: 8301 } })).rejects.toThrow(
+      "choose another port with `http.port`",
+    );
   });
 
   test("mistakes have stable codes, from either side of the thread boundary", async () => {
