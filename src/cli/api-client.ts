@@ -76,9 +76,10 @@ function tlsOptions(line: CommandLine): RequestOptions {
   };
 }
 
-function targetOf(address: string): { secure: boolean; where: RequestOptions } {
+/** With `hasCa`, an address without a scheme means HTTPS, so that the token is not sent in plaintext. */
+function targetOf(address: string, hasCa: boolean): { secure: boolean; where: RequestOptions } {
   const [, scheme, rest = ""] = /^(?:(\w+):\/\/)?(.*)$/s.exec(address)!;
-  const secure = scheme === "https" || isOn("CONSUL_HTTP_SSL", false);
+  const secure = scheme === "https" || isOn("CONSUL_HTTP_SSL", hasCa && scheme === undefined);
   if (scheme === "unix") return { secure, where: { socketPath: rest } };
   if (scheme !== undefined && scheme !== "http" && scheme !== "https")
     throw usageError(`the agent's address starts with ${scheme}://. Use http://, https:// or unix://`);
@@ -102,7 +103,8 @@ function explain(error: unknown): string {
   const errno = errnoOf(error);
   if (errno === "ECONNREFUSED" || errno === "ENOENT")
     return "nothing is there. Start the agent, or give --http-addr or CONSUL_HTTP_ADDR";
-  if (/wrong version number/.test(messageOf(error))) return "it does not speak HTTPS on this port";
+  if (/wrong version number/.test(messageOf(error)))
+    return "it does not speak HTTPS on this port. For plaintext, use http:// or CONSUL_HTTP_SSL=false";
   if (errno === "ECONNRESET" || errno === "EPIPE")
     return "it closed the connection. It may want https:// or a client certificate";
   return errno === "ABORT_ERR" ? `no answer came in ${TIMEOUT_MS / 1000} s` : messageOf(error).trim();
@@ -114,8 +116,11 @@ export async function callAgent<Reply>(
   method: "GET" | "PUT",
   path: string,
 ): Promise<Reply> {
-  const address = option(line, "http-addr") ?? defaultAddress();
-  const { secure, where } = targetOf(address);
+  const given = option(line, "http-addr");
+  const address = given ?? defaultAddress();
+  const hasCa = Boolean(option(line, "ca-file") ?? option(line, "ca-path"));
+  // The default address is this machine's plain HTTP port.
+  const { secure, where } = targetOf(address, hasCa && given !== undefined);
   const secret = tokenOf(line);
   const { request } = secure ? process.getBuiltinModule("node:https") : process.getBuiltinModule("node:http");
   let response: IncomingMessage;

@@ -1,6 +1,8 @@
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { serve } from "../checks/targets.js";
+import { Authority } from "../rpc/tls/authority.js";
 import { fileOf } from "../config/samples.js";
 import { defer } from "../support/cleanup.js";
 import { runCli } from "../support/cli.js";
@@ -45,4 +47,20 @@ test.concurrent.each([
     code: 1,
     stderr: expect.stringContaining(explanation),
   });
+});
+
+test.each([
+  ["", {}, []],
+  ["", { CONSUL_HTTP_SSL: "false" }, ["secret"]],
+  ["http://", {}, ["secret"]],
+])("with a CA, the scheme %j and %j, the tokens sent in plaintext are %j", async (scheme, env, sent) => {
+  const tokens: unknown[] = [];
+  const server = createServer((request, reply) => {
+    tokens.push(request.headers["x-consul-token"]);
+    reply.end();
+  });
+  const flags = ["--http-addr", scheme + (await serve(server)), "--ca-file", new Authority().caFile];
+  const { stderr } = await runCli(["leave", "--token", "secret", ...flags], { env });
+  expect(tokens).toEqual(sent);
+  expect(stderr.includes("CONSUL_HTTP_SSL=false")).toBe(sent.length === 0);
 });

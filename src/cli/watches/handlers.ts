@@ -4,6 +4,7 @@ import type { Uint64 } from "../../rpc/types.js";
 import type { Clock } from "../../runtime/clock.js";
 import { runCommand } from "../../runtime/command.js";
 import { OutputTail } from "../../runtime/output-tail.js";
+import { lookupUntil } from "../../runtime/resolver.js";
 
 const MAX_OUTPUT_BYTES = 4096;
 
@@ -44,6 +45,9 @@ async function post(
   const { request } = process.getBuiltinModule(
     url.protocol === "https:" ? "node:https" : "node:http",
   ) as typeof import("node:https");
+  const verifies = url.protocol === "https:" && !handler.tlsSkipVerify;
+  const trust = verifies ? (await import("../../rpc/tls/system-trust.js")).systemTrust() : undefined;
+  const ended = new AbortController();
   const outgoing = request(url, {
     method: handler.method,
     headers: {
@@ -53,6 +57,8 @@ async function post(
       "X-Consul-Index": index,
     },
     rejectUnauthorized: !handler.tlsSkipVerify,
+    ...(trust && { secureContext: trust }),
+    lookup: lookupUntil(ended.signal),
     agent: false,
     signal,
   });
@@ -70,5 +76,6 @@ async function post(
     };
   } finally {
     cancelTimeout();
+    ended.abort();
   }
 }

@@ -35,8 +35,9 @@ export interface CheckDefinition {
   /** The check turns critical unless it gets a heartbeat this often. */
   ttl?: Duration;
   /**
-   * Called every `interval` on the application's thread. A throw, `false` or a timeout is critical, and anything
-   * else passes. A string becomes the output, and `{ status, output }` sets both.
+   * Called every `interval` on the application's thread. A string becomes the output, `{ status, output }` sets both,
+   * and an HTTP response is judged by its status code. A throw, a timeout, `false`, an `Error`, `{ ok: false }` or
+   * an unknown `status` is critical. Anything else passes.
    */
   run?: (signal: AbortSignal) => unknown;
 
