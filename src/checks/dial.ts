@@ -105,7 +105,9 @@ function connectToAny(ips: string[], port: number, signal: AbortSignal): Promise
     tryNext();
     return () => {
       cancelTimer();
-      for (const socket of sockets) if (socket !== winner || signal.aborted) socket.destroy();
+      for (const socket of sockets) {
+        if (socket !== winner || signal.aborted) socket.destroy();
+      }
     };
   }, signal);
 }

@@ -25,8 +25,10 @@ export async function checkH2Ping(probe: ProbeOf<"h2ping">, attempt: Attempt): P
     session.on("close", () => fail("unexpected EOF"));
     session.once("connect", () => {
       if (session.destroyed) return;
-      // A ping fails only with its session, whose own error says more.
-      session.ping((error) => error || resolve({ status: "passing", output: "HTTP2 ping was successful" }));
+      // A failed ping is reported by the session's `error` or `close`, which gives a better reason.
+      session.ping((error) => {
+        if (!error) resolve({ status: "passing", output: "HTTP2 ping was successful" });
+      });
     });
   });
 }

@@ -16,7 +16,11 @@ export async function checkUdp(probe: ProbeOf<"udp">, { signal }: Attempt): Prom
       resolve({ status: "critical", output });
     };
     socket.on("message", pass).on("close", pass).on("error", fail);
-    socket.on("connect", () => socket.send("", (error) => error && fail(error)));
+    socket.on("connect", () => {
+      socket.send("", (error) => {
+        if (error) fail(error);
+      });
+    });
     socket.connect(target.port, address);
   });
 }

@@ -56,7 +56,9 @@ export class AddressSockets {
     if (this.#closed) return [];
     const { family, port } = this.#wildcard;
     const addresses = localAddresses().filter((address) => family === "IPv6" || !isIpv6(address));
-    for (const address of this.#byAddress.keys()) if (!addresses.includes(address)) this.#drop(address);
+    for (const address of this.#byAddress.keys()) {
+      if (!addresses.includes(address)) this.#drop(address);
+    }
     const missing = [...new Set(addresses)].filter((address) => !this.#byAddress.has(address));
     const added = await Promise.all(missing.map((address) => this.#bind(address, port)));
     return added.filter((socket) => socket !== undefined);

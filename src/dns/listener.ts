@@ -54,7 +54,7 @@ export async function listen(context: Context, endpoint: Endpoint, responder: Re
   tcp.on("error", noteError).on("connection", (socket) => {
     connections.add(socket);
     socket.on("close", () => connections.delete(socket));
-    // A client that hangs up is no fault of ours.
+    // This fails only when the client hangs up or times out, which is not worth counting.
     serveConnection(context, socket, responder).catch(() => {});
   });
   await perAddress?.scan();
@@ -70,7 +70,7 @@ export async function listen(context: Context, endpoint: Endpoint, responder: Re
   };
 }
 
-/** Answers in turn, so a client that does not read its replies gets no more work done. */
+/** Reads the next query only once a reply is written, so that replies cannot pile up for a client that does not read. */
 async function serveConnection({ clock }: Context, socket: Socket, responder: Responder): Promise<void> {
   const armTimer = (): (() => void) => clock.after(IDLE_MS, () => socket.destroy());
   let cancelTimer = armTimer();

@@ -8,7 +8,7 @@ export type Lookup =
   | { kind: "query"; query: string; datacenter?: string }
   | { kind: "addr"; ip: string };
 
-/** `connect`, `ingress` and `virtual` belong to the service mesh. They end the search, and name nothing. */
+/** `connect`, `ingress` and `virtual` belong to the service mesh. They are recognised, and give NXDOMAIN. */
 const KINDS = new Set(["service", "node", "query", "addr", "connect", "ingress", "virtual"]);
 
 /** Reads the lower-case labels that stand before the domain. */

@@ -12,7 +12,7 @@ import type { ResolvedDnsSettings } from "./settings.js";
 import { type DnsRecord, Flag, HEADER_BYTES, isEncodable, Rcode, Type } from "./wire/records.js";
 import { frame, unframe } from "./wire/stream.js";
 
-/** Each holds a socket. The cap also ends a loop through a recursor that forwards back to us. */
+/** Queries in flight, each with its own socket. The cap also ends a loop through a recursor that forwards back to us. */
 const MAX_EXCHANGES = 256;
 
 export type Network = "udp" | "tcp";
@@ -98,7 +98,7 @@ export function decodeAddresses(reply: Buffer): DnsRecord[] {
       return isEncodable(data) ? [{ name, ttl, type: Type.CNAME, target: data }] : [];
     });
   } catch {
-    // The alias alone is still an answer, which the client can follow by itself.
+    // A reply that cannot be read adds nothing. The client still gets our CNAME, and can follow it.
     return [];
   }
 }
@@ -115,11 +115,15 @@ type Ask = (
   fail: (error: unknown) => void,
 ) => () => void;
 
-/** A connected socket on a fresh port hears only this recursor, and is hard to guess. */
+/** Against forged replies: a connected socket hears only this recursor, and its random port is hard to guess. */
 const askOverUdp: Ask = (packet, { host, port }, receive, fail) => {
   const socket = createSocket(host.includes(":") ? "udp6" : "udp4");
   socket.on("message", receive).on("error", fail);
-  socket.on("connect", () => socket.send(packet, (error) => error && fail(error)));
+  socket.on("connect", () => {
+    socket.send(packet, (error) => {
+      if (error) fail(error);
+    });
+  });
   socket.connect(port, host);
   return () => socket.close();
 };

@@ -77,13 +77,13 @@ export class Responder {
     }
   }
 
-  /** Nothing, if the name is not ours. */
+  /** Undefined if the name is not ours to answer. */
   async #answer(query: Query, limits: Limits, clientIp?: string): Promise<Reply | undefined> {
     const flags = this.#ownFlags();
     const { name, labels, type } = query;
     const domain = this.#zone.domainOf(name);
     if (domain) {
-      // One more than can be sent shows that some were left out.
+      // One more record than fits, so that the encoder can tell when it must leave some out.
       const enough = Math.min(limits.maxAnswers, Math.floor(limits.maxBytes / SMALLEST_ANSWER_BYTES)) + 1;
       const asking = {
         name,
@@ -97,7 +97,7 @@ export class Responder {
       return { flags, ...(await this.#zone.answer(asking)) };
     }
     if (!isReverse(query)) return undefined;
-    // Reverse look-ups of the rest of the world must go on while the servers are down.
+    // A failure here falls through to the recursors, so that other reverse look-ups work during an outage.
     const pointer = await this.#zone
       .reverse(query)
       .catch((error: unknown) => this.#noteFailure(query, error));

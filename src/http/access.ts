@@ -26,7 +26,7 @@ export function onCheck(check: { Node: string; ServiceName: string }, level: Lev
     : permission("node", level, check.Node);
 }
 
-/** Nothing for an ID that is free. */
+/** Write on the service that has this ID. If there is none, no permission is needed. */
 export function writeIfService({ agent }: Api, id: string): AclQuestion[] {
   const service = agent.local.services.get(id);
   return service ? [permission("service", "write", service.entry.Service)] : [];
@@ -37,7 +37,7 @@ export function writeIfCheck({ agent }: Api, id: string): AclQuestion[] {
   return check ? [onCheck(check.entry, "write")] : [];
 }
 
-/** With no entry there is no name to ask about, so the request is refused, in Consul's words. */
+/** Permissions go by name. An unknown ID has none, so it is refused with Consul's status and text. */
 function writeExisting(kind: string, find: typeof writeIfCheck) {
   return (api: Api, { argument }: ApiRequest): AclQuestion[] => {
     const needs = find(api, argument);
@@ -63,7 +63,7 @@ export async function readable<Item>(
     items.length > 0 ? items.map(needFor) : agentRead(api),
   );
   const kept = items.filter((_, at) => allowed[at]);
-  // A caller without a token is not told that there is more.
+  // As in Consul, an anonymous caller is not told that results were filtered.
   const tell = kept.length < items.length && request.token !== undefined;
   return { items: kept, headers: tell ? { "X-Consul-Results-Filtered-By-ACLs": "true" } : undefined };
 }

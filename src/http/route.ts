@@ -51,7 +51,7 @@ export interface Route<Input = unknown> {
   handle(api: Api, request: ApiRequest, input: Input): Reply | Promise<Reply>;
 }
 
-/** Lets a route with an input of its own stand in a table of others. */
+/** Type-checks a route against its own `Input`, then erases that type so that the route fits in a `Route[]`. */
 export function withInput<Input>(route: Route<Input> & Pick<Required<Route<Input>>, "input">): Route {
   return route as Route;
 }

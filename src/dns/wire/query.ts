@@ -1,7 +1,7 @@
 import { decode, type OptAnswer } from "dns-packet";
 import { CLIENT_SUBNET_OPTION, Flag, HEADER_BYTES, Rcode } from "./records.js";
 
-/** An answer, an authority record, OPT and a signature: more than any question needs. */
+/** The cap on a query's records. It allows an answer, an authority record, OPT and a signature. */
 const MAX_RECORDS = 4;
 
 export interface Question {
@@ -18,7 +18,7 @@ export interface Query extends Question {
   edns?: { udpSize: number; version: number; subnet?: { ip: string; option: Buffer } };
 }
 
-/** The query; or the rcode that turns it down; or nothing, for a packet that must not be answered. */
+/** Gives the query, or the rcode to refuse it with, or undefined for a packet that must not be answered. */
 export function decodeQuery(packet: Buffer): Query | number | undefined {
   if (packet.length < HEADER_BYTES) return undefined;
   const flags = packet.readUInt16BE(2);

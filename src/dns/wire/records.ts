@@ -47,7 +47,7 @@ export type DnsRecord = { name: string; ttl: number } & (
 
 export interface Reply {
   rcode: number;
-  /** Of AA and RA. */
+  /** `Flag.AA`, `Flag.RA`, or both. */
   flags: number;
   answers: DnsRecord[];
   authority?: DnsRecord[];

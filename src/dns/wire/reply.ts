@@ -22,7 +22,7 @@ export interface Limits {
   compress: boolean;
 }
 
-/** Encoding never waits, so one buffer serves every reply. Its pages cost nothing until they are used. */
+/** Encoding is synchronous, so all replies share one buffer. Its memory is not resident until it is written. */
 const scratch = Buffer.allocUnsafeSlow(MAX_MESSAGE_BYTES + MAX_RECORD_BYTES);
 
 /** A bare header, for a query whose question we do not trust. */
@@ -62,7 +62,7 @@ export function encodeReply(query: Query, reply: Reply, limits: Limits): Buffer 
     if (answers === limits.maxAnswers || append([answer], room - glueBytes) === 0) break;
     const own = "target" in answer && !glued.has(answer.target) && reply.glue?.get(answer.target);
     if (own) {
-      // Glue goes last, but is measured here, where it compresses no better than it will there.
+      // Glue belongs at the end. Writing it here for a moment gives an upper bound on its size there.
       const end = writer.length;
       const fitted = append(own, room - glueBytes);
       if (fitted < own.length && answers > 0) {
@@ -80,7 +80,7 @@ export function encodeReply(query: Query, reply: Reply, limits: Limits): Buffer 
   const complete = answers === reply.answers.length;
   const authority = append(reply.authority, room - glueBytes);
   const additional = append(glue) + (complete ? append(reply.extras) : 0) + (query.edns ? 1 : 0);
-  // Without TC, a reply with no room for any answer would say that there is none.
+  // If no answer fits, TC is always set, or the client would take the name to have no records.
   const truncated = !complete && (limits.markTruncated || answers === 0);
   const flags = (query.packet.readUInt16BE(2) & COPIED_FLAGS) | reply.flags | (truncated ? Flag.TC : 0);
   scratch.writeUInt16BE(Flag.QR | flags | (reply.rcode & Flag.RCODE), 2);

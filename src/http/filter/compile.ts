@@ -42,7 +42,7 @@ function compileComparison(comparison: Comparison, root: FieldType): Predicate {
   return (item) => {
     const value = selector.reduce(fieldOf, item);
     if (value !== undefined || !inMap) return holds(value) !== negated;
-    // Consul's rule for a key that the map lacks, in which `matches` is true either way.
+    // Consul's result for a key that the map lacks. Both `matches` and `not matches` are then true.
     return kind === "matches" || (kind === "empty") !== negated;
   };
 }

@@ -31,7 +31,7 @@ export function struct<S extends Shape>(shape: S): Reader<Fields<S>> {
   };
 }
 
-/** For the bodies in which Consul passes over unknown keys, so that clients have come to send some. */
+/** Ignores unknown keys. Consul does so for these bodies, and some clients rely on it. */
 export function lenientStruct<S extends Shape>(shape: S): Reader<Fields<S>> {
   const known = new Set(Object.keys(shape).map((name) => name.toLowerCase()));
   const read = struct(shape);

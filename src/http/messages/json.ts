@@ -10,7 +10,7 @@ export function stringifyJson(value: unknown, pretty = false): string {
   try {
     return JSON.stringify(value, null, indent);
   } catch {
-    // The native writer refuses BigInt. That is rare, so asking is cheaper than looking first.
+    // `JSON.stringify` throws on a BigInt. That is rare, so catching it is cheaper than searching for one first.
     return write(value, indent, pretty ? "\n" : "");
   }
 }
@@ -32,7 +32,7 @@ function write(value: unknown, indent: string, margin: string): string {
 }
 
 const MAY_BE_INEXACT = /\d{16}/;
-/** A string, with the colon that makes it a key, or a number. */
+/** Matches a JSON string, with the colon after it if it is a key, or a number. */
 const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"(\s*:)?|-?\d[\d.eE+-]*/g;
 /** Longer integers fit no field of Consul's, and converting them takes more than linear time. */
 const WIDE_INTEGER = /^-?\d{16,20}$/;
@@ -49,7 +49,7 @@ export function parseJson(text: string): unknown {
   }
 }
 
-/** Turns a wide integer into a string. Every string value gains a letter too, so none can pass for one. */
+/** Quotes a wide integer behind a marker letter. String values get another letter, to keep the two apart. */
 function tag(token: string, colon: string | undefined): string {
   if (token.startsWith('"')) return colon === undefined ? `"s${token.slice(1)}` : token;
   return WIDE_INTEGER.test(token) && !Number.isSafeInteger(Number(token)) ? `"n${token}"` : token;

@@ -41,10 +41,11 @@ export class ApiRequest {
 
   /** Fires when the caller hangs up. Made on first use, because most requests never wait. */
   get signal(): AbortSignal {
-    return (this.#signal ??= hangUpSignal(this.message.socket, this.#response));
+    this.#signal ??= hangUpSignal(this.message.socket, this.#response);
+    return this.#signal;
   }
 
-  /** For the flags that count by presence: `stale=false` is stale. */
+  /** For flags whose value Consul ignores: `?stale=false` asks for a stale read too. */
   has(name: string): boolean {
     return this.query.has(name);
   }
@@ -54,7 +55,7 @@ export class ApiRequest {
     return this.query.get(name) || undefined;
   }
 
-  /** For the flags that are parsed. A bare one is true. */
+  /** For flags whose value is a Go boolean. A flag with no value is true. */
   flag(name: string, invalid = `Invalid value for ?${name}`): boolean {
     const value = this.query.get(name);
     const flag = value !== null && (value === "" || parseGoBoolean(value));

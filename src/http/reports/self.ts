@@ -31,7 +31,7 @@ export function selfJson(api: Api): object {
   };
 }
 
-/** Named one by one, so that no token or key can come along. */
+/** Each field is listed by name, so that a token or key cannot be included by accident. */
 function debugConfig({ agent, addresses, hooks }: Api): object {
   const { identity, settings } = agent;
   const served = (...schemes: string[]): string[] =>

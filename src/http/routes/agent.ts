@@ -28,7 +28,7 @@ async function members(api: Api, request: ApiRequest): Promise<Reply> {
   return { headers, json: applyFilter(request.text("filter"), MEMBER_FIELDS, items.map(memberJson)) };
 }
 
-/** Consul answers 500 whatever went wrong with these. */
+/** For routes on which Consul answers 500 to every failure. */
 async function outcomeOf(work: () => unknown): Promise<Reply> {
   try {
     await work();
@@ -50,7 +50,7 @@ function reload({ hooks }: Api): Promise<Reply> {
   return outcomeOf(() => hooks.reload!());
 }
 
-/** Leaving may close this server before it ends, and the caller is to have an answer first. */
+/** Answers when the leave ends or, if it closes this HTTP server on the way, just before that. */
 function leave({ agent, hooks, closing }: Api): Promise<Reply> {
   return waitFor((resolve, reject) => {
     const answer = (): void => resolve(EMPTY);

@@ -43,7 +43,7 @@ export const coordinateRoutes = guarded(demandCoordinates, [
     maxBodyBytes: usualBody,
     async handle(api, request) {
       const body = request.body(update);
-      // Servers use the coordinate without looking whether there is one.
+      // Servers dereference the coordinate without checking for nil, so a missing one must not reach them.
       if (!body.Coord) throw new HttpError(400, "Missing Coord");
       const Datacenter = datacenterOf(request) ?? (body.Datacenter || undefined);
       await forward(api, request, "Coordinate.Update", { ...body, Datacenter });

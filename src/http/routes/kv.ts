@@ -6,7 +6,7 @@ import type { ApiRequest } from "../messages/request.js";
 import type { Api, Route } from "../route.js";
 import { kvEntryJson } from "../messages/shapes.js";
 
-/** Whoever stored the value must not be able to have a browser run it. */
+/** These stop a browser from running a stored value as HTML or script. */
 const RAW_HEADERS = {
   "Content-Type": PLAIN_TEXT,
   "X-Content-Type-Options": "nosniff",

@@ -16,14 +16,14 @@ function failuresOf({ WAN, Datacenter, Error, Messages }: KeyringResponse): stri
   return [`${WAN ? "WAN" : `${Datacenter} (LAN)`} error: ${Error}`, ...byNode];
 }
 
-/** Older servers word these refusals unlike all the others. */
+/** Older servers do not say "Permission denied" when they refuse a keyring request. */
 function rethrow(error: unknown): never {
   throw /keyring denied (by|due to) ACLs$/.test(messageOf(error))
     ? new HttpError(403, messageOf(error))
     : error;
 }
 
-/** A server asks every member, ourselves included. */
+/** A server carries out the operation by querying every member, this agent included. */
 function keyring(method: Route["method"], Operation: string): Route {
   const lists = method === "GET";
   return {

@@ -52,7 +52,7 @@ function executionArgs(request: ApiRequest, { agent }: Api): object {
   };
 }
 
-/** The servers report an unknown query as an error like any other. */
+/** The servers report an unknown query as a plain error, which HTTP must turn into a 404. */
 function withNotFound(route: Route): Route {
   return {
     ...route,

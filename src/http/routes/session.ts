@@ -27,12 +27,12 @@ export const sessionBody = lenientStruct({
   ServiceChecks: list(lenientStruct({ ID: text })),
 });
 
-/** `Checks` is the older field. Empty, it asks for no check at all; naming only the default, it says nothing. */
+/** `Checks` is the older form of `NodeChecks`. Empty, it means no checks. At its default, `NodeChecks` decides. */
 function sessionFrom(body: ReturnType<typeof sessionBody>, node: string): object {
   const { Checks = [SERF_HEALTH], ...session } = { ...sessionDefaults(node), ...body };
   if (!Checks?.length) return { ...session, NodeChecks: [] };
-  const saysNothing = (Checks.length === 1 && Checks[0] === SERF_HEALTH) || !session.NodeChecks?.length;
-  return saysNothing ? session : { ...session, Checks };
+  const ignoresChecks = (Checks.length === 1 && Checks[0] === SERF_HEALTH) || !session.NodeChecks?.length;
+  return ignoresChecks ? session : { ...session, Checks };
 }
 
 const json = ({ Sessions }: { Sessions: Session[] | null }): object[] => Sessions?.map(sessionJson) ?? [];

@@ -69,7 +69,7 @@ function host({ agent }: Api): Reply {
   return { json };
 }
 
-/** A health check sends no token, so under ACLs the reason, which may name servers and services, needs one. */
+/** Open to all, because container health checks send no token. Under ACLs, only a token can see the reason. */
 async function ready(api: Api, request: ApiRequest): Promise<Reply> {
   const reason = api.agent.notReadyReason();
   if (reason === undefined) return { text: "ready\n" };

@@ -38,7 +38,7 @@ export class Dispatcher {
     } catch (error) {
       const reply = errorReply(error);
       if (reply.status! >= 400 && !message.socket.destroyed) counters.add("http_requests_failed");
-      // Not the URL, which may hold a token.
+      // The URL is not logged, because it may hold a token.
       if (!(error instanceof TsagentError || error instanceof HttpError)) {
         log.error({ method: message.method, reason: messageOf(error) }, "an HTTP request failed");
       }
@@ -104,7 +104,7 @@ export class Dispatcher {
   }
 }
 
-/** Answering from the default namespace or from this cluster would pass for the answer that was asked for. */
+/** Ignoring a namespace, partition or peer would read or write the default one without the caller knowing. */
 function refuseOtherTenants(request: ApiRequest): void {
   for (const { parameter, header } of TENANTS) {
     if (request.query.getAll(parameter).some(isOtherTenant))

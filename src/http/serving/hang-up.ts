@@ -4,7 +4,7 @@ import { TsagentError } from "../../runtime/errors.js";
 
 export const HUNG_UP = new TsagentError("ABORTED", "the caller hung up");
 
-/** By socket, because a pipelined request that waits for its turn is told nothing when the connection closes. */
+/** Kept by socket, because Node emits no `close` on a pipelined request that is still waiting for its turn. */
 const unanswered = new WeakMap<Socket, Set<AbortController>>();
 
 /** Fires if the connection closes before `response` has been sent. */

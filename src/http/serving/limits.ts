@@ -2,14 +2,14 @@ import type { IncomingMessage } from "node:http";
 import { HUNG_UP } from "./hang-up.js";
 import { HttpError } from "../messages/reply.js";
 
-/** On each listener. Prometheus holds one for each service that it watches. */
+/** For each listener. It is high because Prometheus holds a connection for each service that it watches. */
 export const MAX_CONNECTIONS = 4096;
-/** In progress. A connection can have several, by pipelining. */
+/** Requests in progress. Pipelining lets one connection have several. */
 export const MAX_REQUESTS = 4096;
 /** The request line and the headers together. */
 export const MAX_HEAD_BYTES = 64 * 1024;
 export const MAX_BODY_BYTES = 512 * 1024;
-/** What all the large bodies that are still arriving may hold. A small one is never refused for it. */
+/** The total for bodies that are still arriving. Past it, only bodies over `SMALL_BODY_BYTES` are refused. */
 export const MAX_ARRIVING_BYTES = 32 * 1024 * 1024;
 const SMALL_BODY_BYTES = 16 * 1024;
 
@@ -21,7 +21,7 @@ export const TIMEOUTS = {
   keepAliveTimeout: 120_000,
   connectionsCheckingInterval: 5_000,
 };
-/** No byte either way: a caller that does not read its answer. Longer than any blocking query. */
+/** A connection with no traffic for this long is closed. It must exceed the longest blocking query. */
 export const STALLED_MS = 12 * 60_000;
 
 export class BodyReader {
@@ -40,7 +40,8 @@ export class BodyReader {
         else resolve(chunks.length === 1 ? chunks[0]! : Buffer.concat(chunks));
         message.off("data", onData);
         this.#arrivingBytes -= size;
-        [chunks, size] = [[], 0];
+        chunks = [];
+        size = 0;
       };
       const onData = (chunk: Buffer): void => {
         chunks.push(chunk);

@@ -9,7 +9,7 @@ import { phrase, setting, SettingError } from "../../runtime/setting-error.js";
 import { MAX_CONNECTIONS, MAX_HEAD_BYTES, STALLED_MS, TIMEOUTS } from "./limits.js";
 import type { HttpListener, HttpsSettings } from "../options.js";
 
-/** Longer paths are cut short in silence, and the socket appears somewhere else. */
+/** A longer path is truncated without an error, and the socket is created under the wrong name. */
 const MAX_SOCKET_PATH_BYTES = 103;
 
 export interface Https {
@@ -105,6 +105,8 @@ export class Connections {
   }
 
   destroyAll(): void {
-    for (const sockets of this.#byClient.values()) for (const socket of sockets) socket.destroy();
+    for (const sockets of this.#byClient.values()) {
+      for (const socket of sockets) socket.destroy();
+    }
   }
 }
