@@ -1,6 +1,7 @@
 import { Command, CommanderError, Option } from "commander";
 import { didYouMean } from "../input/suggest.js";
 import { parseDuration } from "../codec/duration.js";
+import { parseGoBoolean } from "../codec/go-boolean.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
 
 export interface Flag {
@@ -80,81 +81,103 @@ export function integerOf({ value, source }: Given): number {
   throw usageError(`${source}: expected a whole number, got ${JSON.stringify(value)}`);
 }
 
-/** Go's spellings. */
 export function truthOf(text: string, source: string): boolean {
-  if (/^(1|t|true)$/i.test(text)) return true;
-  if (/^(0|f|false)$/i.test(text)) return false;
-  throw usageError(`${source}: expected true or false`);
+  const truth = parseGoBoolean(text);
+  if (truth === undefined) throw usageError(`${source}: expected true or false`);
+  return truth;
 }
 
-/** Thrown once help has been printed. */
+/** Thrown once help or the version has been printed. */
 export class HelpShown extends Error {}
 
-/** Reads flags with one dash or two, as Consul does. No error quotes what follows an unknown flag. */
+/** A command that throws where commander would print an error or exit. */
+export function newCommand(name: string): Command {
+  return new Command(name).exitOverride().configureOutput({ outputError: () => {} });
+}
+
 export function parseCommandLine(spec: CommandSpec, argv: string[], env = process.env): CommandLine {
   const typed: Given[] = [];
-  const command = new Command(`tsagent ${spec.name}`)
+  const command = newCommand(`tsagent ${spec.name}`)
     .description(spec.description)
-    .exitOverride()
-    .configureOutput({ outputError: () => {} })
+    .passThroughOptions(spec.wrapsCommand ?? false)
     .addHelpText("after", () => helpFooter(spec));
   if (spec.operands) command.arguments(spec.operands);
-  for (const { name, value, help, repeatable } of spec.flags) {
-    const usage = value ? `--${name} <${value}>` : `--${name}`;
-    const keep = (text = "true"): void => void typed.push({ name, value: text, source: `--${name}` });
-    command.addOption(new Option(usage, `${help}${repeatable ? " (repeatable)" : ""}`).hideHelp(!help));
-    command.on(`option:${name}`, keep);
-    if (!value)
-      command.addOption(new Option(`--no-${name}`).hideHelp()).on(`option:no-${name}`, () => keep("false"));
+  const words = argv.map((word) => inCommanderSpelling(word, spec.flags));
+  for (const flag of spec.flags) {
+    addFlag(command, flag, (value) => {
+      // A variable that expanded to nothing would otherwise swallow the next flag, and its value with it.
+      if (/^--([a-z]|$)/.test(value) && words.includes(value)) throw needsValue(flag);
+      typed.push({ name: flag.name, value, source: `--${flag.name}` });
+    });
   }
   try {
-    command.parse(withTwoDashes(spec, argv), { from: "user" });
+    command.parse(words, { from: "user" });
   } catch (error) {
     if (!(error instanceof CommanderError)) throw error;
-    if (error.exitCode === 0) throw new HelpShown();
-    throw usageError(`${error.message.replace(/^error: |\.$/g, "")}. See tsagent ${spec.name} --help`);
+    refuseTypographicDash(command.args);
+    throw reworded(error, spec);
   }
+  // What follows `--`, or a wrapped command's name, is not ours to respell.
+  const tailLength = spec.wrapsCommand ? command.args.length : wordsAfterDashes(argv);
+  const head = command.args.slice(0, command.args.length - tailLength);
+  const operands = [...head, ...argv.slice(argv.length - tailLength)];
+  refuseTypographicDash(spec.wrapsCommand ? operands.slice(0, 1) : head);
   const untyped = spec.flags.filter(({ name }) => !typed.some((given) => given.name === name));
   const inherited =
     spec.readsEnvironment === false ? [] : untyped.flatMap((flag) => fromEnvironment(flag, env));
-  return new CommandLine([...inherited, ...typed], command.args);
+  return new CommandLine([...inherited, ...typed], operands);
 }
 
-function withTwoDashes({ name: commandName, flags, wrapsCommand }: CommandSpec, argv: string[]): string[] {
-  const result: string[] = [];
-  for (let index = 0; index < argv.length; index++) {
-    const argument = argv[index]!;
-    const [, name, attached] = /^--?([^-=][^=]*)(?:=(.*))?$/s.exec(argument) ?? [];
-    if (argument === "--") return [...result, ...argv.slice(index)];
-    if (name === undefined) {
-      if (argument.startsWith("-")) throw usageError("a flag is one or two dashes and then its name");
-      if (/^[\u2010-\u2015]/.test(argument))
-        throw usageError('a flag starts with a typographic dash. Type "-"');
-      if (wrapsCommand) return [...result, "--", ...argv.slice(index)];
-      result.push(argument);
-      continue;
-    }
-    if (name === "h" || name === "help") return ["--help"];
-    const flag = flags.find((candidate) => candidate.name === name);
-    if (!flag) {
-      const typed = name.split(/\s/)[0]!;
-      const fix = didYouMean(
-        typed,
-        flags.map((known) => `--${known.name}`),
-      );
-      throw usageError(`unknown flag --${typed}.${fix} See tsagent ${commandName} --help`);
-    }
-    if (!flag.value) {
-      result.push(attached === undefined || truthOf(attached, `--${name}`) ? `--${name}` : `--no-${name}`);
-      continue;
-    }
-    const value = attached ?? argv[++index];
-    // A variable that expanded to nothing would otherwise swallow the next flag, and its value with it.
-    if (value === undefined || (attached === undefined && /^--?[a-z]/.test(value)))
-      throw usageError(`--${name} needs a value: --${name} <${flag.value}>`);
-    result.push(`--${name}=${value}`);
-  }
-  return result;
+/** Commander keeps only each flag's final value. Consul's merging needs every use, in order. */
+function addFlag(command: Command, flag: Flag, onUse: (value: string) => void): void {
+  const { name, value, help, repeatable } = flag;
+  const usage = value ? `--${name} <${value}>` : `--${name}`;
+  command.addOption(new Option(usage, `${help}${repeatable ? " (repeatable)" : ""}`).hideHelp(!help));
+  command.on(`option:${name}`, (text = "true") => onUse(text));
+  if (value) return;
+  command.addOption(new Option(`--no-${name}`).hideHelp());
+  command.on(`option:no-${name}`, () => onUse("false"));
+}
+
+/** Go's flags, and so Consul's, take one dash or two, and a switch may be given as `-name=false`. */
+function inCommanderSpelling(word: string, flags: Flag[]): string {
+  const [, name, attached] = /^--?([a-z][^=]*)(?:=(.*))?$/s.exec(word) ?? [];
+  if (name === undefined) return word;
+  if (name === "h") return "--help";
+  if (attached === undefined) return `--${name}`;
+  const isSwitch = flags.some((flag) => flag.name === name && !flag.value);
+  const truth = isSwitch ? parseGoBoolean(attached) : undefined;
+  if (truth === undefined) return `--${name}=${attached}`;
+  return truth ? `--${name}` : `--no-${name}`;
+}
+
+/** Commander's own messages would quote what follows an unknown flag, which may be a secret. */
+function reworded({ code, exitCode, message }: CommanderError, spec: CommandSpec): Error {
+  if (exitCode === 0) return new HelpShown();
+  const seeHelp = `See tsagent ${spec.name} --help`;
+  const name = /'--?([^\s=']*)/.exec(message)?.[1] ?? "";
+  const flag = spec.flags.find((known) => known.name === name);
+  if (code === "commander.optionMissingArgument") return needsValue(flag!);
+  if (code !== "commander.unknownOption")
+    return usageError(`${message.replace(/^error: |\.$/g, "")}. ${seeHelp}`);
+  if (flag) return usageError(`--${name}: expected true or false`);
+  if (/^-|^$/.test(name)) return usageError("a flag is one or two dashes and then its name");
+  const names = spec.flags.map((known) => `--${known.name}`);
+  return usageError(`unknown flag --${name}.${didYouMean(name, names)} ${seeHelp}`);
+}
+
+function wordsAfterDashes(argv: string[]): number {
+  return argv.includes("--") ? argv.length - argv.indexOf("--") - 1 : 0;
+}
+
+/** A flag pasted from a web page would pass for an operand. */
+function refuseTypographicDash(operands: string[]): void {
+  if (operands.some((operand) => /^[\u2010-\u2015]/.test(operand)))
+    throw usageError('a flag starts with a typographic dash. Type "-"');
+}
+
+function needsValue({ name, value }: Flag): TsagentError {
+  return usageError(`--${name} needs a value: --${name} <${value}>`);
 }
 
 function fromEnvironment({ name, value, repeatable }: Flag, env: NodeJS.ProcessEnv): Given[] {

@@ -1,10 +1,11 @@
+import { CommanderError } from "commander";
 import { didYouMean } from "../input/suggest.js";
 import { TsagentError } from "../runtime/errors.js";
 import { explain } from "../runtime/setting-error.js";
 import { CONSUL_VERSION, TSAGENT_VERSION } from "../runtime/version.js";
-import { HelpShown, usageError } from "./command-line.js";
+import { HelpShown, newCommand, usageError } from "./command-line.js";
 import { printable } from "./log-format.js";
-import { print, table } from "./output.js";
+import { print } from "./output.js";
 import { trapSignals } from "./signals.js";
 import { finishOutput, writerFor } from "./standard-streams.js";
 
@@ -28,39 +29,58 @@ const COMMANDS: Record<string, Entry> = {
   bench: { summary: "put a pool under load, and measure it", load: () => import("./bench.js"), serves: true },
 };
 
-function help(): string {
-  const commands = Object.entries(COMMANDS).map(([name, { summary }]) => [`  ${name}`, summary]);
-  return `Usage: tsagent <command> [flags]
-
-A Consul client agent, small enough to live inside your application's container.
-
-Commands:
-${table([...commands, ["  version", "print the version"]])}
-
+const VERSION = `tsagent ${TSAGENT_VERSION} (reports itself as Consul ${CONSUL_VERSION})`;
+const EXAMPLES = `
 Examples:
   tsagent join consul.internal --service web:8080 --ttl 10s
   tsagent agent -config-dir /consul/config -retry-join consul.internal
   tsagent join --help`;
+
+/** Each command declares and parses its own flags, so that only the one in use is loaded. */
+async function dispatch(argv: string[]): Promise<number> {
+  let status = 0;
+  const program = newCommand("tsagent")
+    .usage("<command> [flags]")
+    .description("A Consul client agent, small enough to live inside your application's container.")
+    .version(VERSION, "-v, --version", "print the version")
+    .enablePositionalOptions()
+    .addHelpText("after", EXAMPLES);
+  for (const [name, { summary, load, serves }] of Object.entries(COMMANDS)) {
+    const command = program.command(name).summary(summary).helpOption(false);
+    command.allowUnknownOption().allowExcessArguments();
+    command.action(async () => {
+      if (serves) trapSignals();
+      status = await (await load()).run(argv.slice(argv.indexOf(name) + 1));
+    });
+  }
+  program
+    .command("version")
+    .summary("print the version")
+    .allowUnknownOption()
+    .allowExcessArguments()
+    .action(() => print(VERSION));
+  program
+    .command("help [command]")
+    .summary("show a command's flags")
+    .action(async (name?: string) => void (await dispatch(name ? [name, "--help"] : ["--help"])));
+  // Consul's spellings.
+  const [first = "--help", ...rest] = argv;
+  const words = [first.replace(/^-(help|version)$/, "--$1"), ...rest];
+  await program.parseAsync(words, { from: "user" }).catch((error: unknown) => {
+    throw error instanceof CommanderError ? reworded(error, first) : error;
+  });
+  return status;
 }
 
-async function dispatch([name = "help", ...rest]: string[]): Promise<number> {
-  if (/^(--?)?version$|^-v$/.test(name)) {
-    await print(`tsagent ${TSAGENT_VERSION} (reports itself as Consul ${CONSUL_VERSION})`);
-    return 0;
-  }
-  if (/^(--?)?help$|^-h$/.test(name)) {
-    if (rest[0] && Object.hasOwn(COMMANDS, rest[0])) return dispatch([rest[0], "--help"]);
-    await print(help());
-    return 0;
-  }
-  if (name.startsWith("-")) throw usageError("the command comes before its flags. See tsagent --help");
-  if (!Object.hasOwn(COMMANDS, name))
-    throw usageError(
-      `unknown command "${name}".${didYouMean(name, Object.keys(COMMANDS))} See tsagent --help`,
-    );
-  const command = COMMANDS[name]!;
-  if (command.serves) trapSignals();
-  return (await command.load()).run(rest);
+function reworded({ code, exitCode }: CommanderError, first: string): Error {
+  if (exitCode === 0) return new HelpShown();
+  // Commander would quote the flag with its value, which may be a secret.
+  if (first.startsWith("-")) return usageError("the command comes before its flags. See tsagent --help");
+  if (code !== "commander.unknownCommand")
+    return usageError(`${first} takes no more arguments. See tsagent --help`);
+  return usageError(
+    `unknown command "${first}".${didYouMean(first, Object.keys(COMMANDS))} See tsagent --help`,
+  );
 }
 
 async function report(error: unknown): Promise<number> {

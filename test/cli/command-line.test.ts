@@ -95,6 +95,9 @@ describe("our flags", () => {
   test.each([
     ["--encrpyt=s3cr3t", {}, 'unknown flag --encrpyt. Did you mean "--encrypt"?'],
     ["--node --token=s3cr3t", {}, "--node needs a value"],
+    ["-node -token=s3cr3t", {}, "--node needs a value"],
+    ["--node", {}, "--node needs a value"],
+    ["-Token=s3cr3t", {}, "unknown flag --Token."],
     ["---token=s3cr3t", {}, "one or two dashes"],
     ["–token=s3cr3t", {}, "typographic dash"],
     ["--encrypt s3cr3t", {}, "--encrypt: the gossip key is not base64"],
