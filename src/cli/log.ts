@@ -7,7 +7,7 @@ import { messageOf } from "../runtime/errors.js";
 import type { Logger } from "../runtime/logger.js";
 import { LineWriter } from "./line-writer.js";
 import { jsonLine, textLine } from "./log-format.js";
-import { isTerminal, type StandardStream, writerFor } from "./standard-streams.js";
+import { DESCRIPTORS, isTerminal, type StandardStream, writerFor } from "./standard-streams.js";
 
 const LEVELS: MonitorLevel[] = ["debug", "info", "warn", "error"];
 
@@ -88,5 +88,5 @@ export class Log {
 }
 
 function wantsColour(stream: StandardStream): boolean {
-  return !process.env.NO_COLOR && process.env.TERM !== "dumb" && isTerminal(stream);
+  return !process.env.NO_COLOR && process.env.TERM !== "dumb" && isTerminal(DESCRIPTORS[stream]);
 }

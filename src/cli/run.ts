@@ -1,3 +1,4 @@
+import type { Agent } from "../agent/agent.js";
 import { formatDuration } from "../codec/duration.js";
 import { hasCode, messageOf, TsagentError } from "../runtime/errors.js";
 import { statusOfSignal } from "../runtime/program.js";
@@ -5,24 +6,14 @@ import { settlesWithin } from "../runtime/wait.js";
 import { Host } from "./host.js";
 import { ChangeHandler } from "./run/change-handler.js";
 import { Child } from "./run/child.js";
+import { DeferredServices } from "./run/deferred-services.js";
 import { allHealthy } from "./run/dependencies.js";
-import { parseRunFlags, type RunPlan } from "./run/flags.js";
+import { Drain } from "./run/drain.js";
+import { FORWARDED_SIGNALS, parseRunFlags, type RunPlan } from "./run/flags.js";
 import { Listing } from "./run/listing.js";
 import { inheritedDescriptors } from "./run/processes.js";
 import { trapSignals } from "./signals.js";
 
-/** Passed on at once. Servers give meanings of their own to all of these. */
-const FORWARDED_SIGNALS: NodeJS.Signals[] = [
-  "SIGHUP",
-  "SIGQUIT",
-  "SIGUSR1",
-  "SIGUSR2",
-  "SIGWINCH",
-  "SIGALRM",
-  "SIGCONT",
-  "SIGTTIN",
-  "SIGTTOU",
-];
 /** A shell's statuses for a command that it cannot start. */
 const NOT_EXECUTABLE = 126;
 const NOT_FOUND = 127;
@@ -35,27 +26,29 @@ export function run(argv: string[]): Promise<number> {
 class Supervisor {
   readonly #plan: RunPlan;
   readonly #descriptors = inheritedDescriptors();
-  readonly #listing: Listing;
+  readonly #services: DeferredServices;
   readonly #stopping = new AbortController();
   /** The first request to stop: a signal, `agent/leave`, or the agent's own end. */
   readonly #stopRequested: Promise<NodeJS.Signals>;
   #requestStop!: (signal: NodeJS.Signals) => void;
-  #child: Child | undefined;
+  #listing!: Listing;
+  #running: { child: Child; drain: Drain } | undefined;
 
   constructor(plan: RunPlan) {
     this.#plan = plan;
-    this.#listing = new Listing(plan);
+    this.#services = new DeferredServices(plan);
     this.#stopRequested = new Promise((resolve) => (this.#requestStop = resolve));
     void this.#stopRequested.then(() => this.#stopping.abort());
     void trapSignals().stop.then(this.#requestStop);
-    for (const signal of FORWARDED_SIGNALS) process.on(signal, () => this.#child?.signal(signal));
-    // It is the stop signal of some images, so it must not be lost while there is no command to take it.
-    process.on("SIGQUIT", () => this.#child ?? this.#requestStop("SIGQUIT"));
+    for (const signal of FORWARDED_SIGNALS) process.on(signal, () => this.#forward(signal));
   }
 
   async run(): Promise<number> {
-    const leave = async (): Promise<void> => this.#requestStop("SIGTERM");
-    const host = await Host.start(() => this.#listing.load(), { logTo: "stderr", leave });
+    const host = await Host.start(() => this.#services.load(), {
+      logTo: "stderr",
+      prepare: (agent) => (this.#listing = new Listing(agent, !this.#plan.listsAtStart)),
+      leave: async () => this.#requestStop("SIGTERM"),
+    });
     let agentFailure: Error | undefined;
     void host.ended.then((failure) => {
       agentFailure = failure;
@@ -66,7 +59,7 @@ class Supervisor {
 
     const handler = new ChangeHandler(host.agent, this.#plan.watch, this.#plan.onChange);
     try {
-      const status = await this.#runCommand(host, handler);
+      const status = await this.#runCommand(host.agent, handler);
       if (agentFailure) throw agentFailure;
       return status;
     } finally {
@@ -75,55 +68,69 @@ class Supervisor {
     }
   }
 
-  async #runCommand(host: Host, handler: ChangeHandler): Promise<number> {
+  #forward(signal: NodeJS.Signals): void {
+    if (!this.#plan.drainSignals.includes(signal)) this.#running?.child.signal(signal);
+    else if (this.#running) void this.#running.drain.handle(signal);
+    // With no command to decide what it means, it is taken as the image's stop signal.
+    else this.#requestStop(signal);
+  }
+
+  async #runCommand(agent: Agent, handler: ChangeHandler): Promise<number> {
     const { signal } = this.#stopping;
     // A handler that is still running must not hold up a stop.
     const stopHandler = (): void => handler.stop();
     signal.addEventListener("abort", stopHandler);
-    await this.#awaitDependencies(host);
+    await this.#awaitDependencies(agent);
+    let child: Child;
     try {
-      this.#child = await handler.startCommand(() => {
+      child = await handler.startCommand(() => {
         signal.throwIfAborted();
         signal.removeEventListener("abort", stopHandler);
         return Child.start(this.#plan.command, this.#descriptors);
       });
     } catch (error) {
       if (signal.aborted) return statusOfSignal(await this.#stopRequested);
-      host.log.error({ error: messageOf(error) }, "the command cannot be started");
+      agent.context.log.error({ error: messageOf(error) }, "the command cannot be started");
       return hasCode(error, "NOT_FOUND") ? NOT_FOUND : NOT_EXECUTABLE;
     }
-    return this.#supervise(host, this.#child);
+    return this.#supervise(agent, child);
   }
 
   /** Also returns when asked to stop. */
-  async #awaitDependencies({ agent, log }: Host): Promise<void> {
-    const { waitFor, waitTimeoutMs } = this.#plan;
+  async #awaitDependencies(agent: Agent): Promise<void> {
+    const { clock, log } = agent.context;
+    const { waitFor, waitTimeoutMs = Infinity } = this.#plan;
     if (waitFor.length === 0) return;
     log.info({ services: waitFor.join() }, "holding the command until these are healthy");
     const missing = new Set(waitFor);
-    const healthy = allHealthy(agent, missing, this.#stopping.signal);
-    if (await settlesWithin(agent.context.clock, waitTimeoutMs ?? Infinity, healthy)) return;
+    if (await settlesWithin(clock, waitTimeoutMs, allHealthy(agent, missing, this.#stopping.signal))) return;
+    const problem = `no healthy instance of ${[...missing].join(" or ")} after ${formatDuration(waitTimeoutMs)}`;
     const reason = agent.notReadyReason();
-    throw new TsagentError(
-      "TIMEOUT",
-      `no healthy instance of ${[...missing].join(" or ")} after ${formatDuration(waitTimeoutMs!)}${reason ? `: ${reason}` : ""}`,
-    );
+    throw new TsagentError("TIMEOUT", reason ? `${problem}: ${reason}` : problem);
   }
 
-  async #supervise({ agent, log }: Host, child: Child): Promise<number> {
-    const { clock } = agent.context;
+  async #supervise(agent: Agent, child: Child): Promise<number> {
+    const { clock, log } = agent.context;
     const { drainMs, stopTimeoutMs } = this.#plan;
+    const drain = new Drain(agent.context, this.#plan, this.#listing, child);
+    this.#running = { child, drain };
     log.info({ pid: child.pid }, "the command is running");
-    await this.#listing.open(agent).catch((error: unknown) => {
+    // Not awaited: it takes effect at once, and the disk must not hold up the news of the command's end.
+    this.#services.register(agent).catch((error: unknown) => {
       log.error({ error: messageOf(error) }, "the services cannot be registered");
     });
+    this.#listing.open(child.pid);
 
     const cause = await Promise.race([child.exited, this.#stopRequested]);
-    if (typeof cause === "string") log.info({ signal: cause }, "stopping");
-    await agent.withdraw();
+    drain.close();
+    this.#listing.close();
     if (typeof cause === "string") {
+      log.info({ signal: cause }, "stopping");
+      await agent.withdraw();
       if (agent.local.services.size > 0) await settlesWithin(clock, drainMs, child.exited);
       child.signal(cause);
+    } else {
+      await agent.withdraw();
     }
     if (!(await child.finish(clock, stopTimeoutMs)))
       log.warn(

@@ -3,7 +3,7 @@ import { constants, fstatSync, openSync, write, writeSync } from "node:fs";
 import { promisify } from "node:util";
 import { flushLineWriters, LineWriter, type WriteSome } from "./line-writer.js";
 
-const DESCRIPTORS = { stdout: 1, stderr: 2 };
+export const DESCRIPTORS = { stdout: 1, stderr: 2 };
 
 export type StandardStream = keyof typeof DESCRIPTORS;
 
@@ -12,11 +12,11 @@ const writers: Partial<Record<StandardStream, LineWriter>> = {};
 const busy = new Set<StandardStream>();
 
 export function writerFor(stream: StandardStream): LineWriter {
-  return (writers[stream] ??= new LineWriter(withoutBlocking(stream) ?? inThreadPool(stream)));
+  writers[stream] ??= new LineWriter(withoutBlocking(stream) ?? inThreadPool(stream));
+  return writers[stream];
 }
 
-export function isTerminal(stream: StandardStream): boolean {
-  const fd = DESCRIPTORS[stream];
+export function isTerminal(fd: number): boolean {
   return fstatSync(fd).isCharacterDevice() && process.getBuiltinModule("node:tty").isatty(fd);
 }
 
@@ -35,7 +35,7 @@ export async function finishOutput(): Promise<void> {
  */
 function withoutBlocking(stream: StandardStream): WriteSome | undefined {
   const shared = DESCRIPTORS[stream];
-  if (!fstatSync(shared).isFIFO() && !isTerminal(stream)) return undefined;
+  if (!fstatSync(shared).isFIFO() && !isTerminal(shared)) return undefined;
   try {
     const own = openSync(
       `/proc/self/fd/${shared}`,

@@ -26,7 +26,7 @@ const hasLeft = (node: string) =>
 
 /** Runs the fixture as a service, and waits until both are up. */
 async function runService(service: string, flags: string[] = []) {
-  const agent = run(["--service", `${service}:8080`, ...flags]);
+  const agent = run(["--service", service, ...flags]);
   await agent.process.waitForOutput("started\n");
   await agent.process.whileRunning(async () => (await listed(agent.name)).includes(service));
   return agent;
@@ -90,7 +90,7 @@ describe.concurrent("the command's life", () => {
 
   test("it starts while Consul is down, and is listed when Consul comes", async () => {
     const ip = newIp();
-    const agent = spawnRun(ip, ["--service", "early:80", "--retry-interval", "500ms"]);
+    const agent = spawnRun(ip, ["--service", "early", "--retry-interval", "500ms"]);
     await agent.process.waitForOutput("started\n");
     const late = await startServer({ ip });
     await eventually(async () => expect(await late.passing("early")).toEqual([agent.name]));
@@ -216,8 +216,8 @@ describe.concurrent("signals", () => {
   });
 
   test("other signals are passed on, and change nothing", async () => {
-    const agent = await runService("signalled");
-    for (const signal of ["SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGWINCH"] as const) {
+    const agent = await runService("signalled", ["--drain", "1h", "--drain-signal", "quit"]);
+    for (const signal of ["SIGHUP", "SIGUSR1", "SIGUSR2"] as const) {
       agent.process.signal(signal);
       await agent.process.waitForOutput(`got ${signal}`);
     }

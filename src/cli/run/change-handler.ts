@@ -5,6 +5,7 @@ import type { ServiceHealth, Uint64 } from "../../rpc/types.js";
 import type { Cancel } from "../../runtime/clock.js";
 import { runCommand, shellArgs } from "../../runtime/command.js";
 import { messageOf } from "../../runtime/errors.js";
+import { SerialQueue } from "../../runtime/serial-queue.js";
 import { sleep } from "../../runtime/wait.js";
 import { watchHealthy } from "./dependencies.js";
 
@@ -27,7 +28,7 @@ export class ChangeHandler {
   /** What the handler was last given for each service. */
   readonly #handled = new Map<string, string>();
   readonly #stopping = new AbortController();
-  #queue: Promise<void> = Promise.resolve();
+  readonly #queue = new SerialQueue();
   #commandPid = "";
 
   constructor(agent: Agent, services: string[], line: string) {
@@ -43,7 +44,7 @@ export class ChangeHandler {
 
   /** Calls `start` once the changes so far are handled, and holds later ones until its command has settled in. */
   startCommand<Command extends { pid: number }>(start: () => Promise<Command>): Promise<Command> {
-    const starting = this.#queue.then(start);
+    const starting = this.#queue.run(start);
     this.#enqueue(async () => {
       const command = await starting.catch(() => undefined);
       this.#commandPid = String(command?.pid ?? "");
@@ -59,7 +60,7 @@ export class ChangeHandler {
   }
 
   #enqueue(task: () => Promise<void>): void {
-    this.#queue = this.#queue.then(task).catch((error: unknown) => {
+    this.#queue.run(task).catch((error: unknown) => {
       if (!this.#stopping.signal.aborted)
         this.#agent.context.log.error({ error: messageOf(error) }, "--on-change cannot run");
     });
@@ -69,9 +70,9 @@ export class ChangeHandler {
     const { clock, log } = this.#agent.context;
     const { instances, index } = this.#pending.get(service)!;
     this.#pending.delete(service);
-    const essence = essenceOf(instances);
-    if (essence === this.#handled.get(service)) return;
-    this.#handled.set(service, essence);
+    const fingerprint = fingerprintOf(instances);
+    if (fingerprint === this.#handled.get(service)) return;
+    this.#handled.set(service, fingerprint);
 
     const { signal } = this.#stopping;
     const { exitCode, killed, output } = await runCommand(clock, shellArgs(this.#line), {
@@ -94,7 +95,7 @@ export class ChangeHandler {
 }
 
 /** What callers of the instances depend on. A check's output, or an index that moved, is no change. */
-function essenceOf(instances: ServiceHealth[]): string {
+function fingerprintOf(instances: ServiceHealth[]): string {
   const each = instances.map(({ Node, Service: { ID, Address, Port, Tags, Meta, Weights } }) =>
     JSON.stringify([
       Node.Node,

@@ -4,11 +4,26 @@ import { shellArgs } from "../../runtime/command.js";
 import { messageOf } from "../../runtime/errors.js";
 import { AGENT_FLAGS, JOIN_FLAG, SERVICE_FLAGS, servicesFromFlags } from "../agent-flags.js";
 import { type CommandLine, type Flag, parseCommandLine, usageError } from "../command-line.js";
+import { isTerminal } from "../standard-streams.js";
 
 // Withdrawing takes 1.5 s at worst and leaving 2 s, so with these a stop fits the 10 s that Docker allows.
 const DEFAULT_DRAIN_MS = 1_000;
 const DEFAULT_STOP_TIMEOUT_MS = 5_000;
 const DEFAULT_CHECK_INTERVAL_MS = 2_000;
+
+/** Passed on to the command. Servers give meanings of their own to all of these. */
+export const FORWARDED_SIGNALS: NodeJS.Signals[] = [
+  "SIGHUP",
+  "SIGQUIT",
+  "SIGUSR1",
+  "SIGUSR2",
+  "SIGWINCH",
+  "SIGALRM",
+  "SIGCONT",
+  "SIGTTIN",
+  "SIGTTOU",
+  "SIGPWR",
+];
 
 const RUN_FLAGS: Flag[] = [
   { name: "check-http", value: "url", help: "each --service is healthy only while this answers 2xx" },
@@ -16,7 +31,14 @@ const RUN_FLAGS: Flag[] = [
   { name: "check-cmd", value: "line", help: "... while this shell line exits with 0" },
   { name: "check-interval", value: "duration", help: "how often those checks run (default: 2s)" },
   { name: "check-timeout", value: "duration", help: "how long they may take (default: 10s; 30s for a line)" },
+  { name: "list-at-start", help: "list a service with no check without waiting for its port to open" },
   { name: "drain", value: "duration", help: "between leaving the catalog and signalling (default: 1s)" },
+  {
+    name: "drain-signal",
+    value: "name",
+    repeatable: true,
+    help: "drain before passing this on, or none (default: QUIT, WINCH, USR1)",
+  },
   { name: "stop-timeout", value: "duration", help: "between signalling and killing (default: 5s)" },
   { name: "wait-for", value: "service", repeatable: true, help: "start once this has a healthy instance" },
   { name: "wait-timeout", value: "duration", help: "give up on --wait-for after this (default: never)" },
@@ -28,7 +50,9 @@ export interface RunPlan {
   line: CommandLine;
   command: string[];
   services: ServiceDefinition[];
+  listsAtStart: boolean;
   drainMs: number;
+  drainSignals: NodeJS.Signals[];
   stopTimeoutMs: number;
   waitFor: string[];
   waitTimeoutMs: number | undefined;
@@ -41,9 +65,9 @@ export function parseRunFlags(argv: string[]): RunPlan {
     {
       name: "run",
       description:
-        "Run a command, and list its services in Consul for as long as it runs. On SIGTERM or SIGINT they are " +
-        "taken out first, and then the command gets the signal. Other signals are passed on. The exit status " +
-        "is the command's.",
+        "Run a command, and list its services in Consul for as long as it serves. On a signal that may stop it, " +
+        "they are taken out first, and then the command gets the signal. Other signals are passed on at once. " +
+        "The exit status is the command's.",
       operands: "[command...]",
       wrapsCommand: true,
       flags: [JOIN_FLAG, ...SERVICE_FLAGS, ...RUN_FLAGS, ...AGENT_FLAGS],
@@ -77,7 +101,9 @@ export function parseRunFlags(argv: string[]): RunPlan {
     line,
     command: line.operands,
     services: servicesFromFlags(line).map((service) => withChecks(service, probes)),
+    listsAtStart: line.isOn("list-at-start"),
     drainMs: durationOf(line, "drain") ?? DEFAULT_DRAIN_MS,
+    drainSignals: drainSignalsOf(line),
     stopTimeoutMs: durationOf(line, "stop-timeout") ?? DEFAULT_STOP_TIMEOUT_MS,
     waitFor: serviceNames(line, "wait-for"),
     waitTimeoutMs: durationOf(line, "wait-timeout") || undefined,
@@ -92,7 +118,9 @@ function probesOf(line: CommandLine): Probe[] {
     timeoutMs: durationOf(line, "check-timeout"),
   };
   if (timing.intervalMs < 1_000) throw usageError("--check-interval must be at least 1s");
-  const [url, address, script] = [line.text("check-http"), line.text("check-tcp"), line.text("check-cmd")];
+  const url = line.text("check-http");
+  const address = line.text("check-tcp");
+  const script = line.text("check-cmd");
   if (url && !(/^https?:\/\//i.test(url) && URL.canParse(url)))
     throw usageError("--check-http: expected a URL such as http://localhost:8080/health");
   try {
@@ -115,6 +143,24 @@ function withChecks(service: ServiceDefinition, probes: Probe[]): ServiceDefinit
     ...probes.map((probe) => ({ id: `${id}:${probe.kind}`, probe })),
   ];
   return { ...service, checks };
+}
+
+/** The official images of nginx and php-fpm stop on SIGQUIT, Apache's on SIGWINCH and HAProxy's on SIGUSR1. */
+function drainSignalsOf(line: CommandLine): NodeJS.Signals[] {
+  const names = line.list("drain-signal").map((name) => name.toUpperCase());
+  if (names.length === 0) {
+    // A terminal sends SIGWINCH whenever it is resized.
+    return [0, 1, 2].some(isTerminal) ? ["SIGQUIT", "SIGUSR1"] : ["SIGQUIT", "SIGUSR1", "SIGWINCH"];
+  }
+  return names
+    .filter((name) => !/^(NONE|(SIG)?(TERM|INT))$/.test(name))
+    .map((name) => {
+      const signal = FORWARDED_SIGNALS.find((known) => known === name || known === `SIG${name}`);
+      if (signal) return signal;
+      throw usageError(
+        `--drain-signal: expected none or one of ${FORWARDED_SIGNALS.join(", ")}, got ${JSON.stringify(name)}`,
+      );
+    });
 }
 
 function durationOf(line: CommandLine, flag: string): number | undefined {

@@ -1,54 +1,145 @@
 import type { Agent } from "../../agent/agent.js";
-import { configuredSteps } from "../../agent/configured.js";
-import type { AgentOptions } from "../../agent/options.js";
-import { resolveSettings } from "../../agent/settings.js";
-import type { Loaded } from "../../config/load.js";
-import { settingsFromFlags } from "../agent-flags.js";
-import { usageError } from "../command-line.js";
-import type { RunPlan } from "./flags.js";
+import type { LocalService } from "../../catalog/local-state.js";
+import { settlesWithin, sleep } from "../../runtime/wait.js";
+import { Ports } from "./ports.js";
 
-/** The agent's settings, with the services of flags and config files held back until the command runs. */
+const MIN_POLL_MS = 50;
+const MAX_POLL_MS = 1_000;
+const WARN_AFTER_MS = 30_000;
+/** As long as a final withdrawal may take. */
+const TAKE_OUT_MS = 1_500;
+
+/** Keeps services out of the catalog while the command cannot serve them. They stay registered with the agent. */
 export class Listing {
-  readonly #plan: RunPlan;
-  #complete: AgentOptions = {};
-  #isOpen = false;
+  readonly #agent: Agent;
+  readonly #waitsForPorts: boolean;
+  readonly #closing = new AbortController();
+  /** The port that each service had when we decided whether to wait for it. */
+  readonly #decided = new Map<string, number | undefined>();
+  /** The IDs of the services whose ports have yet to accept work. */
+  readonly #awaited = new Set<string>();
+  #acceptingBeforeDrain: string[] = [];
+  #commandPid = 0;
+  #isServing = false;
+  #isPolling = false;
 
-  constructor(plan: RunPlan) {
-    this.#plan = plan;
+  constructor(agent: Agent, waitsForPorts: boolean) {
+    this.#agent = agent;
+    this.#waitsForPorts = waitsForPorts;
+    this.#apply();
   }
 
-  async load(): Promise<Loaded> {
-    const { line, services } = this.#plan;
-    const loaded = await settingsFromFlags(line);
-    const { agent } = loaded;
-    if (!agent.join?.length) throw usageError("give an address to join, such as: --join consul.internal");
-    // --check-cmd is its own permission. It must not let in the scripts of config files, so those are judged first.
-    configuredSteps(resolveSettings(agent));
-    const scriptChecks =
-      line.last("check-cmd") && agent.scriptChecks !== "all" ? "local" : agent.scriptChecks;
-    const complete: AgentOptions = {
-      ...agent,
-      scriptChecks,
-      services: [...(agent.services ?? []), ...services],
-    };
-    configuredSteps(resolveSettings(complete));
-    this.#complete = complete;
-    const nodeChecks = complete.checks?.filter(({ serviceId }) => !serviceId);
-    return { ...loaded, agent: this.#isOpen ? complete : { ...complete, services: [], checks: nodeChecks } };
+  /** The command has started. What it registers by itself from now on, it vouches for. */
+  open(commandPid: number): void {
+    const { local } = this.#agent;
+    this.#commandPid = commandPid;
+    this.#isServing = true;
+    for (const service of local.services.values()) this.#decide(service);
+    this.#apply();
+    local.changed.on(({ kind, id }) => {
+      // A reload puts a service's checks just after the service.
+      if (kind === "service") queueMicrotask(() => this.#decideIfReloaded(id));
+    });
   }
 
-  async open(agent: Agent): Promise<void> {
-    this.#isOpen = true;
-    // In the same turn, so that no restored result reaches the catalog.
-    await Promise.all([agent.reload(this.#complete), ...forgetHeartbeats(agent)]);
+  /** Takes every service out until `restore`. Resolves to whether any was listed. */
+  async takeOut(): Promise<boolean> {
+    const { local, context } = this.#agent;
+    const listed = [...local.services.keys()].filter((id) => !local.isWithheld(id));
+    this.#isServing = false;
+    this.#apply();
+    const removed = Promise.allSettled(listed.map((id) => local.synced({ kind: "service", id })));
+    this.#acceptingBeforeDrain = this.#waitsForPorts ? await this.#accepting(listed) : [];
+    await settlesWithin(context.clock, TAKE_OUT_MS, removed);
+    return listed.length > 0;
   }
-}
 
-/** A data directory restores TTL results, but those of the services were an earlier command's. */
-function forgetHeartbeats({ local, registry }: Agent): Promise<void>[] {
-  return [...local.checks.values()].flatMap(({ definition, source }) => {
-    const { id, serviceId, probe, status = "critical" } = definition;
-    const isOurs = source === "config" && serviceId && probe.kind === "ttl";
-    return isOurs ? [registry.updateCheck(id, { status, output: "" })] : [];
-  });
+  /** A command that has closed a port is still on its way out, so that port's services wait for it. */
+  restore(): void {
+    for (const id of this.#acceptingBeforeDrain) this.#await(id);
+    this.#isServing = true;
+    this.#apply();
+  }
+
+  close(): void {
+    this.#closing.abort();
+  }
+
+  #apply(): void {
+    if (this.#closing.signal.aborted) return;
+    this.#agent.local.withhold(
+      (service) => !this.#isServing || this.#awaited.has(service.definition.id) || this.#isUndecided(service),
+    );
+  }
+
+  #isUndecided({ source, definition: { id, port } }: LocalService): boolean {
+    return source === "config" && !(this.#decided.has(id) && this.#decided.get(id) === port);
+  }
+
+  #decideIfReloaded(id: string): void {
+    const service = this.#agent.local.services.get(id);
+    if (!service || !this.#isUndecided(service)) return;
+    this.#decide(service);
+    this.#apply();
+  }
+
+  #decide({ definition: { id, port } }: LocalService): void {
+    const checks = this.#agent.local.checksOf(id);
+    const hasCheck = checks.some(({ definition }) => definition.probe.kind !== "maintenance");
+    this.#decided.set(id, port);
+    if (this.#waitsForPorts && port && !hasCheck) this.#await(id);
+    else this.#awaited.delete(id);
+  }
+
+  #await(id: string): void {
+    const { local, context } = this.#agent;
+    const port = local.services.get(id)?.definition.port;
+    context.log.info({ service: id, port }, "waiting for the command to listen before listing this service");
+    this.#awaited.add(id);
+    if (!this.#isPolling) void this.#pollPorts();
+  }
+
+  async #pollPorts(): Promise<void> {
+    const { clock, log } = this.#agent.context;
+    const { signal } = this.#closing;
+    const startedAt = clock.now();
+    let hasWarned = false;
+    this.#isPolling = true;
+    while (this.#awaited.size > 0) {
+      const waitedMs = clock.now() - startedAt;
+      const pauseMs = Math.min(Math.max(waitedMs / 20, MIN_POLL_MS), MAX_POLL_MS);
+      await sleep(clock, pauseMs, signal).catch(() => {});
+      if (signal.aborted) return;
+      await this.#releaseAccepting();
+      if (hasWarned || waitedMs < WARN_AFTER_MS || this.#awaited.size === 0) continue;
+      hasWarned = true;
+      log.warn(
+        { services: [...this.#awaited].join() },
+        "still not listed, as nothing listens on their ports: correct the port, add a check, or give --list-at-start",
+      );
+    }
+    this.#isPolling = false;
+  }
+
+  async #releaseAccepting(): Promise<void> {
+    const { local, context } = this.#agent;
+    for (const id of this.#awaited) if (!local.services.get(id)?.definition.port) this.#awaited.delete(id);
+    for (const id of await this.#accepting([...this.#awaited])) {
+      this.#awaited.delete(id);
+      context.log.info({ service: id }, "the command is listening");
+    }
+    this.#apply();
+  }
+
+  /** Those of the services that have a port, and accept work on it. */
+  async #accepting(ids: string[]): Promise<string[]> {
+    const ports = new Ports(this.#agent, this.#commandPid);
+    const verdicts = await Promise.all(
+      ids.map(async (id) => {
+        const { address, port } = this.#agent.local.services.get(id)?.definition ?? {};
+        return port ? ports.accepts(address, port) : false;
+      }),
+    );
+    return ids.filter((_, index) => verdicts[index]);
+  }
 }

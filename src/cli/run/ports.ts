@@ -3,6 +3,7 @@ import { readFileSync } from "node:fs";
 import { connect } from "node:net";
 import { networkInterfaces } from "node:os";
 import type { Agent } from "../../agent/agent.js";
+import { lookupUntil } from "../../runtime/resolver.js";
 import { descriptorsOf, familyOf, unlessUnreadable } from "./processes.js";
 
 const CONNECT_TIMEOUT_MS = 1_000;
@@ -32,13 +33,13 @@ export class Ports {
     this.#commandPid = commandPid;
   }
 
-  async accepts({ address, port }: { address?: string; port?: number }): Promise<boolean> {
+  async accepts(address: string | undefined, port: number): Promise<boolean> {
     if (this.#listeners.some((listener) => listener.port === port)) return true;
     const host = address || this.#agent.identity.host;
     // We cannot know which inside port an outside one leads to, and Docker's proxy accepts before the command does.
     if (this.#isBehindMapping(host)) return (this.#commandListens ??= this.#hasListener());
     // For a redirect by the firewall, and for systems with no /proc.
-    return connects(host, port!);
+    return connects(host, port);
   }
 
   #isBehindMapping(host: string): boolean {
@@ -85,7 +86,7 @@ function listeners(): Listener[] {
 
 function connects(host: string, port: number): Promise<boolean> {
   return new Promise((resolve) => {
-    const socket = connect({ host, port, timeout: CONNECT_TIMEOUT_MS });
+    const socket = connect({ host, port, timeout: CONNECT_TIMEOUT_MS, lookup: lookupUntil() });
     const settle = (isAccepted: boolean): void => {
       socket.destroy();
       resolve(isAccepted);

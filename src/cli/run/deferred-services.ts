@@ -1,0 +1,58 @@
+import type { Agent } from "../../agent/agent.js";
+import { configuredSteps } from "../../agent/configured.js";
+import type { AgentOptions } from "../../agent/options.js";
+import { resolveSettings } from "../../agent/settings.js";
+import type { Loaded } from "../../config/load.js";
+import { settingsFromFlags } from "../agent-flags.js";
+import { usageError } from "../command-line.js";
+import type { RunPlan } from "./flags.js";
+
+/** The agent's settings, with the services of flags and config files held back until the command runs, so that their checks start with it. */
+export class DeferredServices {
+  readonly #plan: RunPlan;
+  #complete: AgentOptions = {};
+  #isRegistered = false;
+
+  constructor(plan: RunPlan) {
+    this.#plan = plan;
+  }
+
+  async load(): Promise<Loaded> {
+    const { line, services } = this.#plan;
+    const loaded = await settingsFromFlags(line);
+    const { agent } = loaded;
+    if (!agent.join?.length) throw usageError("give an address to join, such as: --join consul.internal");
+    // --check-cmd is its own permission. It must not let in the scripts of config files, so those are judged first.
+    configuredSteps(resolveSettings(agent));
+    const scriptChecks =
+      line.last("check-cmd") && agent.scriptChecks !== "all" ? "local" : agent.scriptChecks;
+    const complete: AgentOptions = {
+      ...agent,
+      scriptChecks,
+      services: [...(agent.services ?? []), ...services],
+    };
+    configuredSteps(resolveSettings(complete));
+    this.#complete = complete;
+    const nodeChecks = complete.checks?.filter(({ serviceId }) => !serviceId);
+    return {
+      ...loaded,
+      agent: this.#isRegistered ? complete : { ...complete, services: [], checks: nodeChecks },
+    };
+  }
+
+  async register(agent: Agent): Promise<void> {
+    this.#isRegistered = true;
+    // Both apply in this turn, so that no restored result reaches the catalog.
+    await Promise.all([agent.reload(this.#complete), ...forgetHeartbeats(agent)]);
+  }
+}
+
+/** A data directory restores TTL results, but those of the services were an earlier command's. */
+function forgetHeartbeats({ local, registry }: Agent): Promise<void>[] {
+  return [...local.checks.values()].flatMap(({ definition, source }) => {
+    const { id, serviceId, probe, status = "critical" } = definition;
+    if (!serviceId || probe.kind !== "ttl") return [];
+    // The first status of a stored check was also an earlier command's word.
+    return [registry.updateCheck(id, { status: source === "config" ? status : "critical", output: "" })];
+  });
+}
