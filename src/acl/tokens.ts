@@ -1,4 +1,5 @@
 import { TsagentError } from "../runtime/errors.js";
+import { SerialQueue } from "../runtime/serial-queue.js";
 import { Topic } from "../runtime/topic.js";
 
 export type TokenKind = "default" | "agent" | "registration" | "recovery";
@@ -12,7 +13,7 @@ export class Tokens {
   readonly #save: ((overrides: TokenSet) => Promise<void>) | undefined;
   #configured: TokenSet;
   #overrides: TokenSet;
-  #lastSet: Promise<unknown> = Promise.resolve();
+  readonly #sets = new SerialQueue();
 
   constructor(
     configured: TokenSet = {},
@@ -36,14 +37,12 @@ export class Tokens {
         `a token is a string of at most ${MAX_TOKEN_LENGTH} characters`,
       );
     }
-    const done = this.#lastSet.then(async () => {
+    await this.#sets.run(async () => {
       const overrides = { ...this.#overrides, [kind]: token };
       await this.#save?.(overrides);
       this.#overrides = overrides;
       this.changed.emit();
     });
-    this.#lastSet = done.catch(() => {});
-    await done;
   }
 
   /** As in Consul, a reload drops the tokens that were set at run time unless they persist. */

@@ -3,7 +3,7 @@ import type { NodeEntry } from "../catalog/entries.js";
 import { LocalState } from "../catalog/local-state.js";
 import type { DataDir } from "../store/data-dir.js";
 import { Tokens } from "../acl/tokens.js";
-import { Watches } from "../discovery/watches.js";
+import type { Watches } from "../discovery/watches.js";
 import { CheckRunner } from "../checks/runner.js";
 import type { Caller } from "../rpc/caller.js";
 import { formatEndpoint } from "../runtime/address.js";
@@ -15,6 +15,7 @@ import { sleep } from "../runtime/wait.js";
 import { Authorizer } from "./authorizer.js";
 import { configuredSteps } from "./configured.js";
 import { publishCoordinates } from "./coordinates.js";
+import { Discovery } from "./discovery.js";
 import { Membership } from "./membership/membership.js";
 import type { AgentOptions } from "./options.js";
 import { Registry } from "./registry.js";
@@ -26,6 +27,8 @@ import { UserEvents } from "./user-events.js";
 
 /** The spread of the comparison that follows a new server or a new leader, whose catalog may be empty. */
 const NEW_SERVER_SPREAD_MS = 3_000;
+/** The same after a snapshot restore. It is short, because our entries are wrong until then. */
+const RESTORE_SPREAD_MS = 1_500;
 
 /** The outside world. Only `log` and `nameSetting` are usually given; the rest is for simulations. */
 export interface Surroundings extends Partial<Context> {
@@ -64,6 +67,7 @@ export class Agent {
   /** Read it freely; change it through `registry`. */
   readonly local: LocalState;
   readonly registry: Registry;
+  readonly discovery: Discovery;
   readonly watches: Watches;
   readonly events: UserEvents;
   readonly authorizer: Authorizer;
@@ -130,7 +134,8 @@ export class Agent {
 
     const local = new LocalState(context, this.#nodeEntry(), settings);
     this.local = local;
-    this.watches = new Watches(context, servers);
+    this.discovery = new Discovery(context, servers, tokens, settings);
+    this.watches = this.discovery.watches;
     this.events = new UserEvents(context, servers, local);
     this.authorizer = new Authorizer(context, servers, tokens, settings);
     this.#runner = new CheckRunner(context, {
@@ -168,12 +173,15 @@ export class Agent {
   }
 
   status(): AgentStatus {
-    return statusOf(this.membership, this.servers.rpc, this.local, this.context.nameSetting);
+    const status = statusOf(this.membership, this.servers.rpc, this.local, this.context.nameSetting);
+    const reason = this.notReadyReason();
+    return { ...status, ready: reason === undefined, reason };
   }
 
   /** Undefined while the agent is ready. Cheaper than `status`. */
   notReadyReason(): string | undefined {
-    return notReadyReason(this.membership, this.local, this.context.nameSetting);
+    const reason = notReadyReason(this.membership, this.local, this.context.nameSetting);
+    return reason ?? this.discovery.ownTokens.problem?.message;
   }
 
   /** Takes new services, checks, node meta, tokens and TLS files. If any of them is bad, nothing changes. */
@@ -232,7 +240,7 @@ export class Agent {
     this.#runner.close();
     this.local.close();
     this.local.backlog.close(reason ?? new TsagentError("CLOSED", "the agent has stopped"));
-    this.watches.close();
+    this.discovery.close();
     this.servers.close();
     await Promise.allSettled([this.membership.close(), this.#dir?.close()]);
     this.#announceStop(reason);
@@ -277,6 +285,7 @@ export class Agent {
     membership.serversChanged.on(onServers);
     servers.tls?.changed.on(onNewChance);
     membership.refuted.on(() => this.#sync.compareAfterReturn());
+    this.discovery.restored.on(() => this.#sync.compareWithin(RESTORE_SPREAD_MS));
     membership.gaveUp.on((reason) => void this.close(reason));
     membership.userEvents.on((event) => {
       if (event.name === "consul:new-leader") onNewChance();
@@ -285,7 +294,6 @@ export class Agent {
     this.tokens.changed.on(() => {
       local.backlog.forgetRefusals();
       this.#sync.compareWithin(0);
-      watches.retryNow();
     });
   }
 }

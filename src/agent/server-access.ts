@@ -1,23 +1,30 @@
 import type { Tokens } from "../acl/tokens.js";
-import type { Caller, CallOptions } from "../rpc/caller.js";
+import type { Upstream } from "../discovery/upstream.js";
+import type { Caller, CallOptions, Server } from "../rpc/caller.js";
 import { RpcClient } from "../rpc/client.js";
+import type { StreamClient } from "../rpc/stream/client.js";
 import type { AutoEncrypt } from "../rpc/tls/auto-encrypt.js";
 import type { TlsCredentials } from "../rpc/tls/credentials.js";
 import { isUnspecified } from "../runtime/address.js";
 import type { Context } from "../runtime/context.js";
 import { TsagentError } from "../runtime/errors.js";
 import { merge } from "../runtime/merge.js";
+import type { Topic } from "../runtime/topic.js";
 import type { Settings } from "./settings.js";
 
 /** The way to the servers: RPC with its TLS, and the datacenter and token that a call gets unless it names its own. */
-export class ServerAccess implements Caller {
+export class ServerAccess implements Upstream {
+  #streams: Promise<StreamClient> | undefined;
+  #isClosed = false;
+
   private constructor(
     readonly rpc: RpcClient,
     readonly tls: TlsCredentials | undefined,
     private readonly autoEncrypt: AutoEncrypt | undefined,
     private readonly caller: Caller,
-    private readonly datacenter: string,
+    readonly datacenter: string,
     private readonly tokens: Tokens,
+    private readonly loadStreams: () => Promise<StreamClient>,
   ) {}
 
   /** `replacement` takes the calls in place of the network. */
@@ -37,7 +44,7 @@ export class ServerAccess implements Caller {
           node,
         })
       : undefined;
-    const rpc = new RpcClient(context, { tls, localAddress });
+    const rpc = new RpcClient(context, { tls, localAddress, datacenter });
     let autoEncrypt: AutoEncrypt | undefined;
     if (tls?.settings.autoEncrypt) {
       const { AutoEncrypt } = await import("../rpc/tls/auto-encrypt.js");
@@ -49,7 +56,22 @@ export class ServerAccess implements Caller {
       });
       tokens.changed.on(() => autoEncrypt!.retryNow());
     }
-    return new ServerAccess(rpc, tls, autoEncrypt, replacement ?? rpc, datacenter, tokens);
+    const loadStreams = async (): Promise<StreamClient> =>
+      new (await import("../rpc/stream/client.js")).StreamClient(context, { tls, localAddress });
+    return new ServerAccess(rpc, tls, autoEncrypt, replacement ?? rpc, datacenter, tokens, loadStreams);
+  }
+
+  get listChanged(): Topic {
+    return this.rpc.serversChanged;
+  }
+
+  list(): readonly Server[] {
+    return this.rpc.servers();
+  }
+
+  async subscribe(...request: Parameters<Upstream["subscribe"]>): Promise<void> {
+    if (this.#isClosed) throw new TsagentError("CLOSED", "the agent has stopped");
+    return (await (this.#streams ??= this.loadStreams())).subscribe(...request);
   }
 
   call<Reply = unknown>(method: string, args: object, options?: CallOptions): Promise<Reply> {
@@ -72,6 +94,8 @@ export class ServerAccess implements Caller {
   close(): void {
     this.autoEncrypt?.close();
     this.rpc.close();
+    this.#isClosed = true;
+    void this.#streams?.then((streams) => streams.close());
   }
 }
 

@@ -4,6 +4,8 @@ import type { LocalState } from "../catalog/local-state.js";
 import type { Watches, WatchState } from "../discovery/watches.js";
 import type { ReplyOf } from "../rpc/methods.js";
 import type { Cancel, Clock } from "../runtime/clock.js";
+import { messageOf } from "../runtime/errors.js";
+import type { Topic } from "../runtime/topic.js";
 
 /** Aliases may refer to each other, and each quotes the other's output. */
 const MAX_QUOTED_LENGTH = 1024;
@@ -45,19 +47,50 @@ export function startLocalAlias(
   };
 }
 
-/** Mirrors another node, or one of its services together with that node's own checks. */
+interface RemoteTarget {
+  node: string;
+  service?: string;
+}
+
+/** Mirrors another node, or one of its services together with that node's own checks. It follows a rotated token. */
 export function startRemoteAlias(
   watches: Watches,
-  target: { node: string; service?: string; token: string },
+  target: RemoteTarget,
+  token: { get(): string; changed: Topic },
   report: Report,
 ): Cancel {
-  const { node, service = "", token } = target;
-  const args = { Node: node, AllowStale: true, Token: token || undefined };
+  let secret: string | undefined;
+  let stop: Cancel | undefined;
+  const follow = (): void => {
+    if (token.get() === secret) return;
+    secret = token.get();
+    stop?.();
+    try {
+      stop = mirrorRemote(watches, target, secret, report);
+    } catch (error) {
+      report({ status: "critical", output: messageOf(error) });
+    }
+  };
+  const stopFollowing = token.changed.on(follow);
+  follow();
+  return () => {
+    stopFollowing();
+    stop?.();
+  };
+}
+
+function mirrorRemote(
+  watches: Watches,
+  { node, service = "" }: RemoteTarget,
+  token: string,
+  report: Report,
+): Cancel {
+  const args = { Node: node, AllowStale: true, Token: token };
   let health: WatchState<ReplyOf<"Health.NodeChecks">> | undefined;
   let catalog: WatchState<ReplyOf<"Catalog.NodeServiceList">> | undefined;
 
   const evaluate = (): void => {
-    const error = health?.error ?? catalog?.error;
+    const error = health?.error ?? catalog?.error ?? health?.hidden;
     if (error)
       return report({
         status: "critical",

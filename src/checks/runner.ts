@@ -119,13 +119,8 @@ export class CheckRunner {
     if (probe.kind !== "alias")
       return startPeriodicCheck(this.#context, definition, { outputMaxSize, agentTls }, report);
     if (!probe.node) return startLocalAlias(this.#context.clock, local, definition, probe.service!, report);
-    try {
-      const token = tokens.forRegistration(definition.token, source);
-      return startRemoteAlias(watches, { node: probe.node, service: probe.service, token }, report);
-    } catch (error) {
-      report({ status: "critical", output: messageOf(error) });
-      return () => {};
-    }
+    const token = { get: () => tokens.forRegistration(definition.token, source), changed: tokens.changed };
+    return startRemoteAlias(watches, { node: probe.node, service: probe.service }, token, report);
   }
 
   #restore(id: string, ttl: TtlCheck): void {

@@ -1,116 +1,35 @@
-import { toNanoseconds } from "../codec/duration.js";
-import type { Caller } from "../rpc/caller.js";
-import type { QueryMeta, Uint64 } from "../rpc/types.js";
-import type { Context } from "../runtime/context.js";
-import { messageOf, TsagentError } from "../runtime/errors.js";
+import { isDeepStrictEqual } from "node:util";
+import type { QueryMeta } from "../rpc/types.js";
 import { merge } from "../runtime/merge.js";
-import { backoffMs } from "../runtime/random.js";
-import { waitFor } from "../runtime/wait.js";
-import { isRefusal } from "../catalog/writer.js";
+import { isEmptyReply } from "./hidden.js";
+import { poll } from "./poll.js";
+import { SharedQuery } from "./shared-query.js";
 
-/** The servers cannot cancel a query that we abandon, so this also bounds how long one lingers there. */
-const WAIT = toNanoseconds(5 * 60_000);
-/** However fast the data changes, one watch asks at most 100 times a second. */
-const MIN_INTERVAL_MS = 10;
-/** An unchanged reply that comes sooner than this did not block. */
-const INSTANT_MS = 1_000;
-const FIRST_BACKOFF_MS = 100;
-const MAX_BACKOFF_MS = 5_000;
+/** Fields that differ between two copies of the same answer. */
+const NO_META = { LastContact: 0, KnownLeader: true };
 
-/** A read without `MinQueryIndex` and `MaxQueryTime`. `args` must be plain JSON. */
-export interface Query {
-  readonly method: string;
-  readonly args: object;
-}
-
-export interface WatchState<Reply extends QueryMeta = QueryMeta> {
-  /** The last answer. It is kept through an outage, and dropped when the token is refused. */
-  readonly reply?: Reply;
-  /** Since when, on the monotonic clock, the answer may be out of date. Absent while it is current. */
-  readonly staleSince?: number;
-  readonly error?: TsagentError;
-}
-
-/** Repeats one blocking query until it is stopped. */
-export class BlockingQuery {
-  readonly listeners = new Set<(state: WatchState) => void>();
-  state: WatchState | undefined;
-  readonly #context: Context;
-  readonly #stopping = new AbortController();
-  #endPause: (() => void) | undefined;
-
-  constructor(context: Context, caller: Caller, query: Query) {
-    this.#context = context;
-    void this.#run(caller, query);
+/** Follows any read by asking for the whole answer at each change. */
+export class BlockingQuery extends SharedQuery {
+  protected attempt(signal: AbortSignal): Promise<void> {
+    const { context, upstream, freshness } = this.parts;
+    const { method, args } = this.query;
+    // We cannot choose among another datacenter's servers, so only its leader's answer can be vouched for.
+    const needsLeader = !freshness.isLocal(args) && this.hold.staleSince === undefined;
+    return poll(context, {
+      caller: upstream,
+      hold: this.hold,
+      query: needsLeader ? { method, args: merge(args, { AllowStale: false }) } : this.query,
+      signal,
+      onReply: (reply, isWhole) => this.#receive(reply, isWhole),
+    });
   }
 
-  retryNow(): void {
-    if (this.state?.staleSince !== undefined) this.#endPause?.();
-  }
+  protected forget(): void {}
 
-  stop(reason?: TsagentError): void {
-    this.#stopping.abort();
-    this.#endPause?.();
-    if (reason) this.#publishFailure(reason);
-  }
-
-  async #run(caller: Caller, { method, args }: Query): Promise<void> {
-    const { clock, random } = this.#context;
-    const { signal } = this.#stopping;
-    /** 0 asks without blocking: at first, and whenever we cannot trust what we hold. */
-    let index: Uint64 = 0;
-    let failures = 0;
-    let fruitless = 0;
-    while (!signal.aborted) {
-      const startedAt = clock.now();
-      try {
-        // The first answer gets the usual retries. Later we retry here, to say promptly that the answer is stale.
-        const options = { signal, retry: this.state === undefined };
-        const reply: QueryMeta = await caller.call(
-          method,
-          merge(args, { MinQueryIndex: index, MaxQueryTime: WAIT }),
-          options,
-        );
-        if (signal.aborted) return;
-        const known = this.state?.reply?.Index;
-        const leaderless = reply.KnownLeader === false;
-        const changed = reply.Index !== known;
-        if (changed || failures > 0 || leaderless !== (this.state?.staleSince !== undefined)) {
-          this.#publish({
-            reply,
-            staleSince: leaderless ? (this.state?.staleSince ?? clock.now()) : undefined,
-          });
-        }
-        // An index that falls means a restored or replaced cluster. Blocking on 0 would not block at all.
-        const fell = known !== undefined && reply.Index < known;
-        index = fell || leaderless ? 0 : reply.Index || 1;
-        fruitless = !changed && clock.now() - startedAt < INSTANT_MS ? fruitless + 1 : 0;
-        failures = 0;
-      } catch (error) {
-        if (signal.aborted) return;
-        index = 0;
-        // One lost connection is no outage: the next server usually answers.
-        if (++failures > 1 || !this.state || isRefusal(error)) this.#publishFailure(error);
-      }
-      const setbacks = failures || fruitless;
-      const pauseMs = setbacks
-        ? backoffMs(random, setbacks, FIRST_BACKOFF_MS, MAX_BACKOFF_MS)
-        : startedAt + MIN_INTERVAL_MS - clock.now();
-      if (pauseMs > 0 && !signal.aborted)
-        await waitFor((resolve) => clock.after(pauseMs, (this.#endPause = resolve)));
-    }
-  }
-
-  #publishFailure(cause: unknown): void {
-    const error = cause instanceof TsagentError ? cause : new TsagentError("INTERNAL", messageOf(cause));
-    if (error.code === this.state?.error?.code) return;
-    const staleSince = this.state?.staleSince ?? this.#context.clock.now();
-    this.#publish({ reply: isRefusal(error) ? undefined : this.state?.reply, staleSince, error });
-  }
-
-  #publish(state: WatchState): void {
-    this.state = state;
-    // A copy, because a listener that joins meanwhile has already been given this state.
-    for (const listener of [...this.listeners]) if (this.listeners.has(listener)) listener(state);
+  #receive(reply: QueryMeta, isWhole: boolean): void {
+    const known = this.answer.state?.reply;
+    const isSame = isWhole && known && isDeepStrictEqual(merge(known, NO_META), merge(reply, NO_META));
+    this.answer.give(isSame && known.KnownLeader === reply.KnownLeader ? known : reply);
+    this.noteEmptiness(isEmptyReply(reply), reply.ResultsFilteredByACLs === true);
   }
 }

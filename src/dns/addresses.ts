@@ -1,3 +1,4 @@
+import { mainPort } from "../catalog/ports.js";
 import type { Node, ServiceHealth } from "../rpc/types.js";
 import { canonicalIp, ipFamily } from "../runtime/address.js";
 import { type DnsRecord, isEncodable, Type } from "./wire/records.js";
@@ -20,7 +21,7 @@ export function serviceAddress({ Service }: ServiceHealth, view: View): string {
 }
 
 export function servicePort({ Service }: ServiceHealth, view: View): number {
-  return (view.wan && Service.TaggedAddresses?.wan?.Port) || Service.Port;
+  return (view.wan && Service.TaggedAddresses?.wan?.Port) || mainPort(Service.Port, Service.Ports);
 }
 
 function chooseAddress(

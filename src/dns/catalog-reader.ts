@@ -1,10 +1,12 @@
 import { isIPv4, isIPv6 } from "node:net";
-import type { Watches } from "../discovery/watches.js";
+import { hasTags } from "../discovery/services/selection.js";
+import { type Query, serviceQuery, type ServiceReply, type Watches } from "../discovery/watches.js";
 import type { Caller } from "../rpc/caller.js";
 import type { ReplyOf } from "../rpc/methods.js";
 import type { Node, PreparedQueryResult, QueryMeta, ServiceHealth, ServiceNode } from "../rpc/types.js";
 import { canonicalIp } from "../runtime/address.js";
 import type { Context } from "../runtime/context.js";
+import { FrequentNames } from "./frequent-names.js";
 import { merge } from "../runtime/merge.js";
 import type { ResolvedDnsSettings } from "./settings.js";
 
@@ -13,7 +15,7 @@ export interface DnsAgent {
   readonly context: Context;
   readonly identity: { readonly node: string; readonly datacenter: string; readonly domain: string };
   readonly servers: Caller;
-  readonly watches: Pick<Watches, "read">;
+  readonly watches: Pick<Watches, "read" | "streamed" | "mayStream" | "linger">;
 }
 
 const STALE_COUNTER_MS = 5_000;
@@ -22,17 +24,31 @@ const STALE_COUNTER_MS = 5_000;
 export class CatalogReader {
   readonly #agent: DnsAgent;
   readonly #settings: ResolvedDnsSettings;
+  readonly #frequent: FrequentNames;
   readonly #unsent = new Map<string, Promise<QueryMeta>>();
 
   constructor(agent: DnsAgent, settings: ResolvedDnsSettings) {
     this.#agent = agent;
     this.#settings = settings;
+    this.#frequent = new FrequentNames(agent.context.clock);
   }
 
   async instances(datacenter: string, service: string, tag?: string): Promise<ServiceHealth[]> {
+    const { watches } = this.#agent;
+    const { useCache, allowStale } = this.#settings;
+    const view = serviceQuery(service, { datacenter });
+    const streamed = allowStale ? watches.streamed(view) : undefined;
+    const held = streamed ?? (useCache ? await this.#fromCache<ServiceReply>(view) : undefined);
+    if (streamed) watches.linger(view);
+    if (held) return (held.Nodes ?? []).filter((instance) => !tag || hasTags(instance, [tag]));
+
     const tagged = tag ? { ServiceTags: [tag], TagFilter: true } : {};
     const args = { Datacenter: datacenter, ServiceName: service, ...tagged };
-    return (await this.#cached<ReplyOf<"Health.ServiceNodes">>("Health.ServiceNodes", args)).Nodes ?? [];
+    const { Nodes } = await this.#shared<ReplyOf<"Health.ServiceNodes">>("Health.ServiceNodes", args);
+    // A name that gives nothing is cheap to ask for, and any client can make up more of those.
+    if (allowStale && Nodes?.length && watches.mayStream(view) && this.#frequent.note(service))
+      watches.linger(view);
+    return Nodes ?? [];
   }
 
   async node(datacenter: string, node: string): Promise<Node | undefined> {
@@ -68,16 +84,19 @@ export class CatalogReader {
   }
 
   async #cached<Reply extends QueryMeta>(method: string, args: object): Promise<Reply> {
-    const { useCache, cacheMaxAgeMs } = this.#settings;
-    if (useCache) {
-      const { reply, staleSince } = await this.#agent.watches.read<Reply>({
-        method,
-        args: merge(args, { AllowStale: true }),
-      });
-      const ageMs = staleSince === undefined ? 0 : this.#agent.context.clock.now() - staleSince;
-      if (ageMs <= (cacheMaxAgeMs || Infinity) && !this.#isTooStale(reply)) return reply;
-    }
-    return this.#shared(method, args);
+    const query = { method, args: merge(args, { AllowStale: true }) };
+    return (this.#settings.useCache && (await this.#fromCache<Reply>(query))) || this.#shared(method, args);
+  }
+
+  /** Undefined if the cached answer is older than the settings allow. */
+  async #fromCache<Reply extends QueryMeta>(query: Query): Promise<Reply | undefined> {
+    const { reply, staleSince } = await this.#agent.watches.read<Reply>(query);
+    const ageMs = staleSince === undefined ? 0 : this.#agent.context.clock.now() - staleSince;
+    const maxAgeMs = Math.min(
+      this.#settings.cacheMaxAgeMs || Infinity,
+      this.#settings.maxStaleMs || Infinity,
+    );
+    return ageMs <= maxAgeMs && !this.#isTooStale(reply) ? reply : undefined;
   }
 
   /**

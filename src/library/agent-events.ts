@@ -36,6 +36,11 @@ export class AgentEvents {
     });
   }
 
+  /** For a problem that is found on the application's thread. */
+  report(problem: TsagentError): void {
+    this.#problems.emit(problem);
+  }
+
   on(givenName: unknown, givenListener: unknown): Cancel {
     const name = eventName(givenName, argument("name"));
     const listener = callback<(event: unknown) => void>(givenListener, argument("listener"));

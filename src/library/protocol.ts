@@ -9,7 +9,7 @@ import { type ErrorCode, TsagentError } from "../runtime/errors.js";
 import type { LogFields } from "../runtime/logger.js";
 import { explain } from "../runtime/setting-error.js";
 import type { Calls } from "./engine/calls.js";
-import type { NodeIdentity } from "./types/data.js";
+import type { Instance, NodeIdentity } from "./types/data.js";
 import { asLibraryOption } from "./wording.js";
 
 export const LOG_LEVELS = ["debug", "info", "warn", "error"] as const;
@@ -49,11 +49,18 @@ export interface ErrorData {
   message: string;
 }
 
-/** One state of a watch. There is no `answer` before the first, or once the token is refused. */
-export interface Observation<Answer = unknown> {
-  answer?: Answer;
+/** One state of a watch. */
+export interface Observation {
+  /** Absent while the answer stays as it is. */
+  content?:
+    | { type: "whole"; answer: object }
+    | { type: "instances"; isFirst: boolean; changes: Map<string, Instance | undefined> }
+    /** The last answer may no longer be shown. */
+    | { type: "none" };
   stale: boolean;
   error?: ErrorData;
+  /** Why the answer is empty, if ACLs emptied it. */
+  hidden?: ErrorData;
 }
 
 /** What the engine says unasked. A `saved` that is absent means that the entry is gone. */

@@ -1,9 +1,11 @@
 import { type Cancel, repeat, systemClock } from "../runtime/clock.js";
 import { hasCode, TsagentError } from "../runtime/errors.js";
+import { LruMap } from "../runtime/lru-map.js";
 import { Topic } from "../runtime/topic.js";
 import { abortError, waitFor } from "../runtime/wait.js";
 import type { Answers, Question } from "./engine/queries.js";
 import type { EngineLink } from "./link.js";
+import { Mirror } from "./mirror.js";
 import { fromErrorData, type Observation } from "./protocol.js";
 import type { Watch } from "./types/agent.js";
 
@@ -11,6 +13,10 @@ import type { Watch } from "./types/agent.js";
 const MAX_LINGERING = 256;
 /** An unread one ends after one or two of these. */
 const LINGER_MS = 5 * 60_000;
+
+const MAX_UNYIELDING_MS = 1;
+/** Taken now, before an application's tests can replace the timers. */
+const nextTurn = setImmediate;
 
 type AnswerTo<Asked extends Question> = Answers[Asked["kind"]];
 
@@ -22,19 +28,33 @@ interface State {
   isFatal?: boolean;
 }
 
+interface Lingering {
+  wasRead: boolean;
+  stopTimer: Cancel;
+}
+
 interface Shared {
   readonly key: string;
   readonly changed: Topic;
   state?: State;
   users: number;
+  hasAnswered: boolean;
+  /** The text of the last problem that was reported for it. */
+  hidden?: string;
   cancel: Cancel;
 }
 
 /** The latest answer to each watched question, kept on the application's thread so that reading it takes no hop. */
 export class SharedWatches {
+  /** ACLs have emptied an answer. */
+  readonly hidden = new Topic<TsagentError>();
   readonly #link: EngineLink;
   readonly #open = new Map<string, Shared>();
-  readonly #lingering = new Map<Shared, { wasRead: boolean; stopTimer: Cancel }>();
+  readonly #lingering = new LruMap<Shared, Lingering>(MAX_LINGERING, ({ stopTimer }, shared) => {
+    stopTimer();
+    this.#release(shared);
+  });
+  #yieldedAt = 0;
 
   constructor(link: EngineLink) {
     this.#link = link;
@@ -53,12 +73,13 @@ export class SharedWatches {
     const shared = this.#use(question);
     this.#linger(shared);
     try {
+      if (systemClock.now() - this.#yieldedAt > MAX_UNYIELDING_MS) await this.#letNewsIn();
       if (!shared.state) await waitFor((resolve) => shared.changed.on(resolve), signal);
       const { answer, stale, error } = shared.state!;
       if (answer && (allowStale || !stale)) return answer as AnswerTo<Asked>;
-      // So that the next read asks afresh.
-      if (!answer) this.#endLingering(shared);
-      throw error ?? new TsagentError("NO_LEADER", "the servers have no leader to confirm their answer");
+      // So that the next read asks afresh, unless that would download the same oversized reply.
+      if (!answer && error?.code !== "LIMIT_EXCEEDED") this.#endLingering(shared);
+      throw error ?? new TsagentError("NO_LEADER", "no server can confirm that its answer is current");
     } finally {
       this.#release(shared);
     }
@@ -104,9 +125,11 @@ export class SharedWatches {
         const { state } = shared;
         if (hasCode(state?.error, "CLOSED")) return;
         if (state?.isFatal) throw state.error;
-        if (state?.answer && (state.answer !== given?.answer || state.stale !== given.stale)) {
-          given = state;
-          yield { ...state.answer, stale: state.stale };
+        // An answer that has been withdrawn is one that the reader already has, and it must hear that it is stale.
+        const answer = state?.answer ?? given?.answer;
+        if (state && answer && (answer !== given?.answer || state.stale !== given.stale)) {
+          given = { answer, stale: state.stale };
+          yield { ...answer, stale: state.stale };
           continue;
         }
         await waitFor((resolve) => shared.changed.on((wake = resolve)));
@@ -115,6 +138,12 @@ export class SharedWatches {
       signal?.removeEventListener("abort", release);
       if (!signal?.aborted) release();
     }
+  }
+
+  /** Answers from memory need no turn of the event loop, so a loop of awaited reads would never hear of a change. */
+  async #letNewsIn(): Promise<void> {
+    await new Promise((resolve) => nextTurn(resolve));
+    this.#yieldedAt = systemClock.now();
   }
 
   #use(question: Question): Shared {
@@ -129,13 +158,21 @@ export class SharedWatches {
   }
 
   #subscribe(key: string, question: Question): Shared {
-    const observe = ({ answer, stale, error: failure }: Observation): void => {
-      const error = failure && fromErrorData(failure);
-      if (answer) return this.#publish(shared, { answer: deepFreeze(answer), stale, error });
-      // A new worker has no answer yet, but we still have its predecessor's.
-      const kept = hasCode(error, "PERMISSION_DENIED", "TOKEN_NOT_FOUND") ? undefined : shared.state?.answer;
-      this.#publish(shared, { answer: kept, stale, error, isFatal: !kept && isHopeless(error!) });
+    const observe = (observation: Observation): void => {
+      const { stale, hidden } = observation;
+      const error = observation.error && fromErrorData(observation.error);
+      const answer = mirror.update(observation.content);
+      // The agent's own token may be replaced at any moment, so a watch that has worked waits for that.
+      const awaitsToken =
+        shared.hasAnswered && question.token === undefined && hasCode(error, "TOKEN_NOT_FOUND");
+      if (hidden && hidden.message !== shared.hidden) this.hidden.emit(fromErrorData(hidden));
+      shared.hidden = hidden?.message;
+      shared.hasAnswered ||= answer !== undefined;
+      const isRefused = error !== undefined && isFinal(error);
+      const isFatal = isRefused ? !awaitsToken : error !== undefined && !answer && isHopeless(error);
+      this.#publish(shared, { answer: isRefused ? undefined : answer, stale, error, isFatal });
     };
+    const mirror = new Mirror();
     const ended = (error: TsagentError): void => {
       this.#end(shared);
       this.#endLingering(shared);
@@ -145,6 +182,7 @@ export class SharedWatches {
       key,
       changed: new Topic(),
       users: 0,
+      hasAnswered: false,
       cancel: this.#link.feed("watch", question, observe, ended),
     };
     this.#open.set(key, shared);
@@ -162,15 +200,12 @@ export class SharedWatches {
   }
 
   #linger(shared: Shared): void {
-    const lingering = this.#lingering.get(shared) ?? this.#beginLingering(shared);
+    const lingering = this.#lingering.peek(shared) ?? this.#beginLingering(shared);
     lingering.wasRead = true;
-    // Set again, so that the map runs from the least recently read.
-    this.#lingering.delete(shared);
     this.#lingering.set(shared, lingering);
-    if (this.#lingering.size > MAX_LINGERING) this.#endLingering(this.#lingering.keys().next().value!);
   }
 
-  #beginLingering(shared: Shared): { wasRead: boolean; stopTimer: Cancel } {
+  #beginLingering(shared: Shared): Lingering {
     const expire = (): void => {
       if (!lingering.wasRead) this.#endLingering(shared);
       lingering.wasRead = false;
@@ -181,21 +216,18 @@ export class SharedWatches {
   }
 
   #endLingering(shared: Shared): void {
-    this.#lingering.get(shared)?.stopTimer();
+    this.#lingering.peek(shared)?.stopTimer();
     if (this.#lingering.delete(shared)) this.#release(shared);
   }
 }
 
-/** Whether waiting for a first answer would only hide a mistake. */
-function isHopeless(error: TsagentError): boolean {
+function isFinal(error: TsagentError): boolean {
   return (
-    /No path to datacenter/.test(error.message) ||
-    ["PERMISSION_DENIED", "TOKEN_NOT_FOUND", "TLS_FAILED"].includes(error.code)
+    ["PERMISSION_DENIED", "TOKEN_NOT_FOUND"].includes(error.code) || /^the reply is over/.test(error.message)
   );
 }
 
-function deepFreeze<T>(value: T): T {
-  if (typeof value !== "object" || value === null || ArrayBuffer.isView(value)) return value;
-  Object.values(value).forEach(deepFreeze);
-  return Object.freeze(value);
+/** Whether waiting for a first answer would only hide a mistake. */
+function isHopeless(error: TsagentError): boolean {
+  return /No path to datacenter/.test(error.message) || error.code === "TLS_FAILED";
 }

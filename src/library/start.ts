@@ -42,6 +42,7 @@ export async function startAgent(options: AgentOptions = {}): Promise<Agent> {
   const events = new AgentEvents(link, logger);
   const registrations = new Registrations(link, checkpoint);
   const watches = new SharedWatches(link);
+  watches.hidden.on((problem) => events.report(problem));
   link.notices.on((notice) => {
     checkpoint.note(notice);
     if (notice.type === "reaped") registrations.noteReaped(notice.id);

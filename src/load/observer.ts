@@ -1,8 +1,9 @@
 import type { Agent } from "../agent/agent.js";
 import type { ReplyOf } from "../rpc/methods.js";
 import type { QueryMeta } from "../rpc/types.js";
-import type { Query } from "../discovery/watches.js";
+import type { WatchState } from "../discovery/watches.js";
 import type { Cancel } from "../runtime/clock.js";
+import type { Context } from "../runtime/context.js";
 import { messageOf } from "../runtime/errors.js";
 import type { TrackedNode, Ledger } from "./ledger.js";
 
@@ -10,16 +11,15 @@ import type { TrackedNode, Ledger } from "./ledger.js";
 const FLAP_MS = 30_000;
 const CALL_OPTIONS = { timeoutMs: 10_000 };
 
-/** Passes on each fresh answer, and logs each failure. */
-export function follow<Reply extends QueryMeta>(
-  agent: Pick<Agent, "watches" | "context">,
-  query: Query,
+/** A watch's listener that passes on each fresh answer, and logs each failure. */
+export function onFreshReply<Reply extends QueryMeta>(
+  { log }: Context,
   onReply: (reply: Reply) => void,
-): Cancel {
-  return agent.watches.watch<Reply>(query, ({ reply, error }) => {
-    if (!error) onReply(reply!);
-    else if (error.code !== "CLOSED") agent.context.log.warn({ reason: error.message }, "a watch failed");
-  });
+): (state: WatchState<Reply>) => void {
+  return ({ reply, error, staleSince }) => {
+    if (reply && staleSince === undefined) onReply(reply);
+    else if (error && error.code !== "CLOSED") log.warn({ reason: error.message }, "a watch failed");
+  };
 }
 
 /** One more agent, first in and last out, through which the run sees the catalog and the rest of the pool. */
@@ -60,10 +60,13 @@ export class Observer {
   /** One small watch for each node, so that the cost of seeing a change does not grow with their number. */
   follow(tracked: TrackedNode, onChange: () => void): void {
     const query = { method: "Health.NodeChecks", args: { Node: tracked.name } };
-    const stop = follow<ReplyOf<"Health.NodeChecks">>(this.agent, query, ({ HealthChecks }) => {
-      this.#ledger.sawNode(tracked, HealthChecks ?? []);
-      onChange();
-    });
+    const stop = this.agent.watches.watch(
+      query,
+      onFreshReply<ReplyOf<"Health.NodeChecks">>(this.agent.context, ({ HealthChecks }) => {
+        this.#ledger.sawNode(tracked, HealthChecks ?? []);
+        onChange();
+      }),
+    );
     this.#following.set(tracked, stop);
   }
 

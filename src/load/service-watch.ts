@@ -1,13 +1,13 @@
-import { Watches } from "../discovery/watches.js";
+import type { Agent } from "../agent/agent.js";
+import { BlockingQuery } from "../discovery/blocking-query.js";
 import { type ByteFields, decode } from "../codec/msgpack.js";
-import type { Caller, CallOptions } from "../rpc/caller.js";
+import type { CallOptions } from "../rpc/caller.js";
 import type { ReplyOf } from "../rpc/methods.js";
 import type { ServiceHealth } from "../rpc/types.js";
 import type { Cancel } from "../runtime/clock.js";
-import type { Context } from "../runtime/context.js";
 import { merge } from "../runtime/merge.js";
 import type { Watcher } from "./ledger.js";
-import { follow } from "./observer.js";
+import { onFreshReply } from "./observer.js";
 
 const ENTRIES_ENCODED: ByteFields = { Nodes: "encoded" };
 /** Searching every entry for more flips than this costs as much as decoding them all. */
@@ -18,7 +18,7 @@ const MAX_SEARCHES = 16;
  * largest cost, so `onListed` may get only the entries that can hold a flip that the watcher awaits.
  */
 export function watchService(
-  { context, servers }: { context: Context; servers: Caller },
+  { context, servers, discovery }: Pick<Agent, "context" | "servers" | "discovery">,
   service: string,
   watcher: Watcher,
   onListed: (listed: readonly ServiceHealth[]) => void,
@@ -29,11 +29,12 @@ export function watchService(
     // Here and not in the listener, because a watch keeps its last reply.
     return merge(reply, { Nodes: decodeAwaited(reply.Nodes ?? [], watcher) }) as Reply;
   };
-  return follow<ReplyOf<"Health.ServiceNodes">>(
-    { context, watches: new Watches(context, { call }) },
-    { method: "Health.ServiceNodes", args: { ServiceName: service } },
-    ({ Nodes }) => onListed(Nodes ?? []),
+  const query = { method: "Health.ServiceNodes", args: { ServiceName: service, AllowStale: true } };
+  const watch = new BlockingQuery({ context, upstream: { call }, freshness: discovery.freshness }, query);
+  watch.answer.listeners.add(
+    onFreshReply(context, (reply) => onListed((reply as ReplyOf<"Health.ServiceNodes">).Nodes ?? [])),
   );
+  return () => watch.stop();
 }
 
 function decodeAwaited(entries: Buffer[], { awaited }: Watcher): ServiceHealth[] {

@@ -1,4 +1,5 @@
 import type { ByteFields } from "../codec/msgpack.js";
+import type { ServiceHealth } from "./types.js";
 
 export interface CallOptions {
   signal?: AbortSignal;
@@ -10,6 +11,8 @@ export interface CallOptions {
   timeoutMs?: number;
   /** False leaves retrying to the caller. A failed server is still moved to the back of the list. */
   retry?: boolean;
+  /** Ask this server and no other, once. */
+  server?: Server;
 }
 
 /**
@@ -28,4 +31,29 @@ export interface Server {
   readonly port: number;
   /** The server's `use_tls` tag. */
   readonly useTls: boolean;
+  /** Whether its version streams service health unless that is turned off. */
+  readonly streams?: boolean;
 }
+
+/** A request for the stream of one service's health. */
+export interface Subscription {
+  service: string;
+  peer?: string;
+  datacenter: string;
+  token: string;
+  /** 0 asks for a snapshot. From any other index the server resumes, or announces a new snapshot. */
+  index: number;
+}
+
+export type HealthEvent =
+  | { type: "new snapshot" }
+  | { type: "end of snapshot"; index: number }
+  | {
+      type: "changes";
+      index: number;
+      registered: ServiceHealth[];
+      /** These have only the fields that identify them. */
+      deregistered: ServiceHealth[];
+      /** The event's size on the wire. */
+      bytes: number;
+    };

@@ -13,6 +13,7 @@ import { traitsOf } from "./methods.js";
 import { Retries } from "./retries.js";
 import { type Dial, type PooledServer, ServerPool } from "./server-pool.js";
 import type { TlsCredentials } from "./tls/credentials.js";
+import type { QueryMeta } from "./types.js";
 
 /** Counted apart, so that watchers cannot crowd out the catalog's writes. */
 export const MAX_BLOCKING_QUERIES = 4_096;
@@ -23,11 +24,15 @@ export const CALL_TIMEOUT_MS = 60_000;
 /** Beyond a blocking query's wait: a server may first hold it for an election. */
 const BLOCKING_GRACE_MS = 15_000;
 export const REBALANCE_MS = 120_000;
+/** A server that was asked for by name this lately keeps its connection through a rebalance. */
+const PINNED_MS = 30_000;
 
 export interface RpcOptions {
   tls?: TlsCredentials;
   /** The IP that connections come from. */
   localAddress?: string;
+  /** Ours. A server that answers for it without knowing a leader is passed over. */
+  datacenter?: string;
   /** Replaces the network. */
   dial?: Dial;
 }
@@ -49,7 +54,10 @@ export interface RpcStats {
 /** Calls the servers that gossip has found: one at a time, moving on when it fails, and retrying what is safe. */
 export class RpcClient implements Caller {
   readonly serversChanged = new Topic();
+  /** Calls now go to another server, although the last one works. */
+  readonly rebalanced = new Topic();
   readonly #context: Context;
+  readonly #datacenter: string | undefined;
   readonly #tls: TlsCredentials | undefined;
   readonly #pool: ServerPool;
   readonly #closing = new Topic();
@@ -57,8 +65,9 @@ export class RpcClient implements Caller {
   #stopRebalancing: Cancel | undefined;
   #closed = false;
 
-  constructor(context: Context, { tls, localAddress, dial }: RpcOptions = {}) {
+  constructor(context: Context, { tls, localAddress, datacenter, dial }: RpcOptions = {}) {
     this.#context = context;
+    this.#datacenter = datacenter;
     this.#tls = tls;
     dial ??= (server, events) => openLink(server, { tls: tls?.securerFor(server), localAddress }, events);
     this.#pool = new ServerPool(context, dial);
@@ -102,10 +111,12 @@ export class RpcClient implements Caller {
         await this.#tls.certificateIssued(options.signal);
       }
       for (;;) {
-        const pooled = this.#firstServer(options.signal);
+        const first = this.#firstServer(options.signal);
+        const pooled = options.server ? this.#pin(options.server) : first;
         try {
           const reply = await this.#attempt(pooled, method, args, options, wait);
-          this.#pool.answered(pooled);
+          if (this.#showsNoLeader(args, reply)) this.#pool.failed(pooled, noLeader());
+          else this.#pool.answered(pooled);
           if (!wait?.goesOnAfter(reply)) return reply as Reply;
           retries = undefined;
         } catch (failure) {
@@ -114,7 +125,7 @@ export class RpcClient implements Caller {
           const idempotent = options.idempotent ?? traitsOf(method).idempotent;
           retries ??= new Retries(this.#context, idempotent, wait ? clock.now() : startedAt);
           const delayMs = retries.delayMs(failure, pooled, this.#pool.order[0]);
-          if (delayMs === undefined || options.retry === false) throw failure.error;
+          if (delayMs === undefined || options.retry === false || options.server) throw failure.error;
           counters.add("rpc_retries");
           if (delayMs > 0) await this.#pause(delayMs, options.signal);
         }
@@ -157,6 +168,19 @@ export class RpcClient implements Caller {
     return first;
   }
 
+  #pin(server: Server): PooledServer {
+    const pooled = this.#pool.find(server);
+    if (!pooled) throw new TsagentError("CONNECTION_FAILED", `${server.name} is no longer a live server`);
+    pooled.pinnedAt = this.#context.clock.now();
+    return pooled;
+  }
+
+  /** A server that is cut off from the others still answers stale reads, from a catalog that no longer changes. */
+  #showsNoLeader(args: { Datacenter?: string; AllowStale?: boolean }, reply: unknown): boolean {
+    const isOurs = this.#datacenter !== undefined && args.Datacenter === this.#datacenter;
+    return isOurs && args.AllowStale === true && (reply as Partial<QueryMeta> | null)?.KnownLeader === false;
+  }
+
   #attempt(
     pooled: PooledServer,
     method: string,
@@ -195,8 +219,16 @@ export class RpcClient implements Caller {
       if (leader) {
         pool.answered(candidate);
         pool.prefer(candidate);
+        this.rebalanced.emit();
       }
     }
-    for (const { connection } of pool.order.slice(1)) connection?.retire();
+    const idleSince = this.#context.clock.now() - PINNED_MS;
+    for (const { connection, pinnedAt = -Infinity } of pool.order.slice(1)) {
+      if (pinnedAt < idleSince) connection?.retire();
+    }
   }
+}
+
+function noLeader(): TsagentError {
+  return new TsagentError("NO_LEADER", "No cluster leader");
 }

@@ -5,12 +5,14 @@ import { type ErrorCode, messageOf, TsagentError } from "../runtime/errors.js";
 import { abortError } from "../runtime/wait.js";
 import { Failure, type Fate, serverFailure } from "./failure.js";
 import type { Link, LinkEvents } from "./link.js";
-import { MAX_REPLY_BYTES, ReplyReader } from "./messages.js";
+import { MAX_REPLY_BYTES, ReplyReader, ReplyTooLarge } from "./messages.js";
 import { TICK_MS, Watchdog } from "./watchdog.js";
 import { Session, type Stream, type StreamListener } from "./yamux/session.js";
 
 /** Reusing a stream halves the cost of a small call. Each spare one holds a goroutine on the server. */
 export const MAX_SPARE_STREAMS = 32;
+/** Consul 2.0.4 closes a stream that has idled for 5 s, and logs an error. */
+export const SPARE_LIFE_MS = 2_000;
 /** The unfinished replies of all calls together. */
 const MAX_BUFFERED_BYTES = 4 * MAX_REPLY_BYTES;
 /** As long as the server waits for us. */
@@ -57,6 +59,7 @@ export class Connection {
   readonly #watchdog: Watchdog;
   readonly #calls = new Set<Call>();
   readonly #spares: Stream[] = [];
+  #cancelDropSpares: Cancel | undefined;
   #bufferedBytes = 0;
   #state: "open" | "retiring" | "closed" = "open";
 
@@ -76,7 +79,6 @@ export class Connection {
       busy: () => this.#anyCall((request) => !request.blocking),
       patience: () => this.#patience(),
       ping: () => void (this.#session.established && this.#session.ping()),
-      rest: () => this.#dropSpares(),
       giveUp: () => this.#break("CONNECTION_FAILED", `no answer for ${(this.#patience() * TICK_MS) / 1000}s`),
     });
     this.#watchdog.wake();
@@ -170,6 +172,7 @@ export class Connection {
       }
       reply = reader.push(bytes);
     } catch (error) {
+      if (error instanceof ReplyTooLarge) return this.#fail(call, new Failure("final", error));
       const tooLarge = error instanceof TsagentError && error.code === "LIMIT_EXCEEDED";
       if (!tooLarge) this.#context.counters.add("rpc_malformed");
       const described = this.#error(tooLarge ? "LIMIT_EXCEEDED" : "MALFORMED", messageOf(error));
@@ -194,10 +197,12 @@ export class Connection {
     };
     stream.listener = { data: discard, ended: discard };
     spares.push(stream);
+    this.#cancelDropSpares ??= this.#context.clock.after(SPARE_LIFE_MS, () => this.#dropSpares());
   }
 
   #dropSpares(): void {
-    for (const stream of this.#spares.splice(1)) this.#session.close(stream);
+    this.#cancelDropSpares = undefined;
+    for (const stream of this.#spares.splice(0)) this.#session.close(stream);
   }
 
   #fail(call: Call, failure: Failure): void {
@@ -225,6 +230,7 @@ export class Connection {
   #shutDown(error?: TsagentError): void {
     this.#state = "closed";
     this.#watchdog.stop();
+    this.#cancelDropSpares?.();
     this.#options.closed(error);
   }
 

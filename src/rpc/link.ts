@@ -3,7 +3,7 @@ import type { Endpoint } from "../runtime/address.js";
 import { errnoOf, messageOf, TsagentError } from "../runtime/errors.js";
 
 /** The byte with which a connection tells the server what follows. */
-const Protocol = { tls: 3, yamux: 4, anonymousTls: 7 } as const;
+export const Protocol = { tls: 3, yamux: 4, anonymousTls: 7, grpc: 8 } as const;
 
 /** Reached only if the server stops reading while it goes on granting credit or sending pings. */
 const MAX_UNWRITTEN_BYTES = 64 * 1024 * 1024;
@@ -102,7 +102,7 @@ export function openLink({ host, port }: Endpoint, options: LinkOptions, events:
   };
 }
 
-function describeLoss(cause: unknown, beforeFirstByte: boolean): TsagentError {
+export function describeLoss(cause: unknown, beforeFirstByte: boolean): TsagentError {
   const reason = cause instanceof Error ? (errnoOf(cause) ?? messageOf(cause)) : "closed by the server";
   const guess =
     " before any answer; the server may require TLS (set ca_file and verify_outgoing)," +

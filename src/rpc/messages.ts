@@ -1,10 +1,17 @@
 import { decodeAs, struct, text } from "../codec/msgpack-reader.js";
 import { malformed, ValueScanner } from "../codec/msgpack-scan.js";
-import { type ByteFields, decode, encode } from "../codec/msgpack.js";
+import { type ByteFields, decode, encode, MAX_VALUES } from "../codec/msgpack.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
 
 export const MAX_REQUEST_BYTES = 16 * 1024 * 1024;
 export const MAX_REPLY_BYTES = 64 * 1024 * 1024;
+
+/** Asking again would download the same reply, and fail in the same way. */
+export class ReplyTooLarge extends TsagentError {
+  constructor(limit: string) {
+    super("LIMIT_EXCEEDED", `the reply is over ${limit}: narrow the query with a filter or a longer prefix`);
+  }
+}
 
 /** By method name, all of which are literals in our source. */
 const requestHeaders = new Map<string, Buffer>();
@@ -63,16 +70,14 @@ export class ReplyReader {
     const end = this.#scanner.scan(bytes);
     if (end === undefined) return undefined;
     if (end < bytes.length) throw malformed("bytes after the reply");
+    if (this.#scanner.values > MAX_VALUES) throw new ReplyTooLarge(`${MAX_VALUES} values`);
     return { error: this.#error, value: decode(bytes, this.#scanner, this.#byteFields).value };
   }
 
   /** Most replies come in one piece, which is never copied. */
   #append(chunk: Buffer): Buffer {
     const before = this.#size;
-    if (before + chunk.length > MAX_REPLY_BYTES) {
-      const advice = "narrow the query with a filter or a longer prefix";
-      throw new TsagentError("LIMIT_EXCEEDED", `the reply is over ${MAX_REPLY_BYTES} bytes: ${advice}`);
-    }
+    if (before + chunk.length > MAX_REPLY_BYTES) throw new ReplyTooLarge(`${MAX_REPLY_BYTES} bytes`);
     this.#size += chunk.length;
     if (!this.#buffer) return (this.#buffer = chunk);
     if (this.#size > this.#buffer.length) {

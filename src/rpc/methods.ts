@@ -81,6 +81,8 @@ const METHODS = {
 
   "ACL.Authorize": repeatable<Go.AclAnswer[] | null>(),
   "ACL.TokenRead": repeatable<Holding<"Token", Go.AclToken>>({ Token: TOKEN_BYTES }),
+  "ACL.RoleResolve": repeatable<Listed<"Roles", Go.AclRole>>(),
+  "ACL.PolicyResolve": repeatable<Listed<"Policies", Go.AclPolicy>>(),
   "ACL.Login": once<Go.AclToken>(TOKEN_BYTES),
   "ACL.Logout": once<boolean>(),
 

@@ -15,6 +15,8 @@ export interface PooledServer {
   /** Cleared by the next answer. */
   lastError?: TsagentError;
   lostConnections: number;
+  /** When a call last asked for this server by name. */
+  pinnedAt?: number;
 }
 
 export type Dial = (server: Server, events: LinkEvents) => Link;
@@ -54,6 +56,10 @@ export class ServerPool {
       const at = first + randomInt(this.#context.random, this.#order.length + 1 - first);
       this.#order.splice(at, 0, { server, lostConnections: 0 });
     }
+  }
+
+  find(server: Server): PooledServer | undefined {
+    return this.#order.find((pooled) => isSameServer(pooled.server, server));
   }
 
   connectionTo(pooled: PooledServer): Connection {
@@ -103,6 +109,10 @@ export class ServerPool {
   }
 }
 
-function identity({ name, host, port, useTls }: Server): string {
-  return `${host} ${port} ${useTls} ${name}`;
+export function isSameServer(one: Server, other: Server): boolean {
+  return one === other || identity(one) === identity(other);
+}
+
+function identity({ name, host, port, useTls, streams }: Server): string {
+  return `${host} ${port} ${useTls} ${streams} ${name}`;
 }

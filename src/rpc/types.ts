@@ -41,6 +41,13 @@ export interface Weights {
   Warning: number;
 }
 
+/** One of a service's named ports, since Consul 1.22. Such a service's own `Port` may be 0. */
+export interface NamedPort {
+  Name: string;
+  Port: number;
+  Default: boolean;
+}
+
 export interface NodeService extends RaftIndex {
   Kind: string;
   ID: string;
@@ -50,6 +57,7 @@ export interface NodeService extends RaftIndex {
   TaggedAddresses?: Record<string, ServiceAddress> | null;
   Meta: Record<string, string> | null;
   Port: number;
+  Ports?: NamedPort[] | null;
   Weights: Weights | null;
   EnableTagOverride: boolean;
   Proxy?: Record<string, unknown>;
@@ -73,6 +81,7 @@ export interface ServiceNode extends RaftIndex {
   ServiceWeights: Weights;
   ServiceMeta: Record<string, string> | null;
   ServicePort: number;
+  ServicePorts?: NamedPort[] | null;
   ServiceEnableTagOverride: boolean;
   ServiceProxy?: Record<string, unknown>;
   ServiceConnect?: Record<string, unknown>;
@@ -165,6 +174,15 @@ export interface AclToken extends RaftIndex {
   CreateTime: GoTime;
   ExpirationTime: GoTime | null;
   Hash: Buffer | null;
+}
+
+export interface AclRole extends RaftIndex {
+  ID: string;
+  Policies: { ID: string; Name: string }[] | null;
+}
+
+export interface AclPolicy extends RaftIndex {
+  ID: string;
 }
 
 export interface AclQuestion {

@@ -10,8 +10,6 @@ export interface Watched {
   /** How many silent ticks to bear. */
   patience(): number;
   ping(): void;
-  /** Called on each tick that is followed by a rest. */
-  rest(): void;
   giveUp(): void;
 }
 
@@ -61,6 +59,5 @@ export class Watchdog {
     const resting = this.#silentTicks === 0 && !watched.busy();
     this.#arm(resting);
     if (this.#silentTicks === 1) watched.ping();
-    if (resting) watched.rest();
   }
 }

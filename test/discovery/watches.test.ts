@@ -1,8 +1,10 @@
 import { expect, test } from "vitest";
-import { MAX_LINGERING, Watches } from "../../src/discovery/watches.js";
+import { AUDIT_MS } from "../../src/discovery/freshness/token-audit.js";
+import { MAX_LINGERING } from "../../src/discovery/watches.js";
 import { TsagentError } from "../../src/runtime/errors.js";
 import { waitFor } from "../../src/runtime/wait.js";
 import { manualContext } from "../support/context.js";
+import { watchesOver } from "../support/discovery.js";
 
 const QUERY = { method: "Health.ServiceNodes", args: { ServiceName: "db" } };
 
@@ -10,13 +12,11 @@ const QUERY = { method: "Health.ServiceNodes", args: { ServiceName: "db" } };
 function watching(next: () => unknown) {
   const context = manualContext();
   const asked: unknown[] = [];
-  const watches = new Watches(context, {
-    async call(_method, args, { signal }) {
-      asked.push(args.MinQueryIndex);
-      const outcome = next();
-      if (outcome instanceof Error) throw outcome;
-      return outcome === undefined ? waitFor(() => () => {}, signal) : { Index: outcome, KnownLeader: true };
-    },
+  const { watches } = watchesOver(context, async (_method, args, { signal }) => {
+    asked.push(args.MinQueryIndex);
+    const outcome = next();
+    if (outcome instanceof Error) throw outcome;
+    return outcome === undefined ? waitFor(() => () => {}, signal) : { Index: outcome, KnownLeader: true };
   });
   const states = [];
   return {
@@ -50,21 +50,25 @@ test("watches of the same thing share one query, which ends with the last of the
   stops[0]();
   expect(watches.size).toBe(1);
   stops[1]();
-  await clock.advanceAsync(0);
-  expect([watches.size, clock.pending]).toEqual([0, 0]);
+  expect(watches.size).toBe(0);
+  await clock.advanceAsync(AUDIT_MS);
+  expect(clock.pending).toBe(0);
 });
 
 test("an outage keeps the last answer and marks it stale, but one lost connection does not", async () => {
   const lost = new TsagentError("CONNECTION_FAILED", "lost");
-  const script = [7, lost, 8, lost, lost, lost, 8];
+  const script = [7, lost, 8, ...Array(6).fill(lost), 8];
   const { clock, states, listen } = watching(() => script.shift());
   listen();
-  await clock.advanceAsync(10_000);
-  expect(states.map(({ reply, staleSince }) => [reply.Index, staleSince !== undefined])).toEqual([
-    [7, false],
-    [8, false],
-    [8, true],
-    [8, false],
+  await clock.advanceAsync(30_000);
+  expect(
+    states.map(({ reply, staleSince, error }) => [reply.Index, staleSince !== undefined, error]),
+  ).toEqual([
+    [7, false, undefined],
+    [8, false, undefined],
+    [8, true, undefined],
+    [8, true, lost],
+    [8, false, undefined],
   ]);
 });
 
@@ -86,5 +90,7 @@ test("cached reads keep a capped number of queries open, for five minutes", asyn
   }
   expect(watches.size).toBe(MAX_LINGERING);
   await clock.advanceAsync(300_000);
-  expect([watches.size, clock.pending]).toEqual([0, 0]);
+  expect(watches.size).toBe(0);
+  await clock.advanceAsync(AUDIT_MS);
+  expect(clock.pending).toBe(0);
 });

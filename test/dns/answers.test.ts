@@ -81,8 +81,9 @@ test("use_cache answers through an outage, for cache_max_age", async () => {
   let isUp = true;
   const dns = await serveDns(() => (isUp ? one() : outage()), { useCache: true, cacheMaxAgeMs: 60_000 });
   await dns.ask(WEB);
+  const calls = dns.calls.length;
   await dns.ask(WEB);
-  expect(dns.calls).toHaveLength(1);
+  expect(dns.calls).toHaveLength(calls);
   isUp = false;
   await dns.context.clock.advanceAsync(50_000);
   expect((await dns.ask(WEB)).answers).toHaveLength(1);

@@ -1,14 +1,14 @@
-import { Watches } from "../../src/discovery/watches.js";
 import type { DnsSettings } from "../../src/dns/options.js";
 import { startDns } from "../../src/dns/server.js";
 import { defer } from "../support/cleanup.js";
 import { manualContext } from "../support/context.js";
+import { watchesOver } from "../support/discovery.js";
 import { ask, type AskOptions } from "./client.js";
 
 export function instance(node: string, address: string, service = {}, nodeFields = {}) {
   return {
     Node: { Node: node, Address: address, Datacenter: "dc1", Meta: { rack: "r1" }, ...nodeFields },
-    Service: { Service: "web", Address: "", Port: 80, Weights: null, ...service },
+    Service: { ID: "web", Service: "web", Address: "", Port: 80, Weights: null, ...service },
     Checks: null,
   };
 }
@@ -24,7 +24,7 @@ export function fakeAgent(reply: (method: string, args) => unknown) {
     },
   };
   const identity = { node: "me", datacenter: "dc1", domain: "consul" };
-  return { context, calls, servers, identity, watches: new Watches(context, servers) };
+  return { context, calls, servers, identity, watches: watchesOver(context, servers.call).watches };
 }
 
 export async function serveDns(reply: Parameters<typeof fakeAgent>[0], settings: DnsSettings = {}) {

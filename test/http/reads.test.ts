@@ -1,12 +1,15 @@
 import { expect, test, vi } from "vitest";
 import { TsagentError } from "../../src/runtime/errors.js";
+import { passingChecks, SERVER } from "../support/discovery.js";
 import { eventually } from "../support/eventually.js";
 import { serveLocally } from "./local.js";
 
 /** For what one healthy server cannot be made to show. */
 async function withServersThat(answer: (args) => unknown, http = {}) {
   const call = vi.fn(async (_method: string, args: object) => answer(args));
-  return { call, ...(await serveLocally({ surroundings: { caller: { call } as never }, http })) };
+  const served = await serveLocally({ surroundings: { caller: { call: passingChecks(call) } }, http });
+  served.agent.servers.rpc.setServers([SERVER]);
+  return { call, ...served };
 }
 
 test("with no server, local calls work and the others fail in Consul's words", async () => {
@@ -101,5 +104,6 @@ test("a cached blocking query wakes when the index falls, and keeps one above 2^
   const blocked = indexOf("&index=9007199254740993");
   await indexOf("&index=9007199254740993&wait=50ms");
   (await eventually(() => replies[1] ?? false))(5);
+  (await eventually(() => replies[2] ?? false))(5);
   expect(await blocked).toBe("5");
 });

@@ -3,6 +3,7 @@ import { decode, encode } from "../../src/codec/msgpack.js";
 import { Ledger } from "../../src/load/ledger.js";
 import { watchService } from "../../src/load/service-watch.js";
 import { createContext } from "../../src/runtime/context.js";
+import { watchesOver } from "../support/discovery.js";
 import { ManualClock } from "../support/manual-clock.js";
 
 const entry = (Node, Status, Output) => ({ Node: { Node }, Checks: [{ Status, Output }] });
@@ -16,7 +17,14 @@ async function afterReply(flips, Nodes) {
   const call = async (_method, _args, { byteFields }) =>
     decode(encode({ Index: 2, Nodes }), 0, byteFields).value;
   const onListed = vi.fn((listed) => ledger.sawService(watcher, listed));
-  onTestFinished(watchService({ context, servers: { call } }, "web", watcher, onListed));
+  onTestFinished(
+    watchService(
+      { context, servers: { call }, discovery: watchesOver(context, call) },
+      "web",
+      watcher,
+      onListed,
+    ),
+  );
   await vi.waitFor(() => expect(onListed).toHaveBeenCalled());
   return { decoded: onListed.mock.calls[0][0], awaited: [...watcher.awaited.keys()] };
 }

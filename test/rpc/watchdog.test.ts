@@ -10,7 +10,6 @@ test("a long pause of our own process is one tick, and is not blamed on the serv
     busy: () => true,
     patience: () => 4,
     ping: () => events.push("ping"),
-    rest: () => events.push("rest"),
     giveUp: () => events.push("give up"),
   });
   watchdog.wake();

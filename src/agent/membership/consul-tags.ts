@@ -59,7 +59,20 @@ export function asServer(node: GossipNode): PoolServer | undefined {
   const tags = tagsOf(node);
   const port = Number(tags.port);
   if (tags.role !== "consul" || !Number.isInteger(port) || port < 1 || port > 65535) return undefined;
-  return { name: node.name, host: node.host, port, gossipPort: node.port, useTls: "use_tls" in tags };
+  return {
+    name: node.name,
+    host: node.host,
+    port,
+    gossipPort: node.port,
+    useTls: "use_tls" in tags,
+    streams: streamsByDefault(tags.build),
+  };
+}
+
+/** Servers stream from Consul 1.10 on. The tag is such as `1.16.4:2b5841d3`. */
+function streamsByDefault(build = ""): boolean {
+  const [major = 0, minor = 0] = build.split(".").map((part) => parseInt(part));
+  return major > 1 || (major === 1 && minor >= 10);
 }
 
 export function isServer(node: GossipNode): boolean {

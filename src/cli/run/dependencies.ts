@@ -1,21 +1,20 @@
 import type { Agent } from "../../agent/agent.js";
 import { isPassing } from "../../catalog/health.js";
-import type { ReplyOf } from "../../rpc/methods.js";
+import { serviceQuery, type ServiceReply } from "../../discovery/watches.js";
 import type { ServiceHealth, Uint64 } from "../../rpc/types.js";
 import type { Cancel } from "../../runtime/clock.js";
 import { waitFor } from "../../runtime/wait.js";
 
-/** Tells `listener` a service's passing instances at every answer. An outage is no answer, so it says nothing. */
+/** Tells `listener` a service's passing instances at every answer. A stale answer is none. */
 export function watchHealthy(
   { watches, context }: Agent,
   service: string,
   listener: (instances: ServiceHealth[], index: Uint64) => void,
 ): Cancel {
-  const query = { method: "Health.ServiceNodes", args: { ServiceName: service, AllowStale: true } };
-  return watches.watch<ReplyOf<"Health.ServiceNodes">>(query, ({ reply, error }) => {
+  return watches.watch<ServiceReply>(serviceQuery(service), ({ reply, error, staleSince }) => {
     if (error && error.code !== "CLOSED")
       context.log.warn({ service, error: error.message }, "cannot look up a service, and will keep trying");
-    if (reply && !error) listener((reply.Nodes ?? []).filter(isPassing), reply.Index);
+    if (reply && staleSince === undefined) listener((reply.Nodes ?? []).filter(isPassing), reply.Index);
   });
 }
 

@@ -1,5 +1,7 @@
-// Each type of watch as a blocking query, and as the JSON that the matching HTTP route would give.
-import type { Query } from "../../discovery/watches.js";
+// Each type of watch as a query, and as the JSON that the matching HTTP route would give.
+import { isPassing } from "../../catalog/health.js";
+import { hasTags } from "../../discovery/services/selection.js";
+import { type Query, serviceQuery, type ServiceReply } from "../../discovery/watches.js";
 import { defined } from "../../input/document.js";
 import type { Watch } from "../../config/watches.js";
 import { checkJson, kvEntryJson, nodeJson, serviceHealthJson } from "../../http/messages/shapes.js";
@@ -49,18 +51,14 @@ export function queryOf(watch: Watch): WatchQuery | undefined {
       );
     case "nodes":
       return query("Catalog.ListNodes", {}, ({ Nodes }) => (Nodes ?? []).map(nodeJson));
-    case "service":
-      return query(
-        "Health.ServiceNodes",
-        { ServiceName: service, ServiceTags: tags, TagFilter: tags.length > 0 },
-        ({ Nodes }) =>
-          (Nodes ?? [])
-            .filter(
-              ({ Checks }) =>
-                !watch.passingonly || (Checks ?? []).every(({ Status }) => Status === "passing"),
-            )
-            .map((instance) => serviceHealthJson(instance)),
-      );
+    case "service": {
+      const result = (reply: QueryMeta): unknown =>
+        ((reply as ServiceReply).Nodes ?? [])
+          .filter((instance) => hasTags(instance, tags) && (!watch.passingonly || isPassing(instance)))
+          .map((instance) => serviceHealthJson(instance));
+      if (watch.filter) return query("Health.ServiceNodes", { ServiceName: service }, result);
+      return { ...serviceQuery(service!, { datacenter: common.Datacenter, token: common.Token }), result };
+    }
     case "checks":
       return service
         ? query("Health.ServiceChecks", { ServiceName: service }, checks)

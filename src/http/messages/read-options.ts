@@ -1,5 +1,4 @@
-import { toNanoseconds } from "../../codec/duration.js";
-import type { Uint64 } from "../../rpc/types.js";
+import type { Blocking } from "../../discovery/held-read.js";
 import { ipFamily } from "../../runtime/address.js";
 import { HttpError } from "./reply.js";
 import type { ApiRequest } from "./request.js";
@@ -8,23 +7,12 @@ import type { ApiRequest } from "./request.js";
 
 export const MAX_WAIT_MS = 600_000;
 
-export interface Blocking {
-  index: Uint64;
-  /** Undefined leaves it to whoever does the waiting. */
-  waitMs: number | undefined;
-}
-
 export function blockingOf(request: ApiRequest): Blocking {
   const waitMs = request.durationMs("wait", "Invalid wait time") ?? 0;
   return {
     index: request.text("index") === undefined ? 0 : request.uint64("index", "Invalid index")!,
     waitMs: waitMs > 0 ? Math.min(waitMs, MAX_WAIT_MS) : undefined,
   };
-}
-
-export function blockingFields({ index, waitMs }: Blocking): object | undefined {
-  if (index === 0) return undefined;
-  return { MinQueryIndex: index, MaxQueryTime: waitMs && toNanoseconds(waitMs) };
 }
 
 export interface Consistency {

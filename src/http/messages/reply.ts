@@ -1,7 +1,7 @@
 import type { ServerResponse } from "node:http";
 import { type ErrorCode, hasCode, messageOf, TsagentError } from "../../runtime/errors.js";
 import { merge } from "../../runtime/merge.js";
-import { stringifyJson } from "./json.js";
+import { parseJson, stringifyJson } from "./json.js";
 
 export type Headers = Record<string, string>;
 
@@ -13,6 +13,11 @@ export interface Reply {
   readonly text?: string | Buffer;
   /** Takes over, for an answer with no end. It may refuse by throwing, until it has sent the head. */
   readonly stream?: (response: ServerResponse, sendHead: () => void) => void;
+}
+
+/** A value for `Reply.json` that is already JSON. */
+export class EncodedJson {
+  constructor(readonly bytes: Buffer) {}
 }
 
 export const EMPTY: Reply = {};
@@ -58,12 +63,17 @@ export function throwAsRelayed(error: unknown): never {
 
 export const PLAIN_TEXT = "text/plain; charset=utf-8";
 
+function encodeJson(json: unknown, pretty: boolean): string | Buffer {
+  if (!pretty) return json instanceof EncodedJson ? json.bytes : stringifyJson(json);
+  return `${stringifyJson(json instanceof EncodedJson ? parseJson(String(json.bytes)) : json, true)}\n`;
+}
+
 export function send(response: ServerResponse, reply: Reply, common: Headers, pretty: boolean): void {
   const headers: Headers = merge(common, reply.headers);
   if (reply.stream) return reply.stream(response, () => response.writeHead(200, headers).flushHeaders());
   let body = reply.text;
   if (reply.json !== undefined) {
-    body = pretty ? `${stringifyJson(reply.json, true)}\n` : stringifyJson(reply.json);
+    body = encodeJson(reply.json, pretty);
     headers["Content-Type"] = "application/json";
   } else if (body !== undefined) {
     headers["Content-Type"] ??= PLAIN_TEXT;

@@ -1,4 +1,5 @@
 import type { UserEvent } from "../../agent/user-events.js";
+import { mainPort } from "../../catalog/ports.js";
 import { formatDuration } from "../../codec/duration.js";
 import type * as Go from "../../rpc/types.js";
 import { merge } from "../../runtime/merge.js";
@@ -28,6 +29,8 @@ export function serviceJson(service: Newer<Go.NodeService>, noTags: [] | null = 
   return merge(service, {
     Kind: service.Kind || undefined,
     Tags: service.Tags ?? noTags,
+    Port: mainPort(service.Port, service.Ports),
+    Ports: unlessEmpty(service.Ports),
     TaggedAddresses: unlessEmpty(service.TaggedAddresses),
     SocketPath: service.SocketPath || undefined,
     Locality: service.Locality ?? undefined,
@@ -40,6 +43,8 @@ export function serviceJson(service: Newer<Go.NodeService>, noTags: [] | null = 
 export function serviceNodeJson(row: Newer<Go.ServiceNode>): object {
   return merge(row, {
     ServiceTags: row.ServiceTags ?? [],
+    ServicePort: mainPort(row.ServicePort, row.ServicePorts),
+    ServicePorts: unlessEmpty(row.ServicePorts),
     ServiceTaggedAddresses: unlessEmpty(row.ServiceTaggedAddresses),
     ServiceProxy: withoutZeros(row.ServiceProxy),
     ServiceConnect: withoutZeros(row.ServiceConnect),

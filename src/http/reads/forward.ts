@@ -1,8 +1,9 @@
+import type { Blocking } from "../../discovery/held-read.js";
+import type { Query } from "../../discovery/watches.js";
 import type { Method, ReplyOf } from "../../rpc/methods.js";
 import type { QueryMeta } from "../../rpc/types.js";
 import { merge } from "../../runtime/merge.js";
 import {
-  blockingFields,
   blockingOf,
   cacheControlOf,
   CONSISTENCY_FIELDS,
@@ -13,6 +14,7 @@ import type { Headers, Reply } from "../messages/reply.js";
 import type { ApiRequest } from "../messages/request.js";
 import type { Api, Route } from "../route.js";
 import { atWanAddresses } from "../messages/wan.js";
+import { readCached, readStreamed } from "./shared-reads.js";
 
 /** The datacenter and the token that the caller asked for. The agent fills in what is left undefined. */
 export function scopeOf(request: ApiRequest): { Datacenter?: string; Token?: string } {
@@ -61,20 +63,13 @@ export async function read<M extends Method>(
 
   if (cache && request.has("cached")) {
     ({ result, headers } = await (cache === "follow"
-      ? api.cache.follow(method, args, blocking, request)
+      ? readCached(agent, method, args, blocking, () => request.signal)
       : api.cache.keep(method, { ...args, ...CONSISTENCY_FIELDS[mode] }, control)));
   } else {
-    const callOptions = blocking.index === 0 ? undefined : { signal: request.signal };
-    const ask = (): Promise<unknown> =>
-      agent.servers.call(
-        method,
-        merge(args, merge(blockingFields(blocking) ?? {}, CONSISTENCY_FIELDS[mode])),
-        callOptions,
-      );
-    result = await ask();
+    result = await readFromServers(api, request, method, merge(args, CONSISTENCY_FIELDS[mode]), blocking);
     if (consistency.maxStaleMs > 0 && hasMeta(result) && result.LastContact > consistency.maxStaleMs * 1e6) {
       mode = "leader";
-      result = await ask();
+      result = await readFromServers(api, request, method, args, blocking);
     }
   }
 
@@ -86,6 +81,21 @@ export async function read<M extends Method>(
     if (from !== undefined && from !== agent.identity.datacenter) result = atWanAddresses(result as object);
   }
   return { result: result as ReplyOf<M>, headers };
+}
+
+async function readFromServers(
+  { agent }: Api,
+  request: ApiRequest,
+  method: string,
+  args: Query["args"] & { RequireConsistent?: boolean },
+  blocking: Blocking,
+): Promise<unknown> {
+  if (blocking.index === 0) return agent.servers.call(method, args);
+  const { signal } = request;
+  const mayStream = method === "Health.ServiceNodes" && !args.RequireConsistent;
+  const streamed = mayStream ? await readStreamed(agent, method, args, blocking, signal) : undefined;
+  if (streamed === "stale") return agent.servers.call(method, args, { signal });
+  return streamed ?? agent.watches.hold({ method, args }, blocking, signal);
 }
 
 function addMetaHeaders(headers: Headers, meta: QueryMeta): void {

@@ -2,6 +2,7 @@ import { isPassing } from "../../catalog/health.js";
 import type { HealthCheck } from "../../rpc/types.js";
 import { readRoute } from "../reads/forward.js";
 import type { Route } from "../route.js";
+import { sharedInstancesJson } from "../messages/instance-list.js";
 import { checkJson, serviceHealthJson } from "../messages/shapes.js";
 import { byNode, byService, nodeChoice } from "./catalog.js";
 
@@ -25,9 +26,11 @@ export const healthRoutes: Route[] = [
   readRoute("/v1/health/service/*", "Health.ServiceNodes", {
     ...byService,
     cache: "follow",
-    json({ Nodes }, request) {
-      const instances = request.flag("passing") ? Nodes?.filter(isPassing) : Nodes;
-      return instances?.map((instance) => serviceHealthJson(instance)) ?? [];
+    json(reply, request) {
+      const instances = (request.flag("passing") ? reply.Nodes?.filter(isPassing) : reply.Nodes) ?? [];
+      return "isShared" in reply
+        ? sharedInstancesJson(instances)
+        : instances.map((instance) => serviceHealthJson(instance));
     },
   }),
 ];

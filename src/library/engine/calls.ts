@@ -1,4 +1,3 @@
-import { isDeepStrictEqual } from "node:util";
 import type { Agent } from "../../agent/agent.js";
 import type { AgentOptions } from "../../agent/options.js";
 import type { EventRequest } from "../../agent/user-events.js";
@@ -12,13 +11,18 @@ import { type Observation, toErrorData } from "../protocol.js";
 import type { MemberEvent, UserEvent } from "../types/data.js";
 import type { JoinGate } from "./join-gate.js";
 import { type Grant, holdLock, type LockRequest, releaseLock } from "./lock.js";
-import { answerFrom, queryFor, type Question } from "./queries.js";
+import { keyAnswerFrom, type KeyQuestion, queryFor, type Question } from "./queries.js";
 import { memberOf, statusOf, userEventOf } from "./views.js";
+import { WatchFeed } from "./watch-feed.js";
 
 /** One call in progress. A feed is a call that sends items until it is cancelled. */
 export interface Call<Item = never> {
   readonly signal: AbortSignal;
-  readonly items: { add(item: Item): void; replace(item: Item): void };
+  readonly items: {
+    add(item: Item): void;
+    amend(fold: (waiting: Item | undefined) => Item): void;
+    flush(): void;
+  };
 }
 
 export interface ServiceWithChecks {
@@ -38,6 +42,7 @@ export class Calls {
   readonly #agent: Agent;
   readonly #gate: JoinGate;
   readonly #reloadListeners: () => Promise<void>;
+  readonly #watchOutboxes = new Set<Call<Observation>["items"]>();
 
   constructor({ agent, gate, reloadListeners }: EngineParts) {
     this.#agent = agent;
@@ -60,6 +65,8 @@ export class Calls {
   async reload(options: AgentOptions): Promise<void> {
     await this.#reloadListeners();
     await this.#agent.reload(options);
+    await this.#agent.watches.settled();
+    this.#flushWatches();
   }
 
   leave(drainMs: number, { signal }: Call): Promise<void> {
@@ -93,8 +100,16 @@ export class Calls {
     await Promise.all(checkIds.map((id) => this.#agent.registry.updateCheck(id, result)));
   }
 
-  synced(item: Item, { signal }: Call): Promise<void> {
-    return this.#gate.unlessRefused(this.#agent.local.synced(item, signal));
+  /** Also waits for the write to show in what the application discovers. */
+  async synced(item: Item, { signal }: Call): Promise<void> {
+    const { local, watches } = this.#agent;
+    await this.#gate.unlessRefused(local.synced(item, signal));
+    if (this.#watchOutboxes.size === 0) return;
+    const serviceId = item.kind === "service" ? item.id : local.checks.get(item.id)?.entry.ServiceID;
+    const services = serviceId ? [local.services.get(serviceId)] : [...local.services.values()];
+    const names = services.flatMap((service) => service?.entry.Service ?? []);
+    await watches.catchUp({ node: local.node.Node, serviceId, names });
+    this.#flushWatches();
   }
 
   maintain({
@@ -108,10 +123,10 @@ export class Calls {
     return this.#agent.registry.setMaintenance(serviceId, request, "library");
   }
 
-  async read(question: Question, { signal }: Call): Promise<unknown> {
+  async read(question: KeyQuestion, { signal }: Call): Promise<unknown> {
     await this.#gate.admit(signal);
     const { method, args } = queryFor(question);
-    return answerFrom(question, await this.#agent.servers.call<QueryMeta>(method, args, { signal }));
+    return keyAnswerFrom(question, await this.#agent.servers.call<QueryMeta>(method, args, { signal }));
   }
 
   async writeKv(write: KvWrite, { signal }: Call): Promise<boolean> {
@@ -127,21 +142,19 @@ export class Calls {
   async watch(question: Question, { signal, items }: Call<Observation>): Promise<void> {
     await this.#gate.admit(signal).catch((error: unknown) => {
       if (!hasCode(error, "NO_SERVERS")) throw error;
-      items.replace({ stale: true, error: toErrorData(error) });
+      items.amend(() => ({ stale: true, error: toErrorData(error) }));
       return this.#gate.joined(signal);
     });
-    let last: Observation | undefined;
-    await waitFor(
-      () =>
-        this.#agent.watches.watch(queryFor(question), ({ reply, staleSince, error }) => {
-          if (error?.code === "CLOSED") return;
-          const answer = reply && answerFrom(question, reply);
-          const observation = { answer, stale: staleSince !== undefined, error: error && toErrorData(error) };
-          // The index also moves for what the answer leaves out, such as a check's output.
-          if (!isDeepStrictEqual(observation, last)) items.replace((last = observation));
-        }),
-      signal,
-    );
+    const feed = new WatchFeed(question, (fold) => items.amend(fold));
+    this.#watchOutboxes.add(items);
+    try {
+      await waitFor(
+        () => this.#agent.watches.watch(queryFor(question), (state) => feed.observe(state)),
+        signal,
+      );
+    } finally {
+      this.#watchOutboxes.delete(items);
+    }
   }
 
   member(_: undefined, { signal, items }: Call<MemberEvent>): Promise<void> {
@@ -163,5 +176,10 @@ export class Calls {
   async unlock(grant: Grant, { signal }: Call): Promise<void> {
     await this.#gate.admit(signal);
     await releaseLock(this.#agent, grant);
+  }
+
+  /** So that a call's result does not overtake the changes that it waited for. */
+  #flushWatches(): void {
+    for (const outbox of this.#watchOutboxes) outbox.flush();
   }
 }

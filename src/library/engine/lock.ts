@@ -1,7 +1,7 @@
 import type { Agent } from "../../agent/agent.js";
 import { writeKv } from "../../catalog/kv.js";
 import { sessionDefaults } from "../../catalog/sessions.js";
-import { isRefusal } from "../../catalog/writer.js";
+import { isRefusal } from "../../catalog/verdicts.js";
 import { formatDuration, toNanoseconds } from "../../codec/duration.js";
 import type { ReplyOf } from "../../rpc/methods.js";
 import type { KvEntry } from "../../rpc/types.js";
@@ -197,15 +197,18 @@ class Attempt {
   /** The watch is shared, so its first state may be older than what we have read: hence the index. */
   #untilKey(holds: (entry: KvEntry | undefined, index: number | bigint) => boolean): Promise<void> {
     const { key, token } = this.#request;
+    const query = queryFor({ kind: "key", name: key, token });
+    let highestIndex: number | bigint = 0;
     return waitFor(
       (resolve, reject) =>
-        this.#agent.watches.watch<ReplyOf<"KVS.Get">>(
-          queryFor({ kind: "key", name: key, token }),
-          ({ reply, error }) => {
-            if (isRefusal(error)) reject(error);
-            if (reply && holds(reply.Entries?.[0], reply.Index)) resolve();
-          },
-        ),
+        this.#agent.watches.watch<ReplyOf<"KVS.Get">>(query, ({ reply, error }) => {
+          // The default token may be replaced in a moment. Until then, the session's deadline guards the lock.
+          if (isRefusal(error) && !(token === undefined && error.code === "TOKEN_NOT_FOUND")) reject(error);
+          if (!reply) return;
+          // An index falls only when a snapshot is restored, and that state is newer than any that we have read.
+          highestIndex = reply.Index < highestIndex ? Infinity : reply.Index;
+          if (holds(reply.Entries?.[0], highestIndex)) resolve();
+        }),
       this.#ending.signal,
     );
   }

@@ -20,10 +20,9 @@ export class Outbox {
     if (!this.#awaitsAck) this.flush();
   }
 
-  /** For a state, of which only the latest matters. */
-  replace(item: unknown): void {
-    this.#waiting = [];
-    this.add(item);
+  /** For a state, of which at most one item waits: `fold` gives the item that takes its place. */
+  amend(fold: (waiting: never) => unknown): void {
+    this.add(fold(this.#waiting.pop() as never));
   }
 
   flush(): void {

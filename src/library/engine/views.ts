@@ -3,6 +3,7 @@ import type { Membership } from "../../agent/membership/membership.js";
 import type { AgentStatus as CoreStatus } from "../../agent/status.js";
 import type { UserEvent as CoreEvent } from "../../agent/user-events.js";
 import { worstStatus } from "../../catalog/health.js";
+import { mainPort } from "../../catalog/ports.js";
 import type * as Go from "../../rpc/types.js";
 import type { AgentStatus, Instance, KvEntry, Member, UserEvent } from "../types/data.js";
 
@@ -17,7 +18,8 @@ export function instanceOf({ Node, Service, Checks }: Go.ServiceHealth): Instanc
     id: Service.ID,
     name: Service.Service,
     address: Service.Address || Node.Address,
-    port: Service.Port,
+    port: mainPort(Service.Port, Service.Ports),
+    ports: Object.fromEntries(Service.Ports?.map(({ Name, Port }) => [Name, Port]) ?? []),
     tags: Service.Tags ?? [],
     meta: Service.Meta ?? {},
     status,

@@ -17,7 +17,10 @@ export interface Instance {
   readonly name: string;
   /** The service's own address, or else its node's. */
   readonly address: string;
+  /** For a service with named ports, the default one. */
   readonly port: number;
+  /** Its named ports, which servers have had since Consul 1.22. */
+  readonly ports: Readonly<Record<string, number>>;
   readonly tags: readonly string[];
   readonly meta: Readonly<Record<string, string>>;
   /** The worst among its checks and its node's. */

@@ -1,0 +1,79 @@
+import type { QueryMeta, Uint64 } from "../rpc/types.js";
+import { toNanoseconds } from "../codec/duration.js";
+import type { Cancel } from "../runtime/clock.js";
+import { hasCode } from "../runtime/errors.js";
+import { merge } from "../runtime/merge.js";
+import { abortError } from "../runtime/wait.js";
+import { mayPrecedeRestore } from "./poll.js";
+import type { Query, QueryParts } from "./shared-query.js";
+
+/** The servers' default. */
+export const DEFAULT_WAIT_MS = 300_000;
+/** A caller is not woken for an election that ends within this time. */
+const ELECTION_MS = 5_000;
+
+export interface Blocking {
+  index: Uint64;
+  /** Undefined leaves it to whoever does the waiting. */
+  waitMs: number | undefined;
+}
+
+/**
+ * One blocking query on a caller's behalf. Whatever would make a shared query start again ends it with a fresh answer,
+ * which Consul's API allows at any time.
+ */
+export async function heldRead<Reply extends QueryMeta>(
+  parts: QueryParts,
+  query: Query,
+  blocking: Blocking,
+  signal: AbortSignal,
+): Promise<Reply> {
+  const askNow = (): Promise<Reply> => parts.upstream.call<Reply>(query.method, query.args, { signal });
+  if (parts.freshness.wasRestoredLately) {
+    const reply = await askNow();
+    if (reply.Index !== blocking.index) return reply;
+  }
+  return (await block<Reply>(parts, query, blocking, signal)) ?? askNow();
+}
+
+/** Undefined if the answer is in doubt. */
+async function block<Reply extends QueryMeta>(
+  { context: { clock }, upstream, freshness }: QueryParts,
+  { method, args }: Query,
+  { index, waitMs }: Blocking,
+  signal: AbortSignal,
+): Promise<Reply | undefined> {
+  if (signal.aborted) throw abortError(signal);
+  const doubted = new AbortController();
+  const doubt = (): void => doubted.abort();
+  let cancelTimer: Cancel | undefined;
+  const stalenessChanged = (): void => {
+    cancelTimer?.();
+    cancelTimer = hold.staleSince === undefined ? undefined : clock.after(ELECTION_MS, doubt);
+  };
+  const hold = freshness.hold(args, { doubt, stalenessChanged });
+  signal.addEventListener("abort", doubt);
+  try {
+    const { settling } = hold;
+    if (settling) await settling;
+    stalenessChanged();
+    const startedAt = clock.now();
+    const fields = { Token: hold.token, MinQueryIndex: index, MaxQueryTime: waitMs && toNanoseconds(waitMs) };
+    const reply = await upstream.call<Reply>(method, merge(args, fields), {
+      signal: doubted.signal,
+      server: hold.server,
+    });
+    return mayPrecedeRestore(reply, index, clock.now() - startedAt, waitMs ?? DEFAULT_WAIT_MS)
+      ? undefined
+      : reply;
+  } catch (error) {
+    if (signal.aborted) throw abortError(signal);
+    if (hasCode(error, "LIMIT_EXCEEDED", "PERMISSION_DENIED", "CLOSED")) throw error;
+    if (!doubted.signal.aborted) void hold.recheck();
+    return undefined;
+  } finally {
+    signal.removeEventListener("abort", doubt);
+    cancelTimer?.();
+    hold.release();
+  }
+}

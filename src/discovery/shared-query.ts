@@ -1,0 +1,154 @@
+import { isRefusal } from "../catalog/verdicts.js";
+import type { Caller } from "../rpc/caller.js";
+import { ReplyTooLarge } from "../rpc/messages.js";
+import type { QueryMeta } from "../rpc/types.js";
+import type { Context } from "../runtime/context.js";
+import { hasCode, messageOf, TsagentError } from "../runtime/errors.js";
+import { backoffMs } from "../runtime/random.js";
+import { sleep } from "../runtime/wait.js";
+import type { Doubt, Freshness, Hold, Scope } from "./freshness/freshness.js";
+import { explainEmptiness } from "./hidden.js";
+import { Answer } from "./state.js";
+
+const FIRST_BACKOFF_MS = 100;
+const MAX_BACKOFF_MS = 5_000;
+/** For a request that the servers refuse. A new token, or new rights for this one, end the wait. */
+const MAX_REFUSED_BACKOFF_MS = 60_000;
+/** A reply that is too large is downloaded again only this seldom, in case the data has shrunk. */
+export const TOO_LARGE_PAUSE_MS = 60 * 60_000;
+/** An attempt that lasted this long was a good one, however it ended. */
+const GOOD_ATTEMPT_MS = 10_000;
+
+/** A read without `MinQueryIndex` and `MaxQueryTime`. `args` must be plain JSON. */
+export interface Query {
+  readonly method: string;
+  readonly args: Scope & Record<string, unknown>;
+}
+
+export interface QueryParts<Servers extends Caller = Caller> {
+  readonly context: Context;
+  readonly upstream: Servers;
+  readonly freshness: Freshness;
+}
+
+/**
+ * The rules for every query that is shared and stays open, whatever carries it: start again on any doubt, say so when
+ * the answer is stale or hidden, and back off from failure.
+ */
+export abstract class SharedQuery<Reply extends QueryMeta = QueryMeta> {
+  readonly answer: Answer<Reply>;
+  protected readonly hold: Hold;
+  readonly #stopping = new AbortController();
+  #attempt = new AbortController();
+  #pause: "none" | "outage" | "refused" | "too large" = "none";
+  #failures = 0;
+  #explained: AbortSignal | undefined;
+
+  constructor(
+    protected readonly parts: QueryParts,
+    protected readonly query: Query,
+  ) {
+    this.answer = new Answer(parts.context.clock, () => this.hold.staleSince);
+    this.hold = parts.freshness.hold(query.args, {
+      doubt: (reason) => this.#doubt(reason),
+      stalenessChanged: () => this.answer.refresh(),
+    });
+    // Later, so that a subclass has its fields.
+    queueMicrotask(() => void this.#run());
+  }
+
+  /** Ends the wait after an outage, for when a server has just arrived. */
+  retryNow(): void {
+    if (this.#pause === "outage") this.#attempt.abort();
+  }
+
+  stop(reason?: TsagentError): void {
+    this.#stopping.abort();
+    this.#attempt.abort();
+    this.hold.release();
+    this.answer.close();
+    if (reason) this.answer.fail(reason, { keepReply: true });
+  }
+
+  /** Gets the whole answer, and then follows it until `signal` fires. To return is to ask for a new attempt. */
+  protected abstract attempt(signal: AbortSignal): Promise<void>;
+
+  /** Called before the attempt is ended. */
+  protected abstract forget(reason: Doubt | "refused"): void;
+
+  /** Whether the servers themselves end the attempt when they restore a snapshot. */
+  protected get hearsOfRestores(): boolean {
+    return false;
+  }
+
+  /** Call it with each answer that is given. */
+  protected noteEmptiness(isEmpty: boolean, wasFiltered: boolean): void {
+    const { signal } = this.#attempt;
+    if (!isEmpty || !this.hold.aclsAreOn) {
+      this.#explained = undefined;
+      return this.answer.setHidden(undefined);
+    }
+    // Rights stay the same within an attempt, so one explanation serves until the servers say more.
+    if (this.#explained === signal && (!wasFiltered || this.answer.state?.hidden)) return;
+    this.#explained = signal;
+    const { upstream, context } = this.parts;
+    void explainEmptiness(upstream, this.query, this.hold.token, wasFiltered).then((hidden) => {
+      if (signal.aborted || this.#explained !== signal) return;
+      if (hidden && hidden.message !== this.answer.state?.hidden?.message)
+        context.log.warn({ reason: hidden.message }, "ACLs hide what is being watched");
+      this.answer.setHidden(hidden);
+    });
+  }
+
+  #doubt(reason: Doubt): void {
+    const changesTheData = reason !== "moved" && reason !== "new leader";
+    if (this.#pause === "too large" && !changesTheData) return;
+    if (reason === "restored" && this.hearsOfRestores) return;
+    if (changesTheData) this.#failures = 0;
+    this.forget(reason);
+    if (reason === "new token") this.answer.withdraw();
+    else this.answer.doubt();
+    this.#attempt.abort();
+  }
+
+  async #run(): Promise<void> {
+    const { clock } = this.parts.context;
+    while (!this.#stopping.signal.aborted) {
+      const { signal } = (this.#attempt = new AbortController());
+      const startedAt = clock.now();
+      this.#pause = "none";
+      let error: TsagentError | undefined;
+      try {
+        await this.hold.settling;
+        if (!signal.aborted) await this.attempt(signal);
+      } catch (cause) {
+        error = cause instanceof TsagentError ? cause : new TsagentError("INTERNAL", messageOf(cause));
+      }
+      if (signal.aborted) continue;
+      if (clock.now() - startedAt > GOOD_ATTEMPT_MS) this.#failures = 0;
+      await this.#recover(error).catch(() => {}); // A doubt ends the pause.
+    }
+  }
+
+  async #recover(error: TsagentError | undefined): Promise<void> {
+    const { clock, random } = this.parts.context;
+    this.#attempt.abort();
+    const { signal } = (this.#attempt = new AbortController());
+    const isTooLarge = error instanceof ReplyTooLarge;
+    const isRefused = isRefusal(error);
+    this.#pause = isTooLarge ? "too large" : isRefused ? "refused" : "outage";
+    this.#failures++;
+    this.answer.doubt();
+    if (isRefused || isTooLarge) this.forget("refused");
+    const isFinal = isRefused || isTooLarge || hasCode(error, "TLS_FAILED");
+    const isFirstOutcome =
+      !this.answer.state && (this.#failures > 1 || hasCode(error, "NO_SERVERS", "SERVER_ERROR"));
+    const { isInDoubt, state } = this.answer;
+    if (error && (isFinal || isFirstOutcome || (isInDoubt && state?.staleSince !== undefined)))
+      this.answer.fail(error, { keepReply: !isRefused && !isTooLarge });
+    if (isTooLarge) return sleep(clock, TOO_LARGE_PAUSE_MS, signal);
+    await this.hold.recheck();
+    const maxMs = isRefused || hasCode(error, "SERVER_ERROR") ? MAX_REFUSED_BACKOFF_MS : MAX_BACKOFF_MS;
+    await sleep(clock, backoffMs(random, this.#failures, FIRST_BACKOFF_MS, maxMs), signal);
+  }
+}
