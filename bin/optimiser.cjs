@@ -3,7 +3,7 @@
 // Node warns against changing V8's flags once it runs, because V8 builds some of its state from them. These two are
 // only consulted when a function has become hot, and the interpreter is always there to run it. That is so for the
 // releases below, on which test/scripts/launcher.test.ts exercises both switches. Any other keeps V8's defaults.
-const TESTED_NODES = ["20", "22", "24"];
+const TESTED_NODES = ["20", "22", "24", "26"];
 
 /** Setting a V8 flag voids Node's own bytecode for its modules, so those that every agent needs go first. */
 const BUILT_INS =

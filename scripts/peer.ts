@@ -7,8 +7,7 @@ const PEERS = [
   { ...CONSUL, source: condaForge() },
   { program: "consul", version: "1.8.7", source: debian11 },
   { ...NOMAD, source: condaForge() },
-  { program: "node", version: "22", source: condaForge() },
-  { program: "node", version: "24", source: condaForge() },
+  ...["22", "24", "26"].map((version) => ({ program: "node", version, source: condaForge() })),
 ].map((peer) => ({ ...peer, name: `${peer.program}-${peer.version}` }));
 
 try {

@@ -5,7 +5,6 @@ import { ROOT } from "../../scripts/lib/paths.js";
 import {
   Api,
   CONSUL_BIN,
-  defer,
   eventually,
   Network,
   spawnProcess,
@@ -19,19 +18,12 @@ const PATH = `${join(ROOT, "bin")}:${process.env.PATH}`;
 const apiAt = (network: Network, ip: string, port: number) =>
   new Api(`http://${ip}:${port}`, undefined, network.relayPath);
 
-/** With no container around it, the command would outlive a tsagent that is killed. */
-function spawnWrapper(...args: Parameters<typeof spawnProcess>) {
-  const wrapper = spawnProcess(...args);
-  defer(() => wrapper.stop());
-  return wrapper;
-}
-
 test.concurrent("the wrapped program is found at its address, and goes on SIGTERM", async () => {
   const network = await Network.create();
   const [serverHost, host] = await network.addHosts(2);
   network.setNames({ "consul.internal": [serverHost.ip] });
   const server = await startServer({ host: serverHost });
-  const program = spawnWrapper(example("wrapped-program/start.sh"), [], {
+  const program = spawnProcess(example("wrapped-program/start.sh"), [], {
     host,
     env: { PATH, TSAGENT_JOIN: "consul.internal" },
   });
@@ -64,7 +56,7 @@ test.concurrent(
     const replicas = (await network.addHosts(Number(setting("replicas")))).map((host, at) => {
       const [program, ...args] = [...image.entrypoint, ...image.command];
       const env = { ...image.env, TSAGENT_JOIN: setting("TSAGENT_JOIN"), TSAGENT_NODE: `hello-${at}` };
-      return spawnWrapper(program, args, { host, env, cwd: image.cwd });
+      return spawnProcess(program, args, { host, env, cwd: image.cwd });
     });
 
     const api = apiAt(network, serverHosts[0].ip, 8500);

@@ -167,12 +167,7 @@ describe("from the tarball", () => {
   });
 
   test(`the library and the command run on Node ${NEWEST_LTS}`, async () => {
-    const conda = condaForge();
-    const source = {
-      ...conda,
-      install: (release, prefix) => conda.install({ ...release, program: "nodejs" }, prefix),
-    };
-    const node = await fetchRelease({ program: "node", version: NEWEST_LTS }, { sources: [source] });
+    const node = await fetchRelease({ program: "node", version: NEWEST_LTS }, { sources: [condaForge()] });
     expect(await run(node, ["--version"])).toContain(`v${NEWEST_LTS}.`);
     await appDoesItsJob(join(project, "app.mjs"), { node });
     await appDoesItsJob(join(project, "app.cjs"), { node, inline: true });
