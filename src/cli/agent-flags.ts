@@ -122,7 +122,7 @@ export function sourcesFromFlags(
     if (name === "config-file" || name === "config-dir")
       files.push({ path: text, format: configFormat(line) });
     else if (source === "--hcl") hcl.push({ name: source, text, format: "hcl" });
-    // Its variable, like any other, yields to the flags.
+    // TSAGENT_HCL, unlike --hcl, is overridden by the flags, as every variable is.
     else if (name === "hcl") keys.unshift({ name: source, text, format: "hcl" });
     if (!flag?.key) continue;
     const value = valueOf(flag, given);

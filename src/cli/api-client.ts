@@ -93,7 +93,8 @@ async function readBody(response: IncomingMessage): Promise<string> {
   const chunks: Buffer[] = [];
   let bytes = 0;
   for await (const chunk of response as AsyncIterable<Buffer>) {
-    if ((bytes += chunk.length) > MAX_REPLY_BYTES) throw new Error("its answer is too large");
+    bytes += chunk.length;
+    if (bytes > MAX_REPLY_BYTES) throw new Error("its answer is too large");
     chunks.push(chunk);
   }
   return Buffer.concat(chunks).toString();

@@ -58,7 +58,7 @@ export const CONSUL_FLAGS: ConfigFlag[] = [
   listed("serf-wan-allowed-cidrs", "serf_wan_allowed_cidrs"),
 ];
 
-/** The entrypoint itself may have run before us, and then these are among the flags already. */
+/** If the official image's entrypoint has run, it has turned these variables into -config-dir, so they are skipped. */
 function imageFiles(line: CommandLine, env: NodeJS.ProcessEnv): Source[] {
   const { CONSUL_CONFIG_DIR: folder, CONSUL_LOCAL_CONFIG: text } = env;
   const given = line.list("config-dir").map((path) => resolve(path));
@@ -100,7 +100,7 @@ export async function settingsFromConsulFlags(line: CommandLine, env = process.e
   return settings;
 }
 
-/** Consul's agent never lends CONSUL_HTTP_TOKEN to anonymous callers, as it would a default token. */
+/** Uses CONSUL_HTTP_TOKEN for watches and the agent's own writes. As the default token it would serve any HTTP caller. */
 function lendForOwnWork(settings: Loaded, lender: AclOptions | undefined): void {
   const token = lender?.tokens?.default;
   const file = lender?.tokenFiles?.default;

@@ -55,7 +55,7 @@ export async function ipsOrSockets(given: string, at: At): Promise<({ path: stri
 
 /** IPs or DNS names, each with an optional port. */
 export async function peers(given: string, at: At): Promise<string[]> {
-  // The rest of such a string holds cloud credentials.
+  // Refused before any message can quote it, because such a string may hold cloud credentials.
   if (given.includes("provider="))
     refuse(at, "cloud auto-join (provider=...) is not supported: give a DNS name or an IP", "UNSUPPORTED");
   const addresses = await expand(given, at);

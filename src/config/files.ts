@@ -35,7 +35,7 @@ export function findConfigFiles(path: string, format?: Format): { files: ConfigF
     const child = join(path, name);
     const own = formatOf(name);
     if (own && !isDirectory(child)) files.push({ path: child, format: own });
-    // Hidden names are editors' and Kubernetes' own, and nobody expects them to be read.
+    // No warning for hidden files: editors and Kubernetes make them, and nobody expects them to be read.
     else if (!name.startsWith(".")) skipped.push(child);
   }
   return { files, skipped };

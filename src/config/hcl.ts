@@ -16,7 +16,7 @@ const LETTER_ESCAPE = /\\[abfnrtv\\"]/y;
 const ESCAPED: Record<string, string> = { a: "\x07", b: "\b", f: "\f", n: "\n", r: "\r", t: "\t", v: "\v" };
 
 export function parseHcl(name: string, text: string): Block {
-  // HCL counts JSON as one of its spellings.
+  // Consul's HCL parser also accepts JSON (hcl.Parse).
   if (text.trimStart().startsWith("{")) return parseJson(name, text);
   const scanner = new Scanner(name, text);
   const entries = readEntries(scanner);
@@ -56,14 +56,11 @@ function readEntry(scanner: Scanner, isLabel: boolean): Entry {
     return { key, value: readValue(scanner), place };
   }
   if (scanner.next === ":") scanner.fail('HCL puts "=" between a key and its value, not ":"');
-  if (
-    !/["\p{L}_]/u.test(scanner.next) ||
-    (isLabel && scanner.text.slice(keyEnd, scanner.offset).includes("\n"))
-  )
-    scanner.fail(
-      isLabel ? 'expected "{" here, or "=" after the key' : 'expected "=" or "{" after the key',
-      keyEnd,
-    );
+  const labelFollows = /["\p{L}_]/u.test(scanner.next);
+  const lineHasEnded = scanner.text.slice(keyEnd, scanner.offset).includes("\n");
+  if (isLabel && (!labelFollows || lineHasEnded))
+    scanner.fail('expected "{" here, or "=" after the key', keyEnd);
+  if (!labelFollows) scanner.fail('expected "=" or "{" after the key', keyEnd);
   return { key, value: new Block([scanner.nested(() => readEntry(scanner, true))]), place };
 }
 
@@ -84,7 +81,9 @@ function readValue(scanner: Scanner): unknown {
   const number = scanner.take(NUMBER);
   if (!number) scanner.expected("a value", "Strings need double quotes, and true and false are lower case");
   const digits = number.replace("-", "");
-  return (digits === number ? 1 : -1) * Number(/^0[0-7]+$/.test(digits) ? `0o${digits}` : digits);
+  const isOctal = /^0[0-7]+$/.test(digits);
+  const magnitude = Number(isOctal ? `0o${digits}` : digits);
+  return number.startsWith("-") ? -magnitude : magnitude;
 }
 
 function readList(scanner: Scanner): unknown[] {

@@ -14,7 +14,7 @@ export type Source =
 export interface Loaded extends HostSettings {
   /** The keys that were accepted and have no effect. */
   ignoredKeys: string[];
-  /** The files that add nothing, although someone may think that they do. */
+  /** The files that were not read, or were empty. Each gets a warning. */
   skippedFiles: { path: string; reason: string }[];
   /** The config files and directories that were given. */
   paths: string[];

@@ -42,7 +42,7 @@ export class Scanner {
     throw new TsagentError("INVALID_CONFIG", `${this.place(offset)()}: ${problem}`);
   }
 
-  /** Fails at the cursor, naming the slips that look right on a screen. */
+  /** Fails at the cursor. A wrong character that is hard to see, such as a curly quote, is pointed out. */
   expected(what: string, otherwise = ""): never {
     let fix = otherwise;
     if (this.next === "") fix = "The text ends here";

@@ -76,7 +76,10 @@ const anyOf =
   (tests: Test[]): Test =>
   (entry) =>
     tests.some((test) => test(entry));
-const allFlags = (names: string): Test => not(anyOf(named(FLAGS, names, "flag").map(not)));
+const allFlags = (names: string): Test => {
+  const tests = named(FLAGS, names, "flag");
+  return (entry) => tests.every((test) => test(entry));
+};
 
 const SELECTORS: Record<string, (argument: string) => Test> = {
   address: (pattern) => matching(pattern, "address"),
@@ -104,7 +107,7 @@ const ATTRIBUTES: Record<string, (entry: InterfaceAddress) => string> = {
 };
 
 function sorted(addresses: Addresses, keys: string): Addresses {
-  // Sorting is stable, so the weakest key goes first.
+  // Sorting is stable, so sorting by the last key first leaves the first key deciding.
   return keys.split(",").reduceRight((result, signedKey) => {
     const key = choose(SORT_KEYS, signedKey.trim().replace(/^[+-]/, "").toLowerCase(), "sort key");
     const direction = signedKey.trim().startsWith("-") ? -1 : 1;
@@ -178,10 +181,13 @@ function evaluate(commands: string[][], all: Addresses): string {
 export function expandTemplate(template: string, all: Addresses): string {
   let output = "";
   let rest = template;
-  for (let open = rest.indexOf("{{"); open >= 0; open = rest.indexOf("{{")) {
+  while (rest.includes("{{")) {
+    const open = rest.indexOf("{{");
     const trimBefore = rest.startsWith("{{- ", open);
     const { commands, end, trim } = readPipeline(rest, open + (trimBefore ? 3 : 2));
-    output += (trimBefore ? rest.slice(0, open).trimEnd() : rest.slice(0, open)) + evaluate(commands, all);
+    const before = rest.slice(0, open);
+    output += trimBefore ? before.trimEnd() : before;
+    output += evaluate(commands, all);
     rest = trim ? rest.slice(end).trimStart() : rest.slice(end);
   }
   return output + rest;

@@ -26,7 +26,7 @@ export type Watch = Omit<WatchFields, "handler" | "handler_type" | "args" | "htt
   handler: { args: string[] } | HttpHandler;
 };
 
-/** What each type takes. A name before a "!" is required. */
+/** The parameters that each type of watch takes. One that is required ends in "!", and comes first. */
 const PARAMETERS = {
   key: ["key!", "stale"],
   keyprefix: ["prefix!", "stale"],
@@ -44,8 +44,10 @@ const textOrList: Reader<string[]> = (value, at) => (typeof value === "string" ?
 const knownType = oneOf(...(Object.keys(PARAMETERS) as (keyof typeof PARAMETERS)[]));
 
 const watchFields = object({
-  type: (value, at) =>
-    (/^connect_|^agent_service$/.test(text(value, at)) && serviceMesh(true, at)) || knownType(value, at),
+  type: (value, at) => {
+    if (/^connect_|^agent_service$/.test(text(value, at))) serviceMesh(true, at);
+    return knownType(value, at);
+  },
   datacenter: text,
   token: text,
   key: text,

@@ -163,7 +163,7 @@ export function object<S extends Shape>(
   };
 }
 
-/** Whether a value is one of Go's zero values, at any depth: it asks for nothing. */
+/** Whether a value holds nothing but Go's zero values, at any depth. */
 export function isEmpty(value: unknown): boolean {
   // Not by recursion: a request body may be nested deeper than the stack.
   const unseen = [value];
@@ -176,10 +176,10 @@ export function isEmpty(value: unknown): boolean {
   return true;
 }
 
-/** A key that does no harm by having no effect. */
+/** A key that has no effect here, and can safely have none. It is accepted, and listed for the user. */
 export const ignored: Reader<undefined> = (_value, at) => void at.ignored?.add(at.path);
 
-/** A key for something that we cannot do. It passes only while it asks for nothing. */
+/** A key for something that we cannot do. It is accepted only if it is off or empty. */
 export function unsupported(why: string): Reader<undefined> {
   return (value, at) => (isEmpty(value) ? undefined : refuse(at, why, "UNSUPPORTED"));
 }

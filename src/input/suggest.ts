@@ -1,4 +1,4 @@
-/** ` Did you mean "x"?` if one of `names` is a slip of the finger away from `typed`, else nothing. */
+/** ` Did you mean "x"?` if one of `names` is within a typo or two of `typed`, else nothing. */
 export function didYouMean(typed: string, names: Iterable<string>): string {
   const letters = (name: string): string => name.toLowerCase().replace(/[-_ ]/g, "");
   const wanted = letters(typed);
@@ -8,7 +8,9 @@ export function didYouMean(typed: string, names: Iterable<string>): string {
     const candidate = letters(name);
     if (Math.abs(candidate.length - wanted.length) >= bestDistance) continue;
     const distance = editDistance(wanted, candidate);
-    if (distance < bestDistance) [best, bestDistance] = [name, distance];
+    if (distance >= bestDistance) continue;
+    best = name;
+    bestDistance = distance;
   }
   return best === undefined ? "" : ` Did you mean "${best}"?`;
 }
@@ -25,7 +27,8 @@ function editDistance(a: string, b: string): number {
       const swap = swapped ? twoAbove[column - 2]! + 1 : Infinity;
       current.push(Math.min(replace, swap, above[column]! + 1, current[column - 1]! + 1));
     }
-    [twoAbove, above] = [above, current];
+    twoAbove = above;
+    above = current;
   }
   return above[b.length]!;
 }

@@ -1,9 +1,9 @@
-// The engine ships as text, so that it still starts in a worker once a bundler has moved us into someone's one file.
+// The engine ships as source text, and not as a file to load: once an application is bundled, there is no such file.
 import { messageOf } from "../runtime/errors.js";
 import type { FromEngine, Setup, ToEngine } from "./protocol.js";
 
 const ENGINE_NAME = "tsagent-engine.js";
-/** An agent's garbage is small and short-lived. V8's default would take megabytes for it. */
+/** An agent makes little garbage, so V8's default young heap would waste several megabytes. */
 const YOUNG_HEAP_MB = 3;
 
 const WORKER_START = `
@@ -37,7 +37,7 @@ function launchWorker(source: string, events: ChannelEvents): Channel {
     eval: true,
     name: "tsagent",
     workerData: source,
-    // The application's preloads and loaders are not for this thread, and one of them may be what started us.
+    // The application's --require and --import must not run in this thread: one of them may call startAgent.
     execArgv: [],
     env: Object.fromEntries(Object.entries(process.env).filter(([name]) => name !== "NODE_OPTIONS")),
     stdout: true,
@@ -51,7 +51,7 @@ function launchWorker(source: string, events: ChannelEvents): Channel {
   return { send: (message) => worker.postMessage(message), close: () => worker.terminate() };
 }
 
-/** Through a port all the same, so that both modes copy values and order events alike. */
+/** It uses a MessagePort as a worker does, so that both modes copy values and order events alike. */
 function launchInline(source: string, events: ChannelEvents): Channel {
   const load = process.getBuiltinModule;
   const { port1, port2 } = new MessageChannel();

@@ -18,7 +18,7 @@ import {
 
 const FIRST_RESTART_MS = 50;
 const MAX_RESTART_MS = 5_000;
-/** A worker that lived this long was in no crash loop. */
+/** After a worker has lived this long, the wait before a restart is short again. */
 const STABLE_MS = 60_000;
 
 type CallName = keyof Calls;
@@ -82,10 +82,7 @@ export class EngineLink {
           const error = new TsagentError("WORKER_FAILED", `the agent's worker thread died: ${reason}`);
           if (this.#channel !== channel) return reject(error);
           if (systemClock.now() - launchedAt > STABLE_MS) this.#crashes = 0;
-          this.#recover(
-            error,
-            ({ name, sends, onItem }) => SAFE_TO_REPLAY.includes(name) && (sends < 2 || !!onItem),
-          );
+          this.#recover(error, isReplayed);
         },
       });
       channel.send({ type: "start", setup: this.#setup() });
@@ -110,7 +107,7 @@ export class EngineLink {
     return this.#open({ name, args, sends: 0, resolve: () => {}, reject: ended, onItem });
   }
 
-  /** For when no engine is running. */
+  /** Fails every open call and stops restarting. Call it only when no engine is running. */
   close(): void {
     this.#isClosed = true;
     this.#channel = undefined;
@@ -175,7 +172,8 @@ export class EngineLink {
         // Calls do not pile up behind a restart that keeps failing. Feeds wait for it.
         this.#recover(new TsagentError("WORKER_FAILED", message, { cause }), ({ onItem }) => !!onItem);
       });
-    const delayMs = backoffMs(Math.random, ++this.#crashes, FIRST_RESTART_MS, MAX_RESTART_MS);
+    this.#crashes++;
+    const delayMs = backoffMs(Math.random, this.#crashes, FIRST_RESTART_MS, MAX_RESTART_MS);
     this.#cancelRestart = systemClock.after(delayMs, restart);
   }
 
@@ -184,6 +182,11 @@ export class EngineLink {
       if (!isKept(pending) && this.#pending.delete(id)) pending.reject(error);
     }
   }
+}
+
+/** A call that two workers have died with may be what kills them. A feed is open all the time, so it is not blamed. */
+function isReplayed({ name, sends, onItem }: Pending): boolean {
+  return SAFE_TO_REPLAY.includes(name) && (sends < 2 || onItem !== undefined);
 }
 
 function closed(): TsagentError {

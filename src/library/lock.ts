@@ -48,7 +48,7 @@ function waitForLock(link: EngineLink, request: LockRequest, signal: AbortSignal
       isGranted = true;
       const release = async (): Promise<void> => {
         holding.abort(new TsagentError("CLOSED", "the lock was released"));
-        // If no server hears of it, the session runs out. Callers release in `finally`, and could do no more.
+        // A failure is ignored: the session then expires by its TTL, and a caller could do nothing about it.
         await link.call("unlock", grant).catch(() => {});
         cancel();
       };

@@ -73,6 +73,7 @@ export function ipFromBytes(bytes: Uint8Array): string {
   );
   const full = groups.join(":");
   if (full.startsWith("0:0:0:0:0:ffff:")) return ipFromBytes(bytes.subarray(12));
+  // The longest run of two or more zero groups becomes "::".
   for (let zeros = 8; zeros >= 2; zeros--) {
     const run = new RegExp(`(?:^|:)0(?::0){${zeros - 1}}(?::|$)`);
     if (run.test(full)) return full.replace(run, "::");

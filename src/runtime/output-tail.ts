@@ -1,4 +1,4 @@
-/** Keeps the last `maxBytes` of a stream, where a program's verdict usually stands. */
+/** Keeps the last `maxBytes` of a stream, where a program usually prints its result or its error. */
 export class OutputTail {
   totalBytes = 0;
   readonly maxBytes: number;
@@ -17,7 +17,12 @@ export class OutputTail {
   text(): string {
     let start = 0;
     // The cut may have fallen inside a character, of which up to three bytes remain.
-    if (this.totalBytes > this.maxBytes) while (start < 3 && this.#kept[start]! >> 6 === 0b10) start++;
+    const wasCut = this.totalBytes > this.maxBytes;
+    while (wasCut && start < 3 && isContinuationByte(this.#kept[start]!)) start++;
     return this.#kept.toString("utf8", start);
   }
+}
+
+function isContinuationByte(byte: number): boolean {
+  return byte >> 6 === 0b10;
 }

@@ -32,7 +32,7 @@ const GO_SYNTAX = new Map([
 export function withMatchTimeout<T>(work: () => T): T {
   const vm = process.getBuiltinModule("node:vm");
   const before = process.cpuUsage();
-  // The timeout runs on while a throttled container does not, so only time spent on the CPU is held against it.
+  // The timeout counts wall time, also while a container is throttled. So try again until enough CPU time is spent.
   while (process.cpuUsage(before).user < (MATCH_TIMEOUT_MS / 2) * 1000) {
     try {
       // A script's timeout is the only way to interrupt a match.

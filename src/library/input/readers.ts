@@ -1,13 +1,13 @@
-// Checks what callers pass, who may have no compiler to stop them. Each reader returns a copy.
+// Checks what callers pass, since JavaScript callers have no type checks. Each reader returns a copy.
 import { isRecord } from "../../input/document.js";
 import { type At, duration, type Fields, type Reader, refuse, text } from "../../input/shape.js";
 import { didYouMean } from "../../input/suggest.js";
 
 const MAX_DURATION_MS = 100 * 365 * 24 * 3_600_000;
 
-/** Where a refusal is INVALID_CONFIG. */
+/** The position of an option of `startAgent` or `reload`. A bad value there is INVALID_CONFIG. */
 export const setting = (path: string): At => ({ dialect: "file", path });
-/** Where a refusal is INVALID_ARGUMENT. */
+/** The position of a call's argument. A bad value there is INVALID_ARGUMENT. */
 export const argument = (path: string): At => ({ dialect: "api", path });
 
 /** An object, or nothing, whose keys are spelt exactly as in `shape`. An undefined value counts as absent. */
