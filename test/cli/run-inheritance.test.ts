@@ -42,7 +42,8 @@ describe.concurrent("the command of run", () => {
     async (descriptors) => {
       const opening = descriptors.map((fd) => `${fd}< <(echo ${fd})`).join(" ");
       const reading = descriptors.map((fd) => `cat /dev/fd/${fd};`).join(" ");
-      const listing = "ls -v /proc/$$/fd; exit";
+      // Some builds of Node leak a /dev/urandom to every child.
+      const listing = "find /proc/$$/fd -type l ! -lname /dev/urandom -printf '%f\\n'; exit";
       const bare = await spawnProcess("bash", [
         "--norc",
         "-c",
