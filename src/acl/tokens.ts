@@ -52,6 +52,12 @@ export class Tokens {
     this.changed.emit();
   }
 
+  /** For a token whose file has changed. One that was set at run time still wins. */
+  replaceConfigured(kind: TokenKind, token: string): void {
+    this.#configured = { ...this.#configured, [kind]: token };
+    this.changed.emit();
+  }
+
   /** For the node's entry, its coordinate, anti-entropy's reads and removals. */
   forAgent(): string {
     return this.get("agent") || this.get("default");

@@ -15,6 +15,7 @@ import { sleep } from "../runtime/wait.js";
 import { Authorizer } from "./authorizer.js";
 import { configuredSteps } from "./configured.js";
 import { publishCoordinates } from "./coordinates.js";
+import { CredentialFiles } from "./credential-files.js";
 import { Discovery } from "./discovery.js";
 import { Membership } from "./membership/membership.js";
 import type { AgentOptions } from "./options.js";
@@ -64,6 +65,7 @@ export class Agent {
   readonly membership: Membership;
   readonly servers: ServerAccess;
   readonly tokens: Tokens;
+  readonly credentialFiles: CredentialFiles;
   /** Read it freely; change it through `registry`. */
   readonly local: LocalState;
   readonly registry: Registry;
@@ -163,6 +165,8 @@ export class Agent {
     if (!settings.disableCoordinates)
       this.#stopCoordinates = publishCoordinates(context, membership, servers, tokens);
     this.#follow(remembered);
+    this.credentialFiles = new CredentialFiles(context, { tokens, tls: servers.tls, membership }, settings);
+    this.credentialFiles.configure(settings);
   }
 
   /** Unless it is configured, the address is a guess until the first join, which finds the route to the pool. */
@@ -193,6 +197,7 @@ export class Agent {
     this.#nodeMeta = settings.nodeMeta;
     this.local.putNode(this.#nodeEntry());
     this.tokens.reconfigure(settings.acl?.tokens);
+    this.credentialFiles.configure(settings);
     await replaceConfigured();
   }
 
@@ -242,6 +247,7 @@ export class Agent {
     this.local.backlog.close(reason ?? new TsagentError("CLOSED", "the agent has stopped"));
     this.discovery.close();
     this.servers.close();
+    this.credentialFiles.close();
     await Promise.allSettled([this.membership.close(), this.#dir?.close()]);
     this.#announceStop(reason);
   }

@@ -6,7 +6,10 @@ import type { HttpServer } from "../http/options.js";
 import { formatEndpoint } from "../runtime/address.js";
 import type { Cancel } from "../runtime/clock.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
+import { onFileChange } from "../runtime/file-changes.js";
 import type { Logger } from "../runtime/logger.js";
+import { SerialQueue } from "../runtime/serial-queue.js";
+import { explain } from "../runtime/setting-error.js";
 import { asFlag } from "./agent-flags.js";
 import { checkSettings, needingRestart } from "./check-settings.js";
 import { Log } from "./log.js";
@@ -31,12 +34,14 @@ export class Host {
   readonly #initial: Loaded;
   readonly #load: () => Promise<Loaded>;
   readonly #output: Log;
+  /** The start, and then each reload. */
+  readonly #changes = new SerialQueue();
   #removePidFile: Cancel | undefined;
   #http: HttpServer | undefined;
   #dns: DnsServer | undefined;
   #watches: WatchRunner | undefined;
   #unwatchFiles: Cancel | undefined;
-  #lastChange: Promise<unknown> = Promise.resolve();
+  #unfollowWatchToken: Cancel | undefined;
   #stopping: Promise<void> | undefined;
 
   /** `load` is called again for each reload. Installs no signal handlers and never ends the process. */
@@ -53,7 +58,7 @@ export class Host {
     options.prepare?.(agent);
     const host = new Host(agent, output, settings, load);
     try {
-      await (host.#lastChange = host.#open(options));
+      await host.#changes.run(() => host.#open(options));
     } catch (error) {
       await host.stop({ leave: true });
       throw error;
@@ -73,21 +78,26 @@ export class Host {
 
   /** Rereads the configuration. On a fault it logs and rejects, and the old configuration stays. */
   reload(): Promise<void> {
-    const done = this.#lastChange.then(() => this.#reload());
-    this.#lastChange = done.catch((error: unknown) => {
-      this.log.error({ reason: messageOf(error) }, "reload failed, so the old configuration stays");
-    });
-    return done;
+    return this.#changes
+      .run(() => this.#reload())
+      .catch((error: unknown) => {
+        this.log.error({ reason: explain(error, asFlag) }, "reload failed, so the old configuration stays");
+        throw error;
+      });
   }
 
   stop({ leave }: { leave: boolean }): Promise<void> {
-    return (this.#stopping ??= this.#stop(leave));
+    this.#stopping ??= this.#stop(leave);
+    return this.#stopping;
   }
 
   async #open({ leave }: HostOptions): Promise<void> {
     const { http, dns, pidFile, socketOwner, autoReload } = this.settings;
     const dnsAddresses = (): string[] => this.#dns?.addresses.map(formatEndpoint) ?? [];
-    if (dns) this.#dns = await (await import("../dns/server.js")).startDns(this.agent, dns);
+    if (dns) {
+      const { startDns } = await import("../dns/server.js");
+      this.#dns = await startDns(this.agent, dns);
+    }
     if (http) {
       const { startHttp } = await import("../http/server.js");
       this.#http = await startHttp(this.agent, http, {
@@ -106,27 +116,46 @@ export class Host {
       this.#removePidFile = () => forKey("pid_file", () => rmSync(pidFile, { force: true }));
     }
     await this.#runWatches();
-    if (autoReload) await this.#reloadOnChange();
+    if (autoReload) this.#reloadOnChange();
     const addresses = { http: this.#http?.addresses.join(), dns: dnsAddresses().join() || undefined };
     this.log.info(addresses, "agent running");
   }
 
   async #runWatches(): Promise<void> {
     const { watches } = this.settings;
-    if (watches.length > 0)
-      this.#watches ??= new (await import("./watches/runner.js")).WatchRunner(this.agent);
-    if (!this.#stopping) this.#watches?.replace(watches);
+    if (watches.length > 0) {
+      const { WatchRunner } = await import("./watches/runner.js");
+      this.#watches ??= new WatchRunner(this.agent);
+    }
+    if (this.#stopping || !this.#watches) return;
+    this.#watches.replace(watches);
+    this.#followWatchToken();
   }
 
-  async #reloadOnChange(): Promise<void> {
-    const { onFileChange, watchedPaths } = await import("./file-changes.js");
+  #followWatchToken(): void {
+    const { watchTokenFile: file } = this.settings;
+    this.#unfollowWatchToken?.();
+    if (!file) return;
+    let lent = file.value;
+    this.#unfollowWatchToken = this.agent.credentialFiles.followToken("the watches' token", file, (token) => {
+      const watches = this.settings.watches.map((watch) =>
+        watch.token === lent ? { ...watch, token } : watch,
+      );
+      lent = token;
+      this.settings = { ...this.settings, watches };
+      this.#watches?.replace(watches);
+    });
+  }
+
+  #reloadOnChange(): void {
     const reload = (): void => void this.reload().catch(() => {}); // It has been logged.
-    this.#unwatchFiles = onFileChange(this.agent.context.clock, () => watchedPaths(this.settings), reload);
+    this.#unwatchFiles = onFileChange(this.agent.context.clock, () => this.settings.paths, reload);
   }
 
   async #reload(): Promise<void> {
     if (this.#stopping) throw new TsagentError("CLOSED", "the agent is stopping");
-    const [before, next] = [this.settings, await this.#load()];
+    const before = this.settings;
+    const next = await this.#load();
     await checkSettings(next);
     if (next.http) await this.#http?.reload(next.http);
     try {
@@ -147,6 +176,7 @@ export class Host {
 
   async #stop(leave: boolean): Promise<void> {
     this.#unwatchFiles?.();
+    this.#unfollowWatchToken?.();
     this.#watches?.close();
     await (leave ? this.agent.leave() : this.agent.close());
     await Promise.all([this.#http?.close(), this.#dns?.close()]);

@@ -3,6 +3,7 @@ import type { Socket } from "node:net";
 import type { Server as TlsServer } from "node:tls";
 import type { Agent } from "../agent/agent.js";
 import { isLoopback } from "../runtime/address.js";
+import type { Cancel } from "../runtime/clock.js";
 import { TsagentError } from "../runtime/errors.js";
 import { Topic } from "../runtime/topic.js";
 import { sleep } from "../runtime/wait.js";
@@ -43,7 +44,10 @@ export async function startHttp(
   const servers = new Map<Server, HttpListener>();
   const https = listeners.some(({ secure }) => secure) ? await loadHttps(options.tls) : undefined;
 
+  let unfollowFiles: Cancel | undefined;
+
   async function close(): Promise<void> {
+    unfollowFiles?.();
     const closed = [...servers.keys()].map((server) => new Promise((resolve) => server.close(resolve)));
     api.closing.emit();
     api.feeds.endAll();
@@ -55,14 +59,26 @@ export async function startHttp(
 
   async function reload(next: HttpOptions): Promise<void> {
     const accepted = resolveSettings(next);
-    const renewed = https && (await loadHttps(next.tls));
-    if (renewed?.verifyIncoming !== https?.verifyIncoming) {
+    if (https) await readCertificates(next);
+    Object.assign(api, accepted);
+    followCertificates(next);
+  }
+
+  function followCertificates(current: HttpOptions): void {
+    unfollowFiles?.();
+    if (!https || !current.tls) return;
+    const read = (): Promise<void> => readCertificates(current);
+    unfollowFiles = agent.credentialFiles.followCertificates("the HTTPS certificates", current.tls, read);
+  }
+
+  async function readCertificates({ tls }: HttpOptions): Promise<void> {
+    const renewed = await loadHttps(tls);
+    if (renewed.verifyIncoming !== https?.verifyIncoming) {
       throw new TsagentError("INVALID_CONFIG", "changing verify_incoming for HTTPS needs a restart");
     }
     for (const [server, { secure }] of servers) {
-      if (secure) (server as unknown as TlsServer).setSecureContext(renewed!.context);
+      if (secure) (server as unknown as TlsServer).setSecureContext(renewed.context);
     }
-    Object.assign(api, accepted);
   }
 
   try {
@@ -89,6 +105,7 @@ export async function startHttp(
     await close();
     throw error;
   }
+  followCertificates(options);
   return { addresses: api.addresses, reload, close };
 }
 

@@ -29,6 +29,8 @@ export class AgentEvents {
       if (notice.type === "reaped") {
         const message = `the service ${JSON.stringify(notice.id)} was deregistered for being critical too long`;
         this.#problems.emit(new TsagentError("NOT_FOUND", message));
+      } else if (notice.type === "incident") {
+        this.#problems.emit(fromErrorData(notice.error));
       } else if (notice.type === "problem") {
         this.#standingProblem = notice.error && fromErrorData(notice.error);
         if (this.#standingProblem) this.#problems.emit(this.#standingProblem);

@@ -71,6 +71,8 @@ export type Notice =
   | { type: "address"; address: string }
   | { type: "keys"; keys: string[] }
   | { type: "servers"; addresses: string[] }
+  /** Trouble that is told once, where a `problem` stands until the next. */
+  | { type: "incident"; error: ErrorData }
   | { type: "problem"; error?: ErrorData };
 
 /** Items come a batch at a time, each after the `ack` of the last. This ID stands for the log's. */

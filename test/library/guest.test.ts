@@ -133,6 +133,14 @@ describe.concurrent.each(MODES)("with no server, $mode", ({ inline }) => {
     await expect(agent.status()).rejects.toMatchObject({ code: "CLOSED" });
   });
 
+  test("with retryMax it gives up, says why and stops", async () => {
+    const agent = await embed({ inline, join: newIp(), retryMax: 2 });
+    const problems = [];
+    agent.on("problem", ({ message }) => problems.push(message));
+    await agent.closed;
+    expect(problems.at(-1)).toContain("gave up joining after 2 attempts");
+  });
+
   test("its advice names options, not the command's flags", async () => {
     const { address } = (await embed({ inline })).node;
     await expect(embed({ inline, bind: address })).rejects.toThrow("choose another with `port`, or 0");

@@ -73,12 +73,15 @@ export class Engine {
     let listeners: Listeners | undefined;
     let failure: unknown;
     try {
-      agent = await Agent.start(setup.agent, {
+      // `retryMax` is for the first start, and must not end an application's agent that has only changed workers.
+      const options = setup.restore ? { ...setup.agent, retryMax: 0 } : setup.agent;
+      agent = await Agent.start(options, {
         log: this.#logger(setup.logLevel),
         nameSetting: asLibraryOption,
       });
       const gate = new JoinGate(agent);
       sendNotices(agent, (notice) => this.#post({ type: "notice", notice }));
+      agent.credentialFiles.problems.on((problem) => this.#reportOnce(problem));
       if (setup.restore) await restore(agent, setup.restore);
       listeners = await this.#startListeners?.(agent, setup);
       // A refusal fails the first start only. A running application hears of it as a problem.
@@ -91,7 +94,8 @@ export class Engine {
         type: "started",
         started: { node: { name, id, datacenter, address, port }, httpAddress, dnsEndpoint },
       });
-      await agent.stopped;
+      const reason = await agent.stopped;
+      if (reason) this.#reportOnce(reason);
     } catch (error) {
       failure = error;
       await (setup.restore ? agent?.close() : agent?.leave());
@@ -118,6 +122,10 @@ export class Engine {
     } finally {
       this.#running.delete(id);
     }
+  }
+
+  #reportOnce(problem: TsagentError): void {
+    this.#post({ type: "notice", notice: { type: "incident", error: toErrorData(problem) } });
   }
 
   #logger(lowest: LogLevel | undefined): Logger {

@@ -10,9 +10,6 @@ import { checkServerName, explainRefusal, validityFault } from "./refusals.js";
 import type { TlsSettings } from "./settings.js";
 import { systemAuthorities } from "./system-trust.js";
 
-/** The files are read again when a handshake needs them, but no more often than this. */
-export const REREAD_MS = 1_000;
-
 export interface TlsIdentity {
   readonly datacenter: string;
   readonly domain: string;
@@ -28,8 +25,6 @@ export class TlsCredentials {
   readonly #issuing = new Topic();
   #settings: TlsSettings;
   #files: TlsFiles;
-  #readAt: number;
-  #readProblem: string | undefined;
   #issued: KeyPair | undefined;
   #issueProblem: TsagentError | undefined;
   #serversWantHostname = false;
@@ -41,7 +36,6 @@ export class TlsCredentials {
     this.identity = identity;
     this.#settings = settings;
     this.#files = readChecked(settings);
-    this.#readAt = context.clock.now();
     this.#warnIfInvalid();
   }
 
@@ -69,7 +63,6 @@ export class TlsCredentials {
     }
     const files = readChecked(settings);
     const same = JSON.stringify([settings, files]) === JSON.stringify([this.#settings, this.#files]);
-    this.#readProblem = undefined;
     if (same) return;
     this.#settings = settings;
     this.#files = files;
@@ -80,20 +73,17 @@ export class TlsCredentials {
 
   /** Undefined means plaintext: only if we have no CA, or if `verifyOutgoing` is false and the server offers no TLS. */
   securerFor(server: Server): Securer | undefined {
-    this.#reread();
     const offered = server.useTls && this.#files.authorities.length > 0;
     return offered || requiresTls(this.#settings) ? this.#securer(false, server) : undefined;
   }
 
   /** For asking for a certificate. The server is verified as always. */
   anonymousSecurer(): Securer {
-    this.#reread();
     return this.#securer(true);
   }
 
   /** For checks that present our certificate and trust our CA, or the system's if we have none. */
   forChecks(): ConnectionOptions {
-    this.#reread();
     return { secureContext: this.#currentContext(), servername: this.identity.node };
   }
 
@@ -124,20 +114,6 @@ export class TlsCredentials {
   #announce(): void {
     this.#secureContext = undefined;
     this.changed.emit();
-  }
-
-  /** A pair that is only half replaced fails here, and the old one serves until the other half arrives. */
-  #reread(): void {
-    const { clock, log } = this.#context;
-    if (clock.now() - this.#readAt < REREAD_MS) return;
-    this.#readAt = clock.now();
-    try {
-      this.reload(this.#settings);
-    } catch (error) {
-      const problem = messageOf(error);
-      if (problem !== this.#readProblem) log.warn({ error: problem }, "keeping the TLS certificates in use");
-      this.#readProblem = problem;
-    }
   }
 
   #warnIfInvalid(): void {

@@ -1,7 +1,7 @@
 import { copyFileSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { REREAD_MS, TlsCredentials } from "../../../src/rpc/tls/credentials.js";
+import { TlsCredentials } from "../../../src/rpc/tls/credentials.js";
 import { readTlsFiles } from "../../../src/rpc/tls/files.js";
 import { alternativeNames, createSigningRequest } from "../../../src/rpc/tls/signing-request.js";
 import { fileOf } from "../../config/samples.js";
@@ -101,22 +101,6 @@ describe("reloading", () => {
     expect(() => credentials.reload({ caFile: "/nowhere" })).toThrow("ENOENT");
     expect(() => credentials.reload({ caFile, autoEncrypt: {} })).toThrow("needs a restart");
     expect([changes, credentials.certificate]).toEqual([0, read(pair.certFile).trim()]);
-  });
-
-  test("happens unaided at a handshake, but only once both halves of a pair are replaced", () => {
-    const own = authority.issue("client.dc1.consul");
-    const before = read(own.certFile).trim();
-    const { credentials, clock, log } = load({ caFile, ...own });
-    const handshake = () => {
-      clock.advance(REREAD_MS);
-      credentials.securerFor(server(true));
-      return credentials.certificate;
-    };
-    copyFileSync(pair.certFile, own.certFile);
-    expect([handshake(), handshake()]).toEqual([before, before]);
-    expect(log.lines.filter((line) => line.level === "warn")).toHaveLength(1);
-    copyFileSync(pair.keyFile, own.keyFile);
-    expect(handshake()).toBe(read(pair.certFile).trim());
   });
 });
 

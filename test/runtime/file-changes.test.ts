@@ -1,7 +1,7 @@
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
-import { onFileChange } from "../../src/cli/file-changes.js";
+import { onFileChange } from "../../src/runtime/file-changes.js";
 import { folderOf } from "../config/samples.js";
 import { ManualClock } from "../support/manual-clock.js";
 
