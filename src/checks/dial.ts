@@ -89,7 +89,7 @@ function connectToAny(ips: string[], port: number, signal: AbortSignal): Promise
       cancelTimer();
       const host = ips[sockets.length];
       if (host === undefined || winner) return;
-      const socket = connect({ host, port });
+      const socket = connect({ host, port, noDelay: true });
       sockets.push(socket);
       socket.once("connect", () => {
         winner ??= socket;

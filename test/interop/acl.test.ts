@@ -204,7 +204,7 @@ describe.concurrent("credentials", () => {
     const fresh = cluster.authority.issue("client.dc1.consul");
     copyFileSync(fresh.certFile, stale.certFile);
     copyFileSync(fresh.keyFile, stale.keyFile);
-    await reloadUntil("ACL not found");
+    await reloadUntil("TOKEN_NOT_FOUND");
     writeFileSync(tokenFile, await cluster.token(write("service", "renewed")));
     process.signal("SIGHUP");
     await eventually(async () => expect(await cluster.servicesOf(node.name)).toEqual(["renewed"]));

@@ -23,15 +23,17 @@ export async function readableStatus(
   const met = new Set(items);
   const hidden = new Set(needs.filter((need) => !met.has(need)).map(({ row }) => row));
   const isShown = (row: object): boolean => !hidden.has(row);
-  // A refusal names its service.
-  const isReasonHidden = [...hidden].some(
+  // A refusal's text names its service, and its code does not.
+  const refusal = [...hidden].find(
     ({ sync }) => sync?.state === "refused" && sync.reason === status.reason,
-  );
+  )?.sync;
   return {
     headers,
     status: {
       ...status,
-      reason: isReasonHidden ? "the servers refuse an entry that this token may not read" : status.reason,
+      reason: refusal
+        ? `the servers refuse an entry that this token may not read: ${refusal.code}`
+        : status.reason,
       servers: status.servers.filter(isShown),
       services: status.services.filter(isShown),
       checks: status.checks.filter(isShown),
