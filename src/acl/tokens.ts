@@ -64,7 +64,7 @@ export class Tokens {
   }
 
   /** Never the agent token. The registration token is not lent to callers of the HTTP API. */
-  forRegistration(own: string | undefined, source: "config" | "api" | "library" | "process"): string {
+  forRegistration(own: string | undefined, source: "config" | "api" | "library"): string {
     return own || (source === "api" ? "" : this.get("registration")) || this.get("default");
   }
 }

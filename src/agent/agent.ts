@@ -177,15 +177,12 @@ export class Agent {
   }
 
   status(): AgentStatus {
-    const status = statusOf(this.membership, this.servers.rpc, this.local, this.context.nameSetting);
-    const reason = this.notReadyReason();
-    return { ...status, ready: reason === undefined, reason };
+    return statusOf(this);
   }
 
   /** Undefined while the agent is ready. Cheaper than `status`. */
   notReadyReason(): string | undefined {
-    const reason = notReadyReason(this.membership, this.local, this.context.nameSetting);
-    return reason ?? this.discovery.ownTokens.problem?.message;
+    return notReadyReason(this);
   }
 
   /** Takes new services, checks, node meta, tokens and TLS files. If any of them is bad, nothing changes. */

@@ -1,5 +1,5 @@
 import type { Tokens } from "../acl/tokens.js";
-import { isRefusal } from "../catalog/writer.js";
+import { isRefusal } from "../catalog/verdicts.js";
 import type { Caller } from "../rpc/caller.js";
 import { type Cancel, repeat } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";

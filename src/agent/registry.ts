@@ -1,12 +1,21 @@
-import type { CheckDefinition, CheckResult, ServiceDefinition, Source } from "../catalog/definitions.js";
+import type {
+  CheckDefinition,
+  CheckResult,
+  NamedCheck,
+  NamedService,
+  ServiceDefinition,
+  Source,
+} from "../catalog/definitions.js";
 import type { LocalService, LocalState } from "../catalog/local-state.js";
 import type { Journal } from "../store/journal.js";
-import { nameCheck, nameService } from "../catalog/validate.js";
+import { demandSendable, nameCheck, nameService } from "../catalog/validate.js";
 import type { CheckRunner } from "../checks/runner.js";
+import { type LastResult, UNKNOWN_RESULT } from "../checks/stored-results.js";
 import { type Cancel, repeat } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
-import { messageOf, TsagentError } from "../runtime/errors.js";
+import { TsagentError } from "../runtime/errors.js";
 import { Topic } from "../runtime/topic.js";
+import { demandRoom } from "./capacity.js";
 import {
   configuredSteps,
   demandSameSpelling,
@@ -14,17 +23,10 @@ import {
   itemsOf,
   scriptBan,
 } from "./configured.js";
+import { overdueServices, REAP_INTERVAL_MS } from "./critical-services.js";
 import { maintenanceCheck, maintenanceCheckId } from "./maintenance.js";
 import type { Settings } from "./settings.js";
-import { editsOf, restoredSteps, type Step } from "./stored-registrations.js";
-
-export const MAX_SERVICES = 10_000;
-export const MAX_CHECKS = 50_000;
-/** Removals pile up while no server answers. */
-const MAX_BACKLOG = 2 * (MAX_SERVICES + MAX_CHECKS);
-/** Consul's floor for `deregister_critical_service_after`, and how often it looks. */
-const MIN_CRITICAL_MS = 60_000;
-const REAP_INTERVAL_MS = 30_000;
+import { type Step, type Stored, StoredRegistrations } from "./stored-registrations.js";
 
 export interface RegistryOptions {
   local: LocalState;
@@ -33,18 +35,27 @@ export interface RegistryOptions {
   settings: Settings;
 }
 
+export interface SavedService extends Stored<NamedService> {
+  isUnconfirmed: boolean;
+}
+
+export interface SavedCheck extends Stored<NamedCheck> {
+  result: LastResult;
+}
+
 /**
- * The one way to change what this node owns. Each call validates, then stores, then applies, so a call that fails
- * has changed nothing. None waits for the servers: `LocalState.synced` does.
+ * The one way to change what this node owns. A call takes effect before it returns, and resolves once it is on the
+ * disk. None waits for the servers: `LocalState.synced` does.
  */
 export class Registry {
   /** The ID of a service that was removed for being critical too long. */
   readonly reaped = new Topic<string>();
+  /** The ID of a check whose `savedCheck` has a new result. */
+  readonly checkProgressed: Topic<string>;
   readonly #context: Context;
   readonly #options: RegistryOptions;
   readonly #local: LocalState;
-  /** The last call for each service, or for the node under "". Calls for different services share a flush. */
-  readonly #lastCalls = new Map<string, Promise<unknown>>();
+  readonly #stored: StoredRegistrations | undefined;
   #stopReaping: Cancel | undefined;
   #closed = false;
 
@@ -52,20 +63,67 @@ export class Registry {
     this.#context = context;
     this.#options = options;
     this.#local = options.local;
+    this.#stored = options.journal && new StoredRegistrations(options.journal, context.log);
+    this.checkProgressed = options.runner.progressed;
   }
 
   /** Loads the configured entries, and the stored ones that they do not shadow. */
   start(configured: Step[]): void {
-    const { journal, runner } = this.#options;
-    const { clock, log } = this.#context;
-    const steps = journal ? restoredSteps(journal, configured, log) : configured;
-    for (const step of steps) this.#apply(step);
-    runner.pruneStored();
+    for (const step of configured) this.#apply(step);
+    const { services = [], checks = [] } = this.#stored?.restore(configured) ?? {};
+    // The application restarted with us, and its new release may no longer serve what it registered through the library.
+    for (const { definition, source } of services)
+      this.#local.putService(definition, source, source === "library");
+    for (const check of checks) this.#restoreCheck(check);
+    this.#options.runner.pruneStoredResults();
     this.#stopReaping = repeat(
-      clock,
+      this.#context.clock,
       () => REAP_INTERVAL_MS,
       () => this.#reap(),
     );
+  }
+
+  savedService(id: string): SavedService | undefined {
+    const service = this.#local.services.get(id);
+    return (
+      service && {
+        definition: service.definition,
+        source: service.source,
+        isUnconfirmed: service.isUnconfirmed,
+      }
+    );
+  }
+
+  savedCheck(id: string): SavedCheck | undefined {
+    const check = this.#local.checks.get(id);
+    return (
+      check && {
+        definition: check.definition,
+        source: check.source,
+        result: this.#options.runner.lastResult(id)!,
+      }
+    );
+  }
+
+  /** Goes on where an agent in this process died. What it had replaces what the data directory gave, which may lag. */
+  takeOver({ services, checks }: { services: SavedService[]; checks: SavedCheck[] }): void {
+    const keptServices = new Set(services.map(({ definition }) => definition.id));
+    const keptChecks = new Set(checks.map(({ definition }) => definition.id));
+    for (const [id, { source }] of this.#local.checks) {
+      if (!keptChecks.has(id)) this.#stored?.storeRegardless({ source, removedCheckIds: [id] });
+      this.#options.runner.remove(id);
+    }
+    for (const [id, { source }] of this.#local.services) {
+      if (keptServices.has(id)) continue;
+      this.#stored?.storeRegardless({ source, removedServiceId: id });
+      this.#local.removeService(id);
+    }
+    for (const { definition, source, isUnconfirmed } of services)
+      this.#local.putService(definition, source, isUnconfirmed);
+    for (const { definition, source, result } of checks) {
+      this.#stored?.storeRegardless({ source, checks: [definition] });
+      this.#putCheck(definition, source, result);
+    }
   }
 
   /** Resolves to the service's ID. Checks that it already has are kept, unless `replaceChecks` is set. */
@@ -76,46 +134,52 @@ export class Registry {
   ): Promise<string> {
     const { service, checks } = nameService(definition);
     demandScriptsAllowed(checks, source, this.#options.settings);
-    await this.#inTurn(service.id, () => {
-      const dropped = replaceChecks ? this.#checkIdsOf(service.id) : [];
-      const kept = new Set([maintenanceCheckId(service.id), ...checks.map(({ id }) => id)]);
-      return { source, service, checks, removedCheckIds: dropped.filter((id) => !kept.has(id)) };
-    });
+    const given = new Set(checks.map(({ id }) => id));
+    const others = this.#checksOf(service.id).filter(({ id }) => !given.has(id));
+    const stays = ({ probe }: NamedCheck): boolean => !replaceChecks || probe.kind === "maintenance";
+    demandSendable(service, [...checks, ...others.filter(stays)]);
+    const removedCheckIds = others.filter((check) => !stays(check)).map(({ id }) => id);
+    await this.#register({ source, service, checks, removedCheckIds });
     return service.id;
   }
 
   /** Resolves to whether there was such a service. Its checks go with it. */
-  deregisterService(id: string): Promise<boolean> {
-    return this.#inTurn(id, () => {
-      const service = this.#local.services.get(id);
-      return (
-        service && { source: service.source, removedServiceId: id, removedCheckIds: this.#checkIdsOf(id) }
-      );
+  async deregisterService(id: string): Promise<boolean> {
+    this.#demandOpen();
+    const service = this.#local.services.get(id);
+    if (!service) return false;
+    await this.#enforce({
+      source: service.source,
+      removedServiceId: id,
+      removedCheckIds: [...service.checkIds],
     });
+    return true;
   }
 
   /** Resolves to the check's ID. */
   async registerCheck(definition: CheckDefinition, source: Source): Promise<string> {
     const check = nameCheck(definition);
     demandScriptsAllowed([check], source, this.#options.settings);
-    await this.#inTurn(check.serviceId ?? "", () => {
-      if (check.serviceId) this.#demandService(check.serviceId);
-      return { source, checks: [check] };
-    });
+    if (check.serviceId) {
+      const others = this.#checksOf(check.serviceId).filter(({ id }) => id !== check.id);
+      demandSendable(this.#demandService(check.serviceId).definition, [check, ...others]);
+    }
+    await this.#register({ source, checks: [check] });
     return check.id;
   }
 
   /** Resolves to whether there was such a check. */
-  deregisterCheck(id: string): Promise<boolean> {
-    return this.#inTurn(this.#local.checks.get(id)?.entry.ServiceID ?? "", () => {
-      const check = this.#local.checks.get(id);
-      return check && { source: check.source, removedCheckIds: [id] };
-    });
+  async deregisterCheck(id: string): Promise<boolean> {
+    this.#demandOpen();
+    const check = this.#local.checks.get(id);
+    if (!check) return false;
+    await this.#enforce({ source: check.source, removedCheckIds: [id] });
+    return true;
   }
 
   /** A TTL check's heartbeat. NOT_FOUND for an unknown check, INVALID_ARGUMENT for one of another kind. */
-  updateCheck(id: string, result: CheckResult, leftMs?: number): Promise<void> {
-    return this.#options.runner.update(id, result, leftMs);
+  updateCheck(id: string, result: CheckResult): Promise<void> {
+    return this.#options.runner.update(id, result);
   }
 
   /** Of one service, or of the whole node if `serviceId` is empty. Enabling it twice keeps the first reason. */
@@ -124,14 +188,14 @@ export class Registry {
     request: { enable: boolean; reason?: string; token?: string },
     source: Source,
   ): Promise<void> {
-    await this.#inTurn(serviceId, () => {
-      const service = serviceId ? this.#demandService(serviceId) : undefined;
-      const id = maintenanceCheckId(serviceId);
-      if (request.enable === this.#local.checks.has(id)) return undefined;
-      if (!request.enable) return { source, removedCheckIds: [id] };
-      const token = request.token || service?.definition.token;
-      return { source, checks: [nameCheck(maintenanceCheck(serviceId, request.reason, token))] };
-    });
+    this.#demandOpen();
+    const service = serviceId ? this.#demandService(serviceId) : undefined;
+    const id = maintenanceCheckId(serviceId);
+    if (request.enable === this.#local.checks.has(id)) return;
+    if (!request.enable) return this.#enforce({ source, removedCheckIds: [id] });
+    demandSameSpelling({ kind: "check", id }, this.#local.spellingOf({ kind: "check", id }));
+    const token = request.token || service?.definition.token;
+    return this.#enforce({ source, checks: [nameCheck(maintenanceCheck(serviceId, request.reason, token))] });
   }
 
   /** Validates the new entries, and returns what replaces the configured ones by them. */
@@ -148,19 +212,18 @@ export class Registry {
       for (const step of steps) this.#apply(step);
       const serviceIds = new Set(steps.map((step) => step.service?.id));
       const checkIds = new Set(steps.flatMap((step) => step.checks?.map(({ id }) => id)));
-      const isDropped = (ids: Set<unknown>, id: string, source: Source): boolean =>
-        source === "config" && !ids.has(id);
-      // Services first: one that lost its checks first would pass for a moment.
-      await Promise.all(
-        [...services]
-          .filter(([id, { source }]) => isDropped(serviceIds, id, source))
-          .map(([id]) => this.deregisterService(id)),
-      );
-      await Promise.all(
-        [...checks]
-          .filter(([id, { source }]) => isDropped(checkIds, id, source))
-          .map(([id]) => this.deregisterCheck(id)),
-      );
+      const dropped = (entries: ReadonlyMap<string, { source: Source }>, kept: Set<unknown>): string[] =>
+        [...entries].filter(([id, { source }]) => source === "config" && !kept.has(id)).map(([id]) => id);
+      // A service that was not configured at the start gets its stored checks now, maintenance among them.
+      for (const stored of this.#stored?.checks() ?? []) {
+        const { id, serviceId } = stored.definition;
+        const isPresent = this.#local.spellingOf({ kind: "check", id }) !== undefined;
+        if (serviceId && serviceIds.has(serviceId) && !isPresent) this.#restoreCheck(stored);
+      }
+      await Promise.all([
+        ...dropped(services, serviceIds).map((id) => this.deregisterService(id)),
+        ...dropped(checks, checkIds).map((id) => this.deregisterCheck(id)),
+      ]);
     };
   }
 
@@ -170,57 +233,46 @@ export class Registry {
     this.#stopReaping?.();
   }
 
-  /** Plans a step once the earlier calls for the same service are done. Resolves to whether there was one. */
-  #inTurn(serviceId: string, plan: () => Step | undefined): Promise<boolean> {
-    const run = async (): Promise<boolean> => {
-      if (this.#closed) throw new TsagentError("CLOSED", "the agent is leaving");
-      const step = plan();
-      if (!step) return false;
-      this.#demandRoom(step);
-      for (const item of itemsOf(step)) demandSameSpelling(item, this.#local.spellingOf(item));
-      const { journal } = this.#options;
-      const edits = journal ? editsOf(journal, step) : [];
-      if (edits.length > 0) await journal!.commit(edits);
-      if (!this.#closed) this.#apply(step);
-      return true;
-    };
-    const key = serviceId.toLowerCase();
-    const call = this.#lastCalls.get(key)?.then(run, run) ?? run();
-    const forget = (): void => void (this.#lastCalls.get(key) === call && this.#lastCalls.delete(key));
-    this.#lastCalls.set(key, call);
-    call.then(forget, forget);
-    return call;
+  /** A registration that cannot be stored is refused, since its caller counts on it to outlive a restart. */
+  async #register(step: Step): Promise<void> {
+    this.#demandOpen();
+    demandRoom(this.#local, step);
+    for (const item of itemsOf(step)) demandSameSpelling(item, this.#local.spellingOf(item));
+    this.#stored?.store(step);
+    this.#apply(step);
+    await this.#stored?.flushed();
+  }
+
+  /** A removal or maintenance takes effect whatever the state of the disk. */
+  async #enforce(step: Step): Promise<void> {
+    this.#apply(step);
+    this.#stored?.storeRegardless(step);
+    await this.#stored?.flushed().catch(() => {});
   }
 
   #apply({ source, service, checks = [], removedServiceId, removedCheckIds = [] }: Step): void {
-    const { runner, settings } = this.#options;
+    const { runner } = this.#options;
     if (service) this.#local.putService(service, source);
-    for (const check of checks) {
-      this.#local.putCheck(check, source);
-      // Only a stored check can be banned here. Left out, it would let its service pass whatever its health.
-      const ban = scriptBan(check, source, settings);
-      if (ban) this.#local.recordResult(check.id, { status: "critical", output: ban });
-      else runner.start(check, source);
-    }
+    for (const check of checks) this.#putCheck(check, source, runner.takeStoredResult(check));
+    for (const id of removedCheckIds) runner.remove(id);
     if (removedServiceId) this.#local.removeService(removedServiceId);
-    for (const id of removedCheckIds) {
-      runner.remove(id);
-      this.#local.removeCheck(id);
-    }
   }
 
-  #demandRoom({ service, checks = [] }: Step): void {
-    const { services, checks: present, backlog } = this.#local;
-    const newChecks = checks.filter(({ id }) => !present.has(id)).length;
-    const isNewService = service !== undefined && !services.has(service.id);
-    let problem: string | undefined;
-    if (isNewService && services.size >= MAX_SERVICES)
-      problem = `an agent holds at most ${MAX_SERVICES} services`;
-    else if (present.size + newChecks > MAX_CHECKS) problem = `an agent holds at most ${MAX_CHECKS} checks`;
-    else if ((isNewService || newChecks > 0) && backlog.size >= MAX_BACKLOG) {
-      problem = `${MAX_BACKLOG} changes are already waiting for the servers`;
-    }
-    if (problem) throw new TsagentError("LIMIT_EXCEEDED", problem);
+  /** Its `status` was for the time of its registration, so it starts critical unless a result is stored. */
+  #restoreCheck({ definition, source }: Stored<NamedCheck>): void {
+    this.#putCheck(definition, source, this.#options.runner.takeStoredResult(definition) ?? UNKNOWN_RESULT);
+  }
+
+  #putCheck(check: NamedCheck, source: Source, earlier: LastResult | undefined): void {
+    // Only a stored check can be banned here. Left out, it would let its service pass whatever its health.
+    const ban = scriptBan(check, source, this.#options.settings);
+    if (!ban) return this.#options.runner.put(check, source, earlier);
+    this.#local.putCheck(check, source);
+    this.#local.recordResult(check.id, { status: "critical", output: ban });
+  }
+
+  #demandOpen(): void {
+    if (this.#closed) throw new TsagentError("CLOSED", "the agent is leaving");
   }
 
   #demandService(id: string): LocalService {
@@ -229,25 +281,16 @@ export class Registry {
     return service;
   }
 
-  #checkIdsOf(serviceId: string): string[] {
-    return [...(this.#local.services.get(serviceId)?.checkIds ?? [])];
+  #checksOf(serviceId: string): NamedCheck[] {
+    return this.#local.checksOf(serviceId).map(({ definition }) => definition);
   }
 
   #reap(): void {
     const { clock, log } = this.#context;
-    for (const { definition, criticalSince } of this.#local.checks.values()) {
-      const { serviceId: service, id: check, deregisterCriticalServiceAfterMs: afterMs = 0 } = definition;
-      if (!service || afterMs <= 0 || criticalSince === undefined) continue;
-      if (clock.now() - criticalSince <= Math.max(afterMs, MIN_CRITICAL_MS)) continue;
-      this.deregisterService(service).then(
-        (removed) => {
-          if (!removed) return;
-          log.warn({ service, check }, "deregistered a service that was critical for too long");
-          this.reaped.emit(service);
-        },
-        (error: unknown) =>
-          log.warn({ service, reason: messageOf(error) }, "cannot deregister a critical service"),
-      );
+    for (const [service, check] of overdueServices(this.#local, clock.now())) {
+      void this.deregisterService(service);
+      log.warn({ service, check }, "deregistered a service that was critical for too long");
+      this.reaped.emit(service);
     }
   }
 }

@@ -1,6 +1,4 @@
 import type { DataDir } from "../store/data-dir.js";
-import type { Journal } from "../store/journal.js";
-import { same } from "../catalog/entries.js";
 import type { TokenSet } from "../acl/tokens.js";
 import { messageOf } from "../runtime/errors.js";
 import type { Logger } from "../runtime/logger.js";
@@ -24,6 +22,8 @@ export function deriveNodeId(datacenter: string, node: string): string {
   return digest.replace(/^(.{8})(.{4}).(.{3}).(.{3})(.{12}).*/, "$1-$2-8$3-8$4-$5");
 }
 
+const DERIVED_ID = /^.{14}8.{4}8/;
+
 /** The agent's identity and secrets: what is configured, weighed against what a data directory holds, if any. */
 export class Remembered {
   /** Also without a data directory. */
@@ -41,7 +41,11 @@ export class Remembered {
   nodeId(): string {
     const { nodeId, datacenter, node } = this.#settings;
     const stored = this.#dir?.node.entries.get("id") as string | undefined;
-    return nodeId ?? stored ?? this.#dir?.consul.nodeId ?? deriveNodeId(datacenter, node);
+    const owner = this.#dir?.node.entries.get("name") as string | undefined;
+    // A directory that was copied into an image would otherwise give every container the same ID.
+    const isAnotherNodes = owner !== undefined && owner !== node.toLowerCase();
+    const inherited = isAnotherNodes ? undefined : (stored ?? this.#dir?.consul.nodeId);
+    return nodeId ?? inherited ?? deriveNodeId(datacenter, node);
   }
 
   keys(): string[] {
@@ -67,29 +71,39 @@ export class Remembered {
 
   /** Undefined unless tokens persist. */
   tokenSaver(): ((tokens: TokenSet) => Promise<void>) | undefined {
-    const journal = this.#settings.acl?.persistTokens ? this.#dir?.tokens : undefined;
-    return journal && ((tokens) => journal.commit([["tokens", tokens]]));
+    const file = this.#settings.acl?.persistTokens ? this.#dir?.tokens : undefined;
+    return file && ((tokens) => file.commit([["tokens", tokens]]));
   }
 
   /** Rejects if it cannot be stored, so that a step of a rotation is not reported as done. */
   async saveKeys(keys: string[]): Promise<void> {
-    const journal = this.#keyringDir()?.keyring;
-    if (journal && keys.length > 0)
-      await save(journal, "keyring", { keys, configured: this.#configuredDigest() });
+    const file = this.#keyringDir()?.keyring;
+    if (keys.length > 0) await file?.commit([["keyring", { keys, configured: this.#configuredDigest() }]]);
     this.keysSaved.emit(keys);
   }
 
   /** Called once the pool has admitted us, so that nothing that it refuses is ever stored. */
   saveMembership(nodeId: string, keys: string[]): void {
     if (!this.#dir) return;
-    this.#warnOnFailure("the node ID", save(this.#dir.node, "id", nodeId));
+    const isOurs = this.#settings.nodeId === undefined && DERIVED_ID.test(nodeId);
+    const owner = isOurs ? this.#settings.node.toLowerCase() : null;
+    this.#warnOnFailure(
+      "the node ID",
+      this.#dir.node.commit([
+        ["id", nodeId],
+        ["name", owner],
+      ]),
+    );
     this.#warnOnFailure("the keyring", this.saveKeys(keys));
   }
 
   saveServers(addresses: string[]): void {
     // An outage must not erase the list that would end it.
     if (!this.#dir || addresses.length === 0) return;
-    this.#warnOnFailure("the servers' addresses", save(this.#dir.servers, "addresses", addresses.toSorted()));
+    this.#warnOnFailure(
+      "the servers' addresses",
+      this.#dir.servers.commit([["addresses", addresses.toSorted()]]),
+    );
   }
 
   #keyringDir(): DataDir | undefined {
@@ -103,8 +117,4 @@ export class Remembered {
   #warnOnFailure(what: string, saving: Promise<void>): void {
     saving.catch((error: unknown) => this.#log.warn({ reason: messageOf(error) }, `cannot store ${what}`));
   }
-}
-
-async function save(journal: Journal, key: string, value: unknown): Promise<void> {
-  if (!journal.idle || !same(journal.entries.get(key), value)) await journal.commit([[key, value]]);
 }

@@ -1,12 +1,10 @@
 import { NODE_ITEM, type SyncState } from "../catalog/backlog.js";
 import type { CheckStatus } from "../catalog/definitions.js";
-import type { LocalState } from "../catalog/local-state.js";
-import type { RpcClient } from "../rpc/client.js";
 import { formatEndpoint } from "../runtime/address.js";
 import type { ErrorCode } from "../runtime/errors.js";
-import { explain, type SettingNamer } from "../runtime/setting-error.js";
+import { explain } from "../runtime/setting-error.js";
 import { TSAGENT_VERSION } from "../runtime/version.js";
-import type { Membership } from "./membership/membership.js";
+import type { Agent } from "./agent.js";
 
 /** Plain data, with no token or key in it. */
 export interface AgentStatus {
@@ -28,29 +26,21 @@ export interface AgentStatus {
  * Why the catalog cannot be trusted to reflect this node, or undefined if it can. After the first sync, a write
  * on its way does not count, nor does the node's own entry, which a token may rightly be unable to write.
  */
-export function notReadyReason(
-  membership: Membership,
-  local: LocalState,
-  nameSetting: SettingNamer,
-): string | undefined {
+export function notReadyReason({ membership, local, discovery, context }: Agent): string | undefined {
   const { phase, problem } = membership.state;
   if (phase !== "member")
-    return problem ? explain(problem, nameSetting) : `not a member of the pool: ${phase}`;
+    return problem ? explain(problem, context.nameSetting) : `not a member of the pool: ${phase}`;
   if (membership.servers().length === 0) return "no server is alive in the pool";
   if (local.backlog.obstacle) return local.backlog.obstacle.message;
   if (local.backlog.catchingUp) return "the first sync with the catalog is under way";
-  return local.backlog.refusal?.message;
+  return (local.backlog.refusal ?? discovery.ownTokens.problem)?.message;
 }
 
-export function statusOf(
-  membership: Membership,
-  rpc: RpcClient,
-  local: LocalState,
-  nameSetting: SettingNamer,
-): AgentStatus {
+export function statusOf(agent: Agent): AgentStatus {
+  const { membership, local, servers, context } = agent;
   const { node, services, checks, backlog } = local;
   const { phase, problem } = membership.state;
-  const reason = notReadyReason(membership, local, nameSetting);
+  const reason = notReadyReason(agent);
   return {
     version: TSAGENT_VERSION,
     ready: reason === undefined,
@@ -64,11 +54,11 @@ export function statusOf(
     },
     membership: {
       phase,
-      reason: problem && explain(problem, nameSetting),
+      reason: problem && explain(problem, context.nameSetting),
       code: problem?.code,
       members: membership.size,
     },
-    servers: rpc.servers().map((server) => ({
+    servers: servers.rpc.servers().map((server) => ({
       name: server.name,
       address: formatEndpoint(server),
       lastError: server.lastError?.message,

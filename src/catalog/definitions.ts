@@ -1,10 +1,7 @@
 export type CheckStatus = "passing" | "warning" | "critical";
 
-/**
- * Who asked for a registration. `api` (HTTP) and `library` entries go to the data directory, a reload replaces
- * the `config` ones, and `process` ones last as long as the agent runs.
- */
-export type Source = "config" | "api" | "library" | "process";
+/** Who asked for a registration. A reload replaces the `config` ones, and the others go to the data directory. */
+export type Source = "config" | "api" | "library";
 
 export interface ServiceDefinition {
   name: string;

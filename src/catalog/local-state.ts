@@ -1,7 +1,7 @@
-import type { Cancel } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
 import { Topic } from "../runtime/topic.js";
 import { Backlog, type Change, type Item, NODE_ITEM, type SyncState } from "./backlog.js";
+import { DeferredOutputs } from "./deferred-outputs.js";
 import type { CheckResult, NamedCheck, NamedService, Source } from "./definitions.js";
 import {
   type CheckEntry,
@@ -52,7 +52,7 @@ export class LocalState {
   readonly #checks = new Map<string, LocalCheck>();
   readonly #nodeCheckIds = new Set<string>();
   readonly #idsByCatalogKey = new Map<string, string>();
-  readonly #deferredOutputs = new Map<string, Cancel>();
+  readonly #deferredOutputs: DeferredOutputs;
   readonly #withheld = new Set<string>();
   #withholdRule: (service: LocalService) => boolean = () => false;
   #node: NodeEntry;
@@ -61,6 +61,9 @@ export class LocalState {
     this.#context = context;
     this.#node = node;
     this.#policy = policy;
+    this.#deferredOutputs = new DeferredOutputs(context, (id) => {
+      if (this.isListed({ kind: "check", id })) this.backlog.add({ kind: "check", id });
+    });
     this.backlog.add(NODE_ITEM);
   }
 
@@ -194,6 +197,7 @@ export class LocalState {
     const serviceChange = this.backlog.get({ kind: "service", id: serviceId });
     const mayBeListed = !serviceChange || serviceChange.refusal !== undefined;
     this.#replaceCheckEntry(check, entry, mayBeListed && entry.Status !== "passing");
+    // The service that it came from has changed too.
     if (old && old.entry.ServiceID !== serviceId)
       this.changed.emit({ kind: "check", id, serviceId: old.entry.ServiceID });
   }
@@ -212,7 +216,7 @@ export class LocalState {
   recordResult(id: string, result: CheckResult): void {
     const check = this.#checks.get(id);
     if (!check) return;
-    const { clock, random, log } = this.#context;
+    const { clock, log } = this.#context;
     const { checkUpdateIntervalMs, discardCheckOutput } = this.#policy;
     const { status } = result;
     // Half a surrogate pair would be altered on its way, and the catalog's copy would never equal ours.
@@ -230,15 +234,8 @@ export class LocalState {
       return queueMicrotask(() => log[level]({ check: id }, `check is now ${status}`));
     }
     if (checkUpdateIntervalMs <= 0) return this.#replaceCheckEntry(check, entry);
-
-    // Output that holds a time or a counter would otherwise cost a Raft write for each result.
     check.entry = entry;
-    if (this.#deferredOutputs.has(id)) return;
-    const delayMs = checkUpdateIntervalMs * (0.5 + random());
-    this.#deferredOutputs.set(
-      id,
-      clock.after(delayMs, () => this.#releaseOutput(id)),
-    );
+    this.#deferredOutputs.defer(id, checkUpdateIntervalMs);
   }
 
   isOutputDeferred(checkId: string): boolean {
@@ -267,14 +264,14 @@ export class LocalState {
       for (const id of this.#services.get(item.id)?.checkIds ?? []) items.push({ kind: "check", id });
       for (const removed of this.backlog.removedChecksOf(item.id)) items.push(removed);
     }
-    for (const { kind, id } of items) if (kind === "check") this.#releaseOutput(id);
+    for (const { kind, id } of items) if (kind === "check") this.#deferredOutputs.release(id);
     const blocker = this.#blockerOfItem(item);
     if (blocker) items.push(blocker);
     await Promise.all(items.map((each) => this.backlog.accepted(each, signal)));
   }
 
   close(): void {
-    for (const id of this.#deferredOutputs.keys()) this.#releaseOutput(id);
+    this.#deferredOutputs.releaseAll();
   }
 
   #blockerOfItem(item: Item): Change | undefined {
@@ -311,7 +308,7 @@ export class LocalState {
   }
 
   #queueCheckRemoval({ definition: { id, token }, entry }: LocalCheck): void {
-    this.#endDeferral(id);
+    this.#deferredOutputs.drop(id);
     this.backlog.add({ kind: "check", id }, { removal: { token, serviceId: entry.ServiceID } });
   }
 
@@ -319,21 +316,11 @@ export class LocalState {
     const { CheckID: id, ServiceID: serviceId } = entry;
     const item = { kind: "check", id, serviceId } as const;
     check.entry = entry;
-    this.#endDeferral(id);
+    this.#deferredOutputs.drop(id);
     if (!this.#withheld.has(serviceId)) this.backlog.add(item, { isBadNews });
     // A check waits for its service, and bad news must not sit out that service's backoff.
     if (isBadNews && this.backlog.get({ kind: "service", id: serviceId })?.refusal)
       this.rewriteService(serviceId);
     this.changed.emit(item);
-  }
-
-  #releaseOutput(id: string): void {
-    const item = { kind: "check", id } as const;
-    if (this.#endDeferral(id) && this.isListed(item)) this.backlog.add(item);
-  }
-
-  #endDeferral(id: string): boolean {
-    this.#deferredOutputs.get(id)?.();
-    return this.#deferredOutputs.delete(id);
   }
 }

@@ -8,6 +8,8 @@ const MAX_DEFINITION_BYTES = 128 * 1024;
 const MAX_SERVICE_BYTES = 8 * 1024 * 1024;
 /** An allowance for the field names and the short values of one check in a request. */
 const CHECK_OVERHEAD_BYTES = 320;
+/** Escaped, it still fits in the head of an HTTP request. */
+const MAX_ID_BYTES = 16 * 1024;
 const MAX_META_PAIRS = 64;
 const MAX_META_KEY_LENGTH = 128;
 const MAX_META_VALUE_BYTES = 512;
@@ -40,6 +42,12 @@ function demandText(subject: string, fields: Record<string, unknown>): void {
       `${subject}: ${field} holds a NUL or broken Unicode`,
     );
   }
+}
+
+/** What can be registered must be removable, which over HTTP means that its ID can be put in a path. */
+function demandAddressable(kind: string, id: string): void {
+  demand(id !== "." && id !== "..", `a ${kind} ID cannot be "${id}", which HTTP clients drop from a path`);
+  demand(Buffer.byteLength(id) <= MAX_ID_BYTES, `a ${kind} ID cannot be longer than ${MAX_ID_BYTES} bytes`);
 }
 
 const sizeOf = (value: object): number => Buffer.byteLength(JSON.stringify(value));
@@ -118,6 +126,7 @@ function validateService(service: NamedService): void {
   const { id, name, address, token, tags = [], port = 0, meta = {}, weights, taggedAddresses = {} } = service;
   const subject = `service ${JSON.stringify(id)}`;
   demandText(subject, { id, name, address, token });
+  demandAddressable("service", id);
   demand(id.toLowerCase() !== CONSUL_SERVICE, `the service ID "${CONSUL_SERVICE}" belongs to the servers`);
   demand(Array.isArray(tags), `${subject}: tags must be a list of strings`);
   for (const tag of tags) demandText(subject, { "a tag": tag ?? null });
@@ -158,6 +167,7 @@ export function nameCheck(definition: CheckDefinition): NamedCheck {
   const { id, serviceId, notes, token, status } = check;
   const subject = `check ${JSON.stringify(id)}`;
   demandText(subject, { id, name, serviceId, notes, token });
+  if (check.probe.kind !== "maintenance") demandAddressable("check", id);
   demand(
     id.toLowerCase() !== SERF_HEALTH.toLowerCase(),
     `the check ID "${SERF_HEALTH}" belongs to the servers`,

@@ -13,8 +13,6 @@ import { Remover } from "./remover.js";
 import { CatalogMoved, isRefusal, operationError } from "./verdicts.js";
 import { batchWrites, planWrites, type Write } from "./write-plan.js";
 
-export { isRefusal };
-
 /** Never replayed: a retry is planned afresh. The wait outlasts the 7 s for which a leaderless server holds a call. */
 const WRITE_OPTIONS = { retry: false, timeoutMs: 15_000 };
 const FIRST_REFUSAL_BACKOFF_MS = 2_000;
@@ -175,7 +173,11 @@ export class CatalogWriter {
     if (await this.#remover.removeOutdated(write, cause)) return;
     this.#refuse(write.changes, cause);
 
-    const serviceId = write.checks.find(({ Status }) => Status === "critical")?.ServiceID;
+    // A check may have failed while its service's write was in flight.
+    const checks = write.service
+      ? this.#local.checksOf(write.service.ID).map(({ entry }) => entry)
+      : write.checks;
+    const serviceId = checks.find(({ Status }) => Status === "critical")?.ServiceID;
     if (!serviceId || !mayWrite()) return;
     if (write.service) return void (await this.#remover.takeOut(serviceId, write.token));
     // The service's write carries the check under the service's token. If that is refused too, it is taken out.

@@ -32,7 +32,8 @@ export function startLocalAlias(
     const checks = [...local.checksOf(service), ...local.checksOf("")]
       .map(({ entry }) => entry)
       .filter((entry) => entry.CheckID !== check.id);
-    report(local.services.has(service) ? summarise(checks) : missing(service, ""));
+    const isOffered = local.services.has(service) && !local.isWithheld(service);
+    report(isOffered ? summarise(checks) : missing(service, ""));
   };
   // On a timer, so that a registration is seen whole and a cycle of aliases cannot recurse.
   const evaluateSoon = (): void => void (cancelPending ??= clock.after(0, evaluate));

@@ -2,30 +2,26 @@ import type { ConnectionOptions } from "node:tls";
 import type { CheckResult, NamedCheck, Source } from "../catalog/definitions.js";
 import { same } from "../catalog/entries.js";
 import type { LocalState } from "../catalog/local-state.js";
-import type { Journal } from "../store/journal.js";
+import type { CacheFile } from "../store/cache-file.js";
 import type { Tokens } from "../acl/tokens.js";
 import { validateStatus } from "../catalog/validate.js";
 import type { Watches } from "../discovery/watches.js";
 import type { Cancel } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
-import { merge } from "../runtime/merge.js";
+import { Topic } from "../runtime/topic.js";
 import { startLocalAlias, startRemoteAlias } from "./alias.js";
 import { startPeriodicCheck } from "./periodic.js";
-import { capOutput, TtlCheck } from "./ttl.js";
+import { type LastResult, StoredResults } from "./stored-results.js";
+import { capOutput, expiredAfter, TtlCheck } from "./ttl.js";
 
 export interface RunnerOptions {
   local: LocalState;
   watches: Watches;
   tokens: Tokens;
-  ttlJournal: Journal | undefined;
+  ttlJournal: CacheFile | undefined;
   outputMaxSize: number;
   agentTls?: () => ConnectionOptions;
-}
-
-interface StoredResult extends CheckResult {
-  /** Unix milliseconds. */
-  expires: number;
 }
 
 interface Running {
@@ -36,75 +32,95 @@ interface Running {
 
 /** Runs each check of local state in the way of its kind, and records the results there. */
 export class CheckRunner {
+  /** The ID of a check that has started, has changed its status or has had a heartbeat. */
+  readonly progressed = new Topic<string>();
   readonly #context: Context;
   readonly #options: RunnerOptions;
   readonly #running = new Map<string, Running>();
-  /** An earlier run's results. Each serves once, so a check that was removed meanwhile starts afresh. */
-  readonly #restorable: Map<string, unknown>;
-  #storeFailing = false;
+  readonly #stored: StoredResults | undefined;
 
   constructor(context: Context, options: RunnerOptions) {
     this.#context = context;
     this.#options = options;
-    this.#restorable = new Map(options.ttlJournal?.entries);
+    this.#stored = options.ttlJournal && new StoredResults(context.clock, options.ttlJournal);
+    options.local.changed.on(({ kind, id }) => {
+      if (kind === "check") void this.#remember(id);
+    });
   }
 
-  /** A check that has not changed runs on undisturbed, so registering it again is no heartbeat. */
-  start(definition: NamedCheck, source: Source): void {
-    const old = this.#running.get(definition.id);
+  /** What the data directory holds from the earlier run, the first time that it is asked. */
+  takeStoredResult(definition: NamedCheck): LastResult | undefined {
+    return this.#stored?.take(definition);
+  }
+
+  pruneStoredResults(): void {
+    this.#stored?.prune();
+  }
+
+  lastResult(id: string): LastResult | undefined {
+    const check = this.#options.local.checks.get(id);
+    if (!check) return undefined;
+    const { Status: status, Output: output } = check.entry;
+    // Resumed with a deadline, a check that merely starts critical would count as failing, and could be reaped.
+    const awaitsFirstResult = status === "critical" && !check.hasResult;
+    return { status, output, deadline: awaitsFirstResult ? undefined : this.#running.get(id)?.ttl?.deadline };
+  }
+
+  /**
+   * Puts a check into local state and runs it, going on from `earlier` if it ran before a restart. One that has not
+   * changed runs on undisturbed, so registering it again is no heartbeat.
+   */
+  put(definition: NamedCheck, source: Source, earlier?: LastResult): void {
+    const { id, probe } = definition;
+    const { local } = this.#options;
+    const { clock } = this.#context;
+    const leftMs = (earlier?.deadline ?? -Infinity) - clock.now();
+    const hasLapsed = earlier && probe.kind === "ttl" && leftMs <= 0 && earlier.status !== "critical";
+    local.putCheck(definition, source, hasLapsed ? expiredAfter(earlier.output) : earlier);
+
+    const old = this.#running.get(id);
     if (old && same(old.definition, definition)) return;
     old?.stop();
-    const report = (result: CheckResult): void => this.#options.local.recordResult(definition.id, result);
-    const { probe } = definition;
-    if (probe.kind !== "ttl") {
-      this.#running.set(definition.id, { definition, stop: this.#startPolled(definition, source, report) });
-      return;
+    if (probe.kind === "ttl") {
+      const ttl = new TtlCheck(clock, probe.ttlMs, (result) => local.recordResult(id, result));
+      // No more than one TTL, in case the wall clock was set back meanwhile.
+      if (earlier && leftMs > 0) ttl.update(earlier, Math.min(leftMs, probe.ttlMs));
+      this.#running.set(id, { definition, ttl, stop: () => ttl.stop() });
+    } else {
+      const report = (result: CheckResult): void => {
+        local.recordResult(id, result);
+        if (result.status !== "critical") local.confirm(definition.serviceId ?? "");
+      };
+      this.#running.set(id, { definition, stop: this.#startPolled(definition, source, report) });
     }
-    const ttl = new TtlCheck(this.#context.clock, probe.ttlMs, report);
-    this.#running.set(definition.id, { definition, ttl, stop: () => ttl.stop() });
-    this.#restore(definition.id, ttl);
+    void this.#remember(id);
   }
 
   remove(id: string): void {
-    const running = this.#running.get(id);
-    running?.stop();
+    this.#running.get(id)?.stop();
     this.#running.delete(id);
-    if (running?.ttl) void this.#store(id, null);
+    void this.#stored?.delete(id);
+    this.#options.local.removeCheck(id);
   }
 
-  /** Drops the stored results of checks that are gone and whose time is up. */
-  pruneStored(): void {
-    for (const [id, stored] of this.#options.ttlJournal?.entries ?? []) {
-      if (!((stored as StoredResult).expires > this.#context.clock.wallNow())) void this.#store(id, null);
-    }
-  }
-
-  /** A heartbeat. It resolves once the result would survive our crash. `leftMs` is for one that is replayed. */
-  async update(id: string, { status, output }: CheckResult, leftMs?: number): Promise<void> {
+  /** A heartbeat. It resolves once a restart could no longer bring back an earlier result. */
+  async update(id: string, { status, output }: CheckResult): Promise<void> {
     const running = this.#running.get(id);
-    if (!running?.ttl) {
+    if (!running) throw new TsagentError("NOT_FOUND", `Unknown check ${JSON.stringify(id)}`);
+    const { ttl, definition } = running;
+    if (!ttl)
       throw new TsagentError(
-        running ? "INVALID_ARGUMENT" : "NOT_FOUND",
-        running
-          ? `CheckID ${JSON.stringify(id)} does not have associated TTL`
-          : `Unknown check ${JSON.stringify(id)}`,
+        "INVALID_ARGUMENT",
+        `CheckID ${JSON.stringify(id)} does not have associated TTL`,
       );
-    }
     validateStatus(status);
     if (typeof output !== "string")
       throw new TsagentError("INVALID_ARGUMENT", "a check's output must be a string");
-    const maxBytes = Math.min(this.#options.outputMaxSize, running.definition.outputMaxSize || Infinity);
-    const result = { status, output: capOutput(output, maxBytes) };
+    const maxBytes = Math.min(this.#options.outputMaxSize, definition.outputMaxSize || Infinity);
     this.#context.counters.add("check_heartbeats");
-    leftMs = Math.min(leftMs ?? Infinity, running.ttl.ttlMs);
-    running.ttl.update(result, leftMs);
-    if (!this.#options.ttlJournal) return;
-    await this.#store(
-      id,
-      merge(result, {
-        expires: Math.round(this.#context.clock.wallNow() + leftMs),
-      }),
-    );
+    ttl.update({ status, output: capOutput(output, maxBytes) });
+    this.#options.local.confirm(definition.serviceId ?? "");
+    await this.#remember(id);
   }
 
   close(): void {
@@ -123,23 +139,10 @@ export class CheckRunner {
     return startRemoteAlias(watches, { node: probe.node, service: probe.service }, token, report);
   }
 
-  #restore(id: string, ttl: TtlCheck): void {
-    const stored = this.#restorable.get(id) as StoredResult | undefined;
-    this.#restorable.delete(id);
-    // No more than one TTL, in case the wall clock was set back meanwhile.
-    const leftMs = stored ? Math.min(ttl.ttlMs, stored.expires - this.#context.clock.wallNow()) : 0;
-    if (stored && leftMs > 0) ttl.update({ status: stored.status, output: stored.output }, leftMs);
-  }
-
-  /** Never fails: a full disk is no reason to take a healthy service out. */
-  async #store(id: string, stored: StoredResult | null): Promise<void> {
-    try {
-      await this.#options.ttlJournal?.commit([[id, stored]]);
-      this.#storeFailing = false;
-    } catch (error) {
-      if (!this.#storeFailing)
-        this.#context.log.warn({ reason: messageOf(error) }, "TTL results are not being stored");
-      this.#storeFailing = true;
-    }
+  #remember(id: string): Promise<void> | undefined {
+    const running = this.#running.get(id);
+    if (!running) return undefined;
+    this.progressed.emit(id);
+    return this.#stored?.put(running.definition, this.lastResult(id)!);
   }
 }

@@ -19,6 +19,11 @@ export class TtlCheck {
     this.#expireIn(ttlMs);
   }
 
+  /** On the monotonic clock. */
+  get deadline(): number {
+    return this.#deadline;
+  }
+
   /** `leftMs` is for a result restored from an earlier run. */
   update(result: CheckResult, leftMs = this.ttlMs): void {
     this.#lastOutput = result.output;
@@ -41,11 +46,18 @@ export class TtlCheck {
 
   #onTimer(): void {
     const leftMs = this.#deadline - this.#clock.now();
-    this.#cancelTimer = leftMs > 0 ? this.#clock.after(leftMs, () => this.#onTimer()) : undefined;
-    if (leftMs > 0) return;
-    const last = this.#lastOutput && ` (last output before timeout follows): ${this.#lastOutput}`;
-    this.#report({ status: "critical", output: `TTL expired${last}` });
+    if (leftMs > 0) {
+      this.#cancelTimer = this.#clock.after(leftMs, () => this.#onTimer());
+      return;
+    }
+    this.#cancelTimer = undefined;
+    this.#report(expiredAfter(this.#lastOutput));
   }
+}
+
+export function expiredAfter(lastOutput: string): CheckResult {
+  const last = lastOutput && ` (last output before timeout follows): ${lastOutput}`;
+  return { status: "critical", output: `TTL expired${last}` };
 }
 
 /** Cuts at a byte count and says so, in Consul's words. */

@@ -25,7 +25,7 @@ export async function diagnose(options: AgentOptions): Promise<Finding[]> {
   const findings = new Findings();
   const settings = resolveSettings(options);
   configuredSteps(settings);
-  const remembered = await recall(settings);
+  const remembered = recall(settings);
   const keys = remembered.keys();
   const envelope = new Envelope({
     keyring: keys.length > 0 ? new Keyring(keys) : undefined,

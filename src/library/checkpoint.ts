@@ -1,13 +1,11 @@
 import type { AgentOptions } from "../agent/options.js";
-import type { CheckResult } from "../catalog/definitions.js";
-import { systemClock } from "../runtime/clock.js";
-import type { Notice, SavedCheck, SavedService, Setup, Started } from "./protocol.js";
+import type { SavedCheck, SavedService } from "../agent/registry.js";
+import type { Notice, Setup, Started } from "./protocol.js";
 
 /** A copy, outside the worker, of all that the next one needs to carry on as the same node. */
 export class Checkpoint {
   readonly #services = new Map<string, SavedService>();
   readonly #checks = new Map<string, SavedCheck>();
-  readonly #heartbeats = new Map<string, { result: CheckResult; at: number }>();
   readonly #setup: Setup;
   #started: Started | undefined;
   #keys: string[] | undefined;
@@ -34,18 +32,18 @@ export class Checkpoint {
     if (notice.type === "servers") this.#servers = notice.addresses;
     if (notice.type === "service") setOrDelete(this.#services, notice.id, notice.saved);
     if (notice.type === "check") setOrDelete(this.#checks, notice.id, notice.saved);
-    if (notice.type === "check" && !notice.saved) this.#heartbeats.delete(notice.id);
-  }
-
-  noteHeartbeat(checkId: string, result: CheckResult): void {
-    if (this.#checks.has(checkId)) this.#heartbeats.set(checkId, { result, at: systemClock.now() });
+    if (notice.type === "result") {
+      const saved = this.#checks.get(notice.id);
+      if (saved) saved.result = notice.result;
+    }
   }
 
   setup(): Setup {
     if (!this.#started) return this.#setup;
     const setup = onSamePorts(this.#setup, this.#started);
-    // A data directory holds all the rest.
-    if (setup.agent.dataDir) return { ...setup, restore: { services: [], checks: [] } };
+    const restore = { services: [...this.#services.values()], checks: [...this.#checks.values()] };
+    // A data directory holds the keys and the servers.
+    if (setup.agent.dataDir) return { ...setup, restore };
 
     // Not added to `join`, which is tried for good: a server's address may pass to another pool.
     const agent = {
@@ -53,11 +51,7 @@ export class Checkpoint {
       recentServers: this.#servers,
       encrypt: this.#keys ?? setup.agent.encrypt,
     };
-    const checks = [...this.#checks].map(([id, saved]): SavedCheck => {
-      const last = this.#heartbeats.get(id);
-      return { ...saved, heartbeat: last && { result: last.result, ageMs: systemClock.now() - last.at } };
-    });
-    return { ...setup, agent, restore: { services: [...this.#services.values()], checks } };
+    return { ...setup, agent, restore };
   }
 }
 

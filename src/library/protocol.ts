@@ -1,7 +1,8 @@
 // What passes between the application's thread and the engine, which runs the agent. All of it is plain data.
 import type { MembershipOptions } from "../agent/membership/options.js";
 import type { AgentOptions } from "../agent/options.js";
-import type { CheckResult, CheckStatus, NamedCheck, NamedService, Source } from "../catalog/definitions.js";
+import type { SavedCheck, SavedService } from "../agent/registry.js";
+import type { LastResult } from "../checks/stored-results.js";
 import type { DnsOptions } from "../dns/options.js";
 import type { HttpOptions } from "../http/options.js";
 import type { Endpoint } from "../runtime/address.js";
@@ -24,18 +25,6 @@ export interface Setup {
   logLevel?: LogLevel;
   /** Present when an earlier engine has died. */
   restore?: { services: SavedService[]; checks: SavedCheck[] };
-}
-
-export interface SavedService {
-  definition: NamedService;
-  source: Source;
-}
-
-export interface SavedCheck {
-  definition: NamedCheck;
-  source: Source;
-  status: CheckStatus;
-  heartbeat?: { result: CheckResult; ageMs: number };
 }
 
 export interface Started {
@@ -67,6 +56,7 @@ export interface Observation {
 export type Notice =
   | { type: "service"; id: string; saved?: SavedService }
   | { type: "check"; id: string; saved?: SavedCheck }
+  | { type: "result"; id: string; result: LastResult }
   | { type: "reaped"; id: string }
   | { type: "address"; address: string }
   | { type: "keys"; keys: string[] }
@@ -96,6 +86,7 @@ export const SAFE_TO_REPLAY: readonly (keyof Calls)[] = [
   "register",
   "registerCheck",
   "deregister",
+  "confirm",
   "heartbeat",
   "maintain",
   "unlock",

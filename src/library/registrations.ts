@@ -2,7 +2,6 @@ import type { Item } from "../catalog/backlog.js";
 import type { CheckResult, CheckStatus } from "../catalog/definitions.js";
 import type { Cancel } from "../runtime/clock.js";
 import { hasCode, TsagentError } from "../runtime/errors.js";
-import type { Checkpoint } from "./checkpoint.js";
 import { startFunctionCheck } from "./function-check.js";
 import type { ReadCheck, ReadService } from "./input/definitions.js";
 import { argument, OPTIONS, optionalText, waitOptions } from "./input/readers.js";
@@ -14,7 +13,10 @@ interface Registration extends ReadService {
   maintenance?: string;
   /** Set while the agent has dropped the service for being critical too long. */
   isReaped?: boolean;
+  /** Set while a reaped service is being registered again. */
   returning?: Promise<void>;
+  /** For a service that was found rather than registered: resolves once the agent has been told that it is served. */
+  confirming?: Promise<void>;
   /** A call that replaces or removes it is on its way, and a return must not undo that. */
   isOutgoing?: boolean;
 }
@@ -22,14 +24,12 @@ interface Registration extends ReadService {
 /** The application's services and checks: their handles, their functions, and their return after being reaped. */
 export class Registrations {
   readonly #link: EngineLink;
-  readonly #checkpoint: Checkpoint;
   readonly #services = new Map<string, Registration>();
   readonly #functions = new Map<string, Cancel>();
   #isClosed = false;
 
-  constructor(link: EngineLink, checkpoint: Checkpoint) {
+  constructor(link: EngineLink) {
     this.#link = link;
-    this.#checkpoint = checkpoint;
   }
 
   async addService(given: ReadService): Promise<Service> {
@@ -55,7 +55,12 @@ export class Registrations {
       const checks = found.checks
         .filter((check) => check !== maintenance)
         .map((definition) => ({ definition }));
-      this.#services.set(id, { service: found.service, checks, maintenance: maintenance?.notes });
+      this.#services.set(id, {
+        service: found.service,
+        checks,
+        maintenance: maintenance?.notes,
+        confirming: this.#confirm(id),
+      });
     }
     const known = this.#services.get(id);
     return known && (found || known.isReaped) ? this.#serviceHandle(id, known.service.name) : undefined;
@@ -74,6 +79,14 @@ export class Registrations {
   close(): void {
     this.#isClosed = true;
     for (const id of this.#functions.keys()) this.#stopFunction(id);
+  }
+
+  /** An application that keeps a stored service's handle still serves it. One that deregisters it at once does not. */
+  async #confirm(id: string): Promise<void> {
+    await new Promise((resolve) => setImmediate(resolve));
+    const registration = this.#services.get(id);
+    // Calls are carried out in order, so those that follow need not wait for its answer.
+    if (registration && !registration.isOutgoing) this.#link.call("confirm", id).catch(() => {});
   }
 
   #serviceHandle(id: string, name: string): Service {
@@ -111,7 +124,12 @@ export class Registrations {
       pass: report("passing"),
       warn: report("warning"),
       fail: report("critical"),
-      synced: async (options) => this.#link.call("synced", item, waitOptions(options, OPTIONS).signal),
+      synced: async (options) => {
+        const { signal } = waitOptions(options, OPTIONS);
+        const confirming = item.kind === "service" && this.#services.get(item.id)?.confirming;
+        if (confirming) await confirming;
+        await this.#link.call("synced", item, signal);
+      },
       deregister: async () => {
         const removal = this.#link.call("deregister", item);
         await (item.kind === "service" ? this.#whileOutgoing(item.id, removal) : removal);
@@ -145,7 +163,6 @@ export class Registrations {
       await (registration.returning ??= this.#bringBack(registration));
       await this.#link.call("heartbeat", { checkIds, result });
     }
-    for (const id of checkIds) this.#checkpoint.noteHeartbeat(id, result);
   }
 
   async #bringBack(registration: Registration): Promise<void> {

@@ -40,7 +40,7 @@ export async function startAgent(options: AgentOptions = {}): Promise<Agent> {
   const checkpoint = new Checkpoint(setup);
   const link = new EngineLink(await launcherFor(setup, inline), () => checkpoint.setup());
   const events = new AgentEvents(link, logger);
-  const registrations = new Registrations(link, checkpoint);
+  const registrations = new Registrations(link);
   const watches = new SharedWatches(link);
   watches.hidden.on((problem) => events.report(problem));
   link.notices.on((notice) => {

@@ -1,4 +1,4 @@
-import { readFile } from "node:fs/promises";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { errnoOf, messageOf } from "../runtime/errors.js";
 import type { Logger } from "../runtime/logger.js";
@@ -10,13 +10,11 @@ export interface ConsulFiles {
   keys?: string[];
 }
 
-export async function readConsulFiles(dataDir: string, log: Logger): Promise<ConsulFiles> {
-  const read = async <T>(name: string, parse: (text: string) => T | undefined): Promise<T | undefined> => {
+export function readConsulFiles(dataDir: string, log: Logger): ConsulFiles {
+  const read = <T>(name: string, parse: (text: string) => T | undefined): T | undefined => {
     const file = join(dataDir, name);
     try {
-      const bytes = await readFile(file);
-      const isUtf16 = bytes[0] === 0xff && bytes[1] === 0xfe;
-      const value = parse(bytes.toString(isUtf16 ? "utf16le" : "utf8").trim());
+      const value = parse(readFileSync(file, "utf8").trim());
       if (value === undefined) log.warn({ file }, "ignoring a damaged file of Consul's");
       return value;
     } catch (error) {
@@ -26,8 +24,8 @@ export async function readConsulFiles(dataDir: string, log: Logger): Promise<Con
     }
   };
   return {
-    nodeId: await read("node-id", (text) => (UUID.test(text.toLowerCase()) ? text.toLowerCase() : undefined)),
-    keys: await read("serf/local.keyring", parseKeyring),
+    nodeId: read("node-id", (text) => (UUID.test(text.toLowerCase()) ? text.toLowerCase() : undefined)),
+    keys: read("serf/local.keyring", parseKeyring),
   };
 }
 

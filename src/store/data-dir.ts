@@ -1,27 +1,27 @@
-import { mkdir } from "node:fs/promises";
+import { mkdirSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { errnoOf, messageOf, TsagentError } from "../runtime/errors.js";
 import type { Logger } from "../runtime/logger.js";
+import { CacheFile } from "./cache-file.js";
 import { type ConsulFiles, readConsulFiles } from "./consul-files.js";
-import { Journal, syncDirectory, type WriteMode } from "./journal.js";
+import { flushNameOf, readStateFile, setAside, type StateFile, storageError } from "./files.js";
+import { Journal } from "./journal.js";
 import { lockDirectory, type Unlock } from "./lock.js";
+import { ReplacedFile } from "./replaced-file.js";
 
 /** One file for each subject, so that damage to one spares the others. docs/data-directory.md gives their keys. */
-const FILES = {
-  node: "rewrite",
-  keyring: "rewrite",
-  tokens: "rewrite",
-  servers: "rewrite",
-  registrations: "append",
-  ttl: "cache",
-} satisfies Record<string, WriteMode>;
-
-export type Journals = Record<keyof typeof FILES, Journal>;
-
-export interface DataDir extends Journals {
+export interface DataDir {
+  node: ReplacedFile;
+  keyring: ReplacedFile;
+  tokens: ReplacedFile;
+  servers: ReplacedFile;
+  registrations: Journal;
+  ttl: CacheFile;
   consul: ConsulFiles;
   close(): Promise<void>;
 }
+
+const FILE_NAMES = ["node", "keyring", "tokens", "servers", "registrations", "ttl"] as const;
 
 /** A directory that is there but takes no writes still opens. Each write then fails with its cause. */
 const UNWRITABLE = ["EROFS", "EACCES", "EPERM", "ENOSPC", "EDQUOT"];
@@ -31,31 +31,38 @@ export async function openDataDir(dataDir: string, log: Logger): Promise<DataDir
   const root = resolve(dataDir);
   const path = join(root, "tsagent");
   const unlock = await claim(root, path, log);
-  const journals: Partial<Journals> = {};
-  const close = async (): Promise<void> => {
-    await Promise.all(Object.values(journals).map((journal) => journal.close()));
-    await unlock?.();
-  };
+  // All are read before any is written, so that a directory of a newer format is left as it is.
+  const read = {} as Record<(typeof FILE_NAMES)[number], StateFile>;
   try {
-    for (const [name, mode] of Object.entries(FILES)) {
-      journals[name as keyof Journals] = await Journal.open(join(path, `${name}.state`), mode, log);
-    }
-    return { ...(journals as Journals), consul: await readConsulFiles(root, log), close };
+    for (const name of FILE_NAMES) read[name] = readStateFile(join(path, `${name}.state`));
   } catch (error) {
-    await close();
+    await unlock?.();
     throw error;
   }
+  for (const file of Object.values(read)) if (file.damaged) setAside(file, log);
+
+  const files = {
+    node: new ReplacedFile(read.node),
+    keyring: new ReplacedFile(read.keyring),
+    tokens: new ReplacedFile(read.tokens),
+    servers: new ReplacedFile(read.servers),
+    registrations: new Journal(read.registrations, log),
+    ttl: new CacheFile(read.ttl, log),
+  };
+  const close = async (): Promise<void> => {
+    await Promise.all(Object.values(files).map((file) => file.close()));
+    await unlock?.();
+  };
+  return { ...files, consul: readConsulFiles(root, log), close };
 }
 
 async function claim(root: string, path: string, log: Logger): Promise<Unlock | undefined> {
   try {
-    if (await mkdir(path, { recursive: true, mode: 0o700 })) await syncDirectory(root);
+    if (mkdirSync(path, { recursive: true, mode: 0o700 })) void flushNameOf(path);
     return await lockDirectory(path, log);
   } catch (error) {
     if (error instanceof TsagentError) throw error;
-    if (!UNWRITABLE.includes(errnoOf(error) ?? "")) {
-      throw new TsagentError("STORAGE_FAILED", `cannot use the data directory ${root}: ${messageOf(error)}`);
-    }
+    if (!UNWRITABLE.includes(errnoOf(error) ?? "")) throw storageError("use the data directory", root, error);
     log.warn({ dataDir: root, reason: messageOf(error) }, "the data directory takes no writes");
     return undefined;
   }

@@ -41,6 +41,18 @@ export class Contents {
     }
   }
 
+  /** Whether applying `edits` would change nothing. */
+  holds(edits: readonly Edit[]): boolean {
+    return edits.every(
+      ([key, value]) => JSON.stringify(this.entries.get(key) ?? null) === JSON.stringify(value),
+    );
+  }
+
+  /** The text of a file that holds just this. */
+  format(): string {
+    return HEADER + this.liveLines().map(formatLine).join("");
+  }
+
   /** What was set together stays on one line, so that damage cannot take a service's check and spare the service. */
   liveLines(): Edit[][] {
     return [...new Set(this.#lines.values())].map((line) =>

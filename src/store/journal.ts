@@ -1,169 +1,216 @@
-import { ftruncateSync, writeSync } from "node:fs";
-import { copyFile, type FileHandle, open, readFile, rename, rm } from "node:fs/promises";
-import { dirname } from "node:path";
-import { errnoOf, messageOf, TsagentError } from "../runtime/errors.js";
+import { closeSync, constants, fstatSync, openSync, rmSync } from "node:fs";
+import { type Cancel, systemClock } from "../runtime/clock.js";
+import { messageOf } from "../runtime/errors.js";
 import type { Logger } from "../runtime/logger.js";
-import { Contents, type Edit, formatLine, HEADER, parseJournal } from "./journal-format.js";
+import { SerialQueue } from "../runtime/serial-queue.js";
+import {
+  bestEffort,
+  endsPromptly,
+  FILE_MODE,
+  flush,
+  flushNameOf,
+  RETRY_MS,
+  SLACK_BYTES,
+  type StateFile,
+  storageError,
+  writeAt,
+  writeDraft,
+} from "./files.js";
+import { type Contents, type Edit, formatLine, HEADER } from "./journal-format.js";
 
-/** A file is written afresh once it has grown by its own size and this much. */
-const SLACK_BYTES = 256 * 1024;
+const NEWLINE = 0x0a;
+/** The room that the file keeps at its end, as blank lines, so that a full disk still takes removals. */
+const RESERVE_BYTES = 16 * 1024;
+const RESERVE_BYTES_PER_ENTRY = 128;
 
 /**
- * - `append`: a commit is on the disk when it resolves.
- * - `cache`: it is with the kernel, so it survives our crash but perhaps not the machine's.
- * - `rewrite`: like `append`, but old values do not linger in the file. For secrets.
+ * A map in a file that is appended to. An edit is written at once, so it outlives our crash, and is flushed in the
+ * background, so it soon outlives the machine's. Edits that come together share a flush.
  */
-export type WriteMode = "append" | "cache" | "rewrite";
-
-interface Commit {
-  edits: readonly Edit[];
-  resolve(): void;
-  reject(error: unknown): void;
-}
-
-/** A small map in one file. Commits that wait together share one flush. */
 export class Journal {
   readonly #path: string;
-  readonly #mode: WriteMode;
-  #contents: Contents;
-  /** Absent until this process has written the whole file, and again after a failure. */
-  #file: FileHandle | undefined;
+  readonly #log: Logger;
+  readonly #contents: Contents;
+  readonly #flushes = new SerialQueue();
+  #fd: number | undefined;
+  /** Where the next line goes, and where the reserve after it ends. */
+  #end: number;
   #size = 0;
-  #rewriteAtSize = 0;
-  #queue: Commit[] = [];
-  #draining: Promise<void> | undefined;
-  #closed = false;
+  #rewriteAt: number;
+  /** The file is damaged or lacks an edit, until it has been written afresh. */
+  #needsRewrite: boolean;
+  /** Set while a draft is being flushed: the lines that came too late for it. */
+  #lateLines: Buffer[] | undefined;
+  #lastFlush = Promise.resolve();
+  #isFlushQueued = false;
+  /** A caller has given up on the flush that is under way, so others need not wait for it either. */
+  #isFlushOverdue = false;
+  #isNameFlushed = false;
+  #cancelRetry: Cancel | undefined;
+  #isClosed = false;
 
-  private constructor(path: string, mode: WriteMode, contents: Contents) {
+  constructor({ path, bytes, contents, damaged }: StateFile, log: Logger) {
     this.#path = path;
-    this.#mode = mode;
+    this.#log = log;
     this.#contents = contents;
+    this.#end = bytes.length === 0 ? 0 : bytes.findLastIndex((byte) => byte !== NEWLINE) + 2;
+    this.#rewriteAt = this.#end + SLACK_BYTES;
+    this.#needsRewrite = damaged || this.#end > 2 * contents.format().length + SLACK_BYTES;
+    bestEffort(() => this.#makeRoom(0));
+    if (this.#needsRewrite) this.#flushSoon();
   }
 
-  static async open(path: string, mode: WriteMode, log: Logger): Promise<Journal> {
-    let parsed: ReturnType<typeof parseJournal>;
-    try {
-      parsed = parseJournal(await readFile(path, "utf8"));
-    } catch (error) {
-      if (errnoOf(error) === "ENOENT") return new Journal(path, mode, new Contents());
-      throw new TsagentError("STORAGE_FAILED", `cannot read ${path}: ${messageOf(error)}`, { cause: error });
-    }
-    const journal = new Journal(path, mode, parsed.contents);
-    if (parsed.damaged) await journal.#setAside(log);
-    return journal;
-  }
-
-  /** What has been committed. */
   get entries(): ReadonlyMap<string, unknown> {
     return this.#contents.entries;
   }
 
-  /** False while `entries` lags behind a commit. */
-  get idle(): boolean {
-    return this.#draining === undefined;
+  /** Throws STORAGE_FAILED rather than use the reserve, and then nothing has changed. */
+  append(edits: readonly Edit[]): void {
+    if (this.#contents.holds(edits)) return;
+    const line = Buffer.from(formatLine(edits));
+    try {
+      this.#makeRoom(line.length);
+      this.#write(line);
+    } catch (cause) {
+      throw storageError("write", this.#path, cause);
+    }
+    this.#note(edits, line);
   }
 
-  /** Rejects with STORAGE_FAILED, and then nothing has changed. */
-  commit(edits: readonly Edit[]): Promise<void> {
-    if (this.#closed) return Promise.reject(new TsagentError("CLOSED", "the agent has stopped"));
-    return new Promise((resolve, reject) => {
-      this.#queue.push({ edits, resolve, reject });
-      this.#draining ??= this.#drain();
-    });
+  /** For what must not be refused. If even the reserve cannot take it, it is written once the disk allows. */
+  appendRegardless(edits: readonly Edit[]): void {
+    if (this.#contents.holds(edits)) return;
+    const line = Buffer.from(formatLine(edits));
+    bestEffort(() => this.#makeRoom(line.length));
+    this.#writeRegardless(line);
+    this.#note(edits, line);
+  }
+
+  /** Waits for the edits so far to reach the disk, but not for long. Rejects if the disk has refused them. */
+  async flushed(): Promise<void> {
+    const flushing = this.#lastFlush;
+    if (this.#isFlushOverdue) return;
+    if (await endsPromptly(flushing)) return flushing;
+    this.#isFlushOverdue = true;
   }
 
   async close(): Promise<void> {
-    this.#closed = true;
-    await this.#draining;
-    await this.#closeFile();
+    if (this.#needsRewrite) this.#flushSoon();
+    await this.flushed().catch(() => {});
+    this.#isClosed = true;
+    this.#cancelRetry?.();
+    this.#closeFile();
   }
 
-  async #setAside(log: Logger): Promise<void> {
-    const copy = `${this.#path}.damaged`;
-    const fields = { file: this.#path, kept: this.entries.size };
+  #note(edits: readonly Edit[], line: Buffer): void {
+    this.#contents.apply(edits);
+    this.#lateLines?.push(line);
+    this.#flushSoon();
+  }
+
+  #reserveBytes(): number {
+    return RESERVE_BYTES + RESERVE_BYTES_PER_ENTRY * this.entries.size;
+  }
+
+  #open(): number {
+    if (this.#fd !== undefined) return this.#fd;
+    if (this.#isClosed) throw new Error("the agent has stopped");
+    const fd = openSync(this.#path, constants.O_WRONLY | constants.O_CREAT, FILE_MODE);
     try {
-      await copyFile(this.#path, copy);
-      await this.#rewrite([]);
-      log.warn(
-        { ...fields, copy },
-        "a state file was damaged: it is set aside, and its intact entries are kept",
-      );
+      if (this.#end === 0) writeAt(fd, Buffer.from(HEADER), 0);
     } catch (error) {
-      log.warn(
-        { ...fields, reason: messageOf(error) },
-        "a state file is damaged: its intact entries are kept",
-      );
-    }
-  }
-
-  async #drain(): Promise<void> {
-    // With no flush to wait for, only this lets the commits of one turn of the event loop share a write.
-    if (this.#mode === "cache") await new Promise((resolve) => setImmediate(resolve));
-    while (this.#queue.length > 0) {
-      const commits = this.#queue;
-      this.#queue = [];
-      try {
-        const mayAppend = this.#file && this.#mode !== "rewrite" && this.#size < this.#rewriteAtSize;
-        await (mayAppend ? this.#append(this.#file!, commits) : this.#rewrite(commits));
-        for (const commit of commits) commit.resolve();
-      } catch (cause) {
-        await this.#closeFile();
-        const error = new TsagentError("STORAGE_FAILED", `cannot write ${this.#path}: ${messageOf(cause)}`, {
-          cause,
-        });
-        for (const commit of commits) commit.reject(error);
-      }
-    }
-    this.#draining = undefined;
-  }
-
-  async #append(file: FileHandle, commits: Commit[]): Promise<void> {
-    const bytes = Buffer.from(commits.map(({ edits }) => formatLine(edits)).join(""));
-    try {
-      // Only a copy into the kernel's cache, which costs less than a trip through the thread pool.
-      for (let done = 0; done < bytes.length;)
-        done += writeSync(file.fd, bytes, done, null, this.#size + done);
-      if (this.#mode !== "cache") await file.datasync();
-    } catch (error) {
-      // A commit that we refuse must not turn up after a restart.
-      ftruncateSync(file.fd, this.#size);
+      closeSync(fd);
+      // The next start would take an empty file for a damaged one.
+      rmSync(this.#path);
       throw error;
     }
-    this.#size += bytes.length;
-    for (const { edits } of commits) this.#contents.apply(edits);
+    this.#end ||= HEADER.length;
+    this.#size = fstatSync(fd).size;
+    return (this.#fd = fd);
   }
 
-  async #rewrite(commits: Commit[]): Promise<void> {
-    const contents = new Contents([...this.#contents.liveLines(), ...commits.map(({ edits }) => edits)]);
-    const bytes = Buffer.from(HEADER + contents.liveLines().map(formatLine).join(""));
-    const draft = `${this.#path}.new`;
-    await this.#closeFile();
+  #makeRoom(lineBytes: number): void {
+    const fd = this.#open();
+    const size = this.#end + lineBytes + this.#reserveBytes();
+    if (size <= this.#size) return;
+    writeAt(fd, Buffer.alloc(size - this.#size, NEWLINE), this.#size);
+    this.#size = size;
+  }
+
+  #write(line: Buffer): void {
+    const fd = this.#open();
+    writeAt(fd, line, this.#end);
+    this.#end += line.length;
+    this.#size = Math.max(this.#size, this.#end);
+  }
+
+  #writeRegardless(line: Buffer): void {
     try {
-      this.#file = await open(draft, "w", 0o600);
-      await this.#file.writeFile(bytes);
-      await this.#file.datasync();
-      await rename(draft, this.#path);
+      this.#write(line);
     } catch (error) {
-      await this.#closeFile();
-      await rm(draft, { force: true }).catch(() => {});
-      throw error;
+      this.#fallBehind(error);
     }
-    await syncDirectory(dirname(this.#path));
-    this.#contents = contents;
-    this.#size = bytes.length;
-    this.#rewriteAtSize = 2 * bytes.length + SLACK_BYTES;
   }
 
-  async #closeFile(): Promise<void> {
-    const file = this.#file;
-    this.#file = undefined;
-    await file?.close().catch(() => {});
+  #fallBehind(error: unknown): void {
+    const fields = { file: this.#path, reason: messageOf(error) };
+    if (!this.#needsRewrite) this.#log.warn(fields, "a change is in effect but not stored yet: retrying");
+    this.#needsRewrite = true;
   }
-}
 
-/** Makes a new name in the directory durable, on the systems that can. */
-export async function syncDirectory(path: string): Promise<void> {
-  const directory = await open(path, "r").catch(() => undefined);
-  await directory?.sync().catch(() => {});
-  await directory?.close();
+  #flushSoon(): void {
+    if (this.#isFlushQueued) return;
+    this.#isFlushQueued = true;
+    this.#lastFlush = this.#flushes.run(() => this.#flush());
+    this.#lastFlush.catch(() => {});
+  }
+
+  async #flush(): Promise<void> {
+    this.#isFlushQueued = false;
+    if (this.#isClosed) return;
+    try {
+      // If that fails, the old file stays in use.
+      if (this.#needsRewrite || this.#end > this.#rewriteAt) await this.#rewrite().catch(() => {});
+      await flush(this.#open());
+      if (!this.#isNameFlushed) await flushNameOf(this.#path);
+      this.#isNameFlushed = true;
+    } catch (cause) {
+      if (this.#isClosed) return;
+      // Linux drops the pages of a failed flush, so flushing again would prove nothing.
+      this.#fallBehind(cause);
+      throw storageError("flush a change that is already in effect to", this.#path, cause);
+    } finally {
+      this.#isFlushOverdue = false;
+      this.#cancelRetry?.();
+      if (this.#needsRewrite && !this.#isClosed)
+        this.#cancelRetry = systemClock.after(RETRY_MS, () => this.#flushSoon());
+    }
+  }
+
+  async #rewrite(): Promise<void> {
+    const live = Buffer.from(this.#contents.format());
+    const reserve = Buffer.alloc(this.#reserveBytes(), NEWLINE);
+    const lateLines: Buffer[] = [];
+    this.#lateLines = lateLines;
+    this.#rewriteAt = this.#end + SLACK_BYTES;
+    try {
+      const replace = await writeDraft(this.#path, Buffer.concat([live, reserve]));
+      // After closing, the directory may be another agent's.
+      if (this.#isClosed) return;
+      replace();
+      this.#closeFile();
+      this.#end = live.length;
+      this.#rewriteAt = 2 * live.length + SLACK_BYTES;
+      this.#needsRewrite = false;
+      this.#isNameFlushed = false;
+      for (const line of lateLines) this.#writeRegardless(line);
+    } finally {
+      this.#lateLines = undefined;
+    }
+  }
+
+  #closeFile(): void {
+    if (this.#fd !== undefined) bestEffort(() => closeSync(this.#fd!));
+    this.#fd = undefined;
+  }
 }

@@ -1,8 +1,9 @@
-import { open, readdir, realpath, rm } from "node:fs/promises";
+import { closeSync, openSync, readdirSync, realpathSync, rmSync } from "node:fs";
 import { connect, createServer, type Server } from "node:net";
 import { join } from "node:path";
 import { errnoOf, messageOf, TsagentError } from "../runtime/errors.js";
 import type { Logger } from "../runtime/logger.js";
+import { bestEffort } from "./files.js";
 
 /** Linux takes 108 bytes and macOS 104. */
 const MAX_SOCKET_PATH_BYTES = 103;
@@ -23,7 +24,7 @@ export async function lockDirectory(path: string, log: Logger): Promise<Unlock> 
   );
 
   if (process.platform === "win32") {
-    await listen(server, join("\\\\.\\pipe\\tsagent", await realpath(path))).catch(() =>
+    await listen(server, join("\\\\.\\pipe\\tsagent", realpathSync.native(path))).catch(() =>
       Promise.reject(locked),
     );
     return closeServer;
@@ -31,23 +32,26 @@ export async function lockDirectory(path: string, log: Logger): Promise<Unlock> 
 
   const own = `lock-${Math.random().toString(36).slice(2, 10)}.sock`;
   const fits = Buffer.byteLength(join(path, own)) <= MAX_SOCKET_PATH_BYTES;
-  const handle = fits ? undefined : await open(path, "r");
-  const base = handle ? `/proc/self/fd/${handle.fd}` : path;
-  const unlock = async (): Promise<void> => {
+  // Through a descriptor, Linux gives any directory a short path.
+  const fd = fits ? undefined : openSync(path, "r");
+  const base = fd === undefined ? path : `/proc/self/fd/${fd}`;
+  let unlocking: Promise<void> | undefined;
+  const release = async (): Promise<void> => {
     await closeServer();
-    await handle?.close();
+    if (fd !== undefined) closeSync(fd);
   };
+  const unlock = (): Promise<void> => (unlocking ??= release());
 
   await listen(server, join(base, own)).catch((error: unknown) =>
     log.warn({ dataDir: path, reason: messageOf(error) }, "the data directory cannot be locked"),
   );
-  for (const name of await readdir(path)) {
+  for (const name of readdirSync(path)) {
     if (name === own || !LOCK_NAME.test(name)) continue;
     if (await answers(join(base, name))) {
       await unlock();
       throw locked;
     }
-    await rm(join(path, name), { force: true }).catch(() => {});
+    bestEffort(() => rmSync(join(path, name)));
   }
   return unlock;
 }

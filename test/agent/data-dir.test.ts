@@ -1,28 +1,13 @@
 import { cpSync, mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { deriveNodeId, Remembered } from "../../src/agent/remembered.js";
-import { resolveSettings } from "../../src/agent/settings.js";
-import { openDataDir } from "../../src/store/data-dir.js";
-import { defer } from "../support/cleanup.js";
-import { manualContext } from "../support/context.js";
-import { localNode, ttlService } from "../support/local-node.js";
+import { deriveNodeId } from "../../src/agent/remembered.js";
+import { formatLine, HEADER } from "../../src/store/journal-format.js";
+import { runOn as run, ttlService } from "../support/local-node.js";
 import { tempDir } from "../support/temp.js";
 
 const [KEY_A, KEY_B, KEY_C] = [1, 2, 3].map((byte) => Buffer.alloc(32, byte).toString("base64"));
 const NODE_ID = "6a1f0c52-3b7e-4d19-9c84-5e2d7f10ab36";
-
-/** One run of an agent on `path`, `atMs` into the story. */
-async function run(path, options = {}, atMs = 0) {
-  const context = manualContext();
-  context.clock.wallOffsetMs += atMs;
-  const dir = await openDataDir(path, context.log);
-  defer(dir.close);
-  const remembered = new Remembered(resolveSettings({ node: "n1", ...options }), dir, context.log);
-  const warnings = () =>
-    context.log.lines.filter(({ level }) => level === "warn").map(({ message }) => message);
-  return { ...localNode(options, dir, context), remembered, warnings, stop: dir.close };
-}
 
 async function withServices(...names) {
   const path = tempDir();
@@ -51,11 +36,8 @@ test("E6: a wall clock set back between runs grants no more than one TTL", async
   expect(node.statusOf("service:web")).toBe("critical");
 });
 
-test("a check that is removed and registered again starts critical, though its result is still stored", async () => {
-  const path = await withServices("web");
-  // No draft can be written where a folder has its name.
-  mkdirSync(join(path, "tsagent/ttl.state.new"));
-  const node = await run(path);
+test("a check that is removed and registered again starts critical", async () => {
+  const node = await run(await withServices("web"));
   await node.registry.deregisterService("web");
   await node.registry.registerService(ttlService("web", 20_000), "api");
   expect(node.statusOf("service:web")).toBe("critical");
@@ -97,7 +79,7 @@ test("a stored script check is critical and never run once scripts are off, and 
 test.each([
   { damage: "empty", spoil: () => "", left: [] },
   { damage: "zero-filled", spoil: (text) => "\0".repeat(text.length), left: [] },
-  { damage: "truncated", spoil: (text) => text.slice(0, -10), left: ["web", "db"] },
+  { damage: "truncated", spoil: (text) => text.trimEnd().slice(0, -10), left: ["web", "db"] },
   { damage: "altered", spoil: (text) => text.replace('"name":"db"', '"name":"xx"'), left: ["web", "api"] },
   { damage: "altered in a check", spoil: (text) => text.replace('"ttl"', '"xxx"'), left: ["db", "api"] },
   {
@@ -144,7 +126,7 @@ test.each([5, 160])("a second agent is locked out of a folder named with %d lett
   await expect(run(path)).rejects.toMatchObject({ code: "DATA_DIR_LOCKED" });
   await first.stop();
   await (await run(path)).stop();
-  expect(readdirSync(join(path, "tsagent"))).toEqual([]);
+  expect(readdirSync(join(path, "tsagent"))).toEqual(["registrations.state"]);
 });
 
 test.each([
@@ -176,6 +158,49 @@ test("a damaged keyring of Consul's is reported without its content", async () =
   expect(JSON.stringify(node.log.lines)).not.toContain(KEY_A.slice(0, 8));
 });
 
+async function idAfterJoin(path, options) {
+  const node = await run(path, options);
+  const id = node.remembered.nodeId();
+  node.remembered.saveMembership(id, []);
+  await node.stop();
+  return id;
+}
+
+test("an ID that we derived stays with its name, and a configured one with the directory", async () => {
+  const path = tempDir();
+  const baked = await idAfterJoin(path, { node: "builder" });
+  expect(await idAfterJoin(path, { node: "Builder", datacenter: "dc2" })).toBe(baked);
+  expect(await idAfterJoin(path, { node: "web-1" })).toBe(deriveNodeId("dc1", "web-1"));
+  await idAfterJoin(path, { node: "web-1", nodeId: NODE_ID });
+  expect(await idAfterJoin(path, { node: "web-2" })).toBe(NODE_ID);
+});
+
+test("a directory that does not say whose its ID is keeps that ID under any name", async () => {
+  const path = tempDir();
+  const id = deriveNodeId("dc1", "earlier");
+  mkdirSync(join(path, "tsagent"));
+  writeFileSync(join(path, "tsagent/node.state"), HEADER + formatLine([["id", id]]));
+  expect(await idAfterJoin(path, { node: "web-1" })).toBe(id);
+  expect(await idAfterJoin(path, { node: "web-1" })).toBe(id);
+});
+
+test("the journal is compacted while it takes more edits, and loses none", async () => {
+  const path = tempDir();
+  const first = await run(path);
+  const register = (name, port) =>
+    first.registry.registerService({ name, port, tags: ["x".repeat(9_000)] }, "api");
+  await Promise.all(
+    ["a", "b", "c"].map(async (name) => {
+      for (let port = 1; port <= 30; port++) await register(name, port);
+    }),
+  );
+  await first.stop();
+  expect(statSync(join(path, "tsagent/registrations.state")).size).toBeLessThan(400_000);
+  const second = await run(path);
+  expect([...second.local.services.values()].map(({ entry }) => entry.Port)).toEqual([30, 30, 30]);
+  expect(second.warnings()).toEqual([]);
+});
+
 test("a derived node ID never changes", () => {
   expect(deriveNodeId("dc1", "web-1")).toMatchInlineSnapshot(`"472522b6-4d7f-87aa-85d1-9ec48694baff"`);
 });
@@ -184,7 +209,7 @@ test("the fixture of format 1 opens whole", async () => {
   const path = tempDir();
   cpSync("test/fixtures/data-dir-v1", path, { recursive: true });
   const node = await run(path, { acl: { persistTokens: true }, scriptChecks: "all" }, 1_000);
-  expect(node.warnings()).toEqual(["check is now warning"]);
+  expect(node.warnings()).toEqual([]);
   expect(node.remembered.nodeId()).toBe(NODE_ID);
   expect(node.remembered.keys()).toEqual([KEY_B, KEY_A]);
   expect(node.remembered.servers()).toEqual(["127.0.0.201:8301", "[::1]:8301"]);

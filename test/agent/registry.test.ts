@@ -18,6 +18,10 @@ test.each([
   [{ name: "web", meta: { "a b": "" } }, /letters, digits/],
   [{ name: "web", weights: { passing: 0, warning: 1 } }, /Invalid Weights/],
   [{ name: "web", tags: ["x".repeat(200_000)] }, /larger than/],
+  [{ name: "web", id: ".." }, /drop from a path/],
+  [ttlService("web", 1, { id: "." }), /drop from a path/],
+  [{ name: "web", id: "x".repeat(17_000) }, /longer than/],
+  [{ name: "web", tags: ["x".repeat(100_000)], checks: Array(90).fill({ probe: ttl }) }, /with its checks/],
   [ttlService("web", 0), /TTL must be > 0/],
   [ttlService("web", 1, { status: "fine" }), /Invalid check status/],
   [ttlService("web", 1, { id: "serfHealth" }), /belongs to the servers/],
@@ -36,6 +40,17 @@ test.each([
   const { registry, local } = localNode();
   await expect(registry.registerService(definition, "api")).rejects.toThrow(reason);
   expect([local.services.size, local.checks.size]).toEqual([0, 0]);
+});
+
+test("a service cannot grow past what can be sent by later checks or later tags", async () => {
+  const { registry } = localNode();
+  const tags = ["x".repeat(100_000)];
+  await registry.registerService({ name: "a", tags, checks: Array(82).fill({ probe: ttl }) }, "api");
+  await expect(registry.registerCheck({ name: "c", serviceId: "a", probe: ttl }, "api")).rejects.toThrow(
+    /larger/,
+  );
+  await registry.registerService({ name: "b", checks: Array(90).fill({ probe: ttl }) }, "api");
+  await expect(registry.registerService({ name: "b", tags }, "api")).rejects.toThrow(/larger/);
 });
 
 test("checks get Consul's IDs, and stay when their service is registered again without them", async () => {

@@ -113,6 +113,57 @@ describe.concurrent("E. Checks and state", () => {
     expect((await servicesOf(await start())).sort()).toEqual(["kept", "later"]);
   });
 
+  test("E4: on a full disk a removal, maintenance and a failure take effect, and outlive a crash", async () => {
+    const dataDir = mountTmpfs("256k");
+    const start = restartable(dataDir);
+    const agent = await start();
+    const names = ["removed", "maintained", "failed"];
+    for (const name of names) await register(agent, name, { Check: { TTL: "1h", Status: "passing" } });
+    await eventually(async () => (await server.passing("failed")).length === 1);
+    expect(() => writeFileSync(join(dataDir, "filler"), Buffer.alloc(1 << 20))).toThrow(/ENOSPC/);
+    // These use up the last blocks of both files.
+    await eventually(
+      async () => (await register(agent, "failed", { Tags: [`${Math.random()}`] })).status === 500,
+      { intervalMs: 1 },
+    );
+    for (let beat = 0; beat < 5; beat++)
+      await agent.http.put(`/v1/agent/check/pass/service:failed?note=${"x".repeat(3_000)}`);
+
+    await agent.http.put("/v1/agent/service/deregister/removed");
+    await agent.http.put("/v1/agent/service/maintenance/maintained?enable=true");
+    await agent.http.put("/v1/agent/check/fail/service:failed");
+    for (const name of names) await eventually(async () => (await server.passing(name)).length === 0);
+    await agent.process.kill();
+
+    const second = await start();
+    expect((await servicesOf(second)).sort()).toEqual(["failed", "maintained"]);
+    expect(await second.http.get("/v1/agent/checks")).toMatchObject({
+      "_service_maintenance:maintained": { Status: "critical" },
+      "service:failed": { Status: "critical" },
+    });
+  });
+
+  test("E4: a disk that turns read-only brings back no passing result, and gets a removal once it can", async () => {
+    const dataDir = tempDir();
+    const start = restartable(dataDir);
+    const first = await start();
+    for (const name of ["ro-failed", "ro-removed"])
+      await register(first, name, { Check: { TTL: "1h", Status: "passing" } });
+    await first.process.stop();
+    execFileSync("mount", ["--bind", "-o", "ro", dataDir, dataDir]);
+    let isMounted = true;
+    defer(() => isMounted && execFileSync("umount", ["--lazy", dataDir]));
+
+    const second = await start();
+    expect((await second.http.get("/v1/agent/checks"))["service:ro-failed"].Status).toBe("critical");
+    await second.http.put("/v1/agent/service/deregister/ro-removed");
+    expect(await servicesOf(second)).toEqual(["ro-failed"]);
+    execFileSync("umount", ["--lazy", dataDir]);
+    isMounted = false;
+    await second.process.stop();
+    expect(await servicesOf(await start())).toEqual(["ro-failed"]);
+  });
+
   test("E4: a read-only directory is read, with a warning, and a registration is refused", async () => {
     const dataDir = mountTmpfs("1m");
     const start = restartable(dataDir);

@@ -129,6 +129,26 @@ describe.concurrent("the catalog", () => {
     }
   });
 
+  test("drops our node's write in silence if another ID has the name, and we do not call that synced", async () => {
+    const agent = await startAgent();
+    await agent.local.synced(NODE_ITEM);
+    agent.local.putNode({ ...agent.local.node, ID: "6a1f0c52-3b7e-4d19-9c84-5e2d7f10ab36" });
+    await expect(agent.local.synced(NODE_ITEM)).rejects.toMatchObject({ code: "NAME_CONFLICT" });
+  });
+
+  test("takes a rename under the same ID, and a change of an ID's case", async () => {
+    const agent = await startAgent({ services: [{ ...ttlService("before"), id: "Same" }] });
+    await agent.local.synced(service("Same"));
+    for (const id of ["Same", "same"]) {
+      await agent.reload({ services: [{ ...ttlService("after"), id }] });
+      await eventually(() => agent.local.backlog.size === 0);
+      expect(Object.values((await server.node(agent.name)).Services)).toMatchObject([
+        { ID: id, Service: "after" },
+      ]);
+      expect(Object.keys(await server.checks(agent.name)).sort()).toEqual(["serfHealth", `service:${id}`]);
+    }
+  });
+
   test("refuses a write of ours that arrives after we left", async () => {
     const rpc = new RpcClient(createContext());
     defer(() => rpc.close());

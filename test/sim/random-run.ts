@@ -147,7 +147,7 @@ class RandomRun {
     const name = `service-${this.between(1, 3)}`;
     if (local.services.has(name) && this.between(0, 1)) return void (await registry.deregisterService(name));
     const checks = [{ probe: { kind: "ttl" as const, ttlMs: this.between(1_000, 60_000) } }];
-    await registry.registerService({ name, port: this.between(1, 9_999), checks }, "process");
+    await registry.registerService({ name, port: this.between(1, 9_999), checks }, "api");
     await registry.updateCheck(`service:${name}`, { status: "passing", output: "" });
   }
 }

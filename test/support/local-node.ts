@@ -4,10 +4,12 @@ import { Registry } from "../../src/agent/registry.js";
 import { nodeEntry, resolveSettings } from "../../src/agent/settings.js";
 import { AntiEntropy } from "../../src/catalog/anti-entropy.js";
 import { LocalState } from "../../src/catalog/local-state.js";
-import type { DataDir } from "../../src/store/data-dir.js";
+import { Remembered } from "../../src/agent/remembered.js";
+import { type DataDir, openDataDir } from "../../src/store/data-dir.js";
 import { Tokens } from "../../src/acl/tokens.js";
 import { Watches } from "../../src/discovery/watches.js";
 import { CheckRunner } from "../../src/checks/runner.js";
+import { defer } from "./cleanup.js";
 import { manualContext } from "./context.js";
 import { ModelCatalog } from "./model-catalog.js";
 
@@ -48,6 +50,18 @@ export function localNode(options: AgentOptions = {}, dir?: DataDir, context = m
     statusOf: (checkId: string) => local.checks.get(checkId)?.entry.Status,
     pass: (output = "", id = "service:web") => registry.updateCheck(id, { status: "passing", output }),
   };
+}
+
+/** One run of an agent on the data directory `path`, `atMs` into the story. */
+export async function runOn(path: string, options: AgentOptions = {}, atMs = 0) {
+  const context = manualContext();
+  context.clock.wallOffsetMs += atMs;
+  const dir = await openDataDir(path, context.log);
+  defer(dir.close);
+  const remembered = new Remembered(resolveSettings({ node: "n1", ...options }), dir, context.log);
+  const warnings = () =>
+    context.log.lines.filter(({ level }) => level === "warn").map(({ message }) => message);
+  return { ...localNode(options, dir, context), remembered, warnings, stop: dir.close };
 }
 
 export const ttlService = (name = "web", ttlMs = 3_600_000, check = {}) => ({

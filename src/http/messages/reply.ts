@@ -1,4 +1,5 @@
 import type { ServerResponse } from "node:http";
+import { TooLargeError } from "../../catalog/validate.js";
 import { type ErrorCode, hasCode, messageOf, TsagentError } from "../../runtime/errors.js";
 import { merge } from "../../runtime/merge.js";
 import { parseJson, stringifyJson } from "./json.js";
@@ -51,6 +52,7 @@ export function errorReply(error: unknown): Reply {
 }
 
 function statusOf(error: unknown): number {
+  if (error instanceof TooLargeError) return 413;
   return (error instanceof TsagentError && STATUS_BY_CODE[error.code]) || 500;
 }
 

@@ -75,8 +75,9 @@ function healthOf(
 ): { AggregatedStatus: string; Service: object; Checks: object[] } {
   const Checks = [...agent.local.checksOf(service.ID), ...agent.local.checksOf("")].map(({ entry }) => entry);
   const inMaintenance = Checks.some(({ Type }) => Type === "maintenance");
+  const status = agent.local.isWithheld(service.ID) ? "critical" : worstStatus(Checks);
   return {
-    AggregatedStatus: inMaintenance ? "maintenance" : worstStatus(Checks),
+    AggregatedStatus: inMaintenance ? "maintenance" : status,
     Service: localServiceJson(service),
     Checks: Checks.map(localCheckJson),
   };

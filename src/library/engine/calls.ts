@@ -86,6 +86,10 @@ export class Calls {
     await (kind === "service" ? registry.deregisterService(id) : registry.deregisterCheck(id));
   }
 
+  confirm(serviceId: string): void {
+    this.#agent.local.confirm(serviceId);
+  }
+
   service(id: string): ServiceWithChecks | undefined {
     const { local } = this.#agent;
     const service = local.services.get(id)?.definition;

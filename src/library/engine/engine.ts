@@ -15,7 +15,7 @@ import {
 import { asLibraryOption } from "../wording.js";
 import { type Call, Calls } from "./calls.js";
 import { JoinGate } from "./join-gate.js";
-import { restore, sendNotices } from "./notices.js";
+import { sendNotices } from "./notices.js";
 import { Outbox } from "./outbox.js";
 
 export interface Listeners extends Omit<Started, "node"> {
@@ -80,9 +80,10 @@ export class Engine {
         nameSetting: asLibraryOption,
       });
       const gate = new JoinGate(agent);
+      // Before any I/O, so that the first comparison with the catalog finds everything back in place.
+      if (setup.restore) agent.registry.takeOver(setup.restore);
       sendNotices(agent, (notice) => this.#post({ type: "notice", notice }));
       agent.credentialFiles.problems.on((problem) => this.#reportOnce(problem));
-      if (setup.restore) await restore(agent, setup.restore);
       listeners = await this.#startListeners?.(agent, setup);
       // A refusal fails the first start only. A running application hears of it as a problem.
       await gate.firstOutcome().catch((refusal: unknown) => setup.restore ?? Promise.reject(refusal));

@@ -2,7 +2,7 @@ import type { Agent } from "../../agent/agent.js";
 import { formatEndpoint } from "../../runtime/address.js";
 import type { Cancel } from "../../runtime/clock.js";
 import type { ErrorCode, TsagentError } from "../../runtime/errors.js";
-import { type Notice, type Setup, toErrorData } from "../protocol.js";
+import { type Notice, toErrorData } from "../protocol.js";
 
 /** Most obstacles to sync pass in moments, so only one that lasts this long is reported. */
 const SYNC_PROBLEM_AFTER_MS = 1_000;
@@ -10,24 +10,14 @@ const SYNC_PROBLEM_AFTER_MS = 1_000;
 /** Tells the application of trouble, and of all that a successor would need if this engine died. */
 export function sendNotices(agent: Agent, notify: (notice: Notice) => void): void {
   const { local, membership, registry } = agent;
-  local.changed.on(({ kind, id }) => {
-    const service = kind === "service" ? local.services.get(id) : undefined;
-    const check = kind === "check" ? local.checks.get(id) : undefined;
-    if (kind === "service") {
-      notify({
-        type: kind,
-        id,
-        saved: service && { definition: service.definition, source: service.source },
-      });
-    } else if (kind === "check") {
-      const saved = check && {
-        definition: check.definition,
-        source: check.source,
-        status: check.entry.Status,
-      };
-      notify({ type: kind, id, saved });
-    }
-  });
+  const sendService = (id: string): void => notify({ type: "service", id, saved: registry.savedService(id) });
+  const sendCheck = (id: string): void => notify({ type: "check", id, saved: registry.savedCheck(id) });
+  for (const id of local.services.keys()) sendService(id);
+  for (const id of local.checks.keys()) sendCheck(id);
+  local.changed.on(({ kind, id }) => (kind === "service" ? sendService(id) : sendCheck(id)));
+  registry.checkProgressed.on((id) =>
+    notify({ type: "result", id, result: registry.savedCheck(id)!.result }),
+  );
   registry.reaped.on((id) => notify({ type: "reaped", id }));
   agent.keysChanged.on((keys) => notify({ type: "keys", keys }));
   membership.serversChanged.on(() => {
@@ -42,7 +32,7 @@ export function sendNotices(agent: Agent, notify: (notice: Notice) => void): voi
 
 /** What stands between this node and the catalog, each time that it changes. */
 function sendProblems(
-  { membership, local, context, stopped }: Agent,
+  { membership, local, discovery, context, stopped }: Agent,
   notify: (notice: Notice) => void,
 ): void {
   let reportedCode: ErrorCode | undefined;
@@ -55,7 +45,7 @@ function sendProblems(
     reportedCode = problem?.code;
   };
   const update = (): void => {
-    const cause = local.backlog.obstacle ?? local.backlog.refusal;
+    const cause = local.backlog.obstacle ?? local.backlog.refusal ?? discovery.ownTokens.problem;
     const previousCode = latest?.code;
     latest = membership.state.phase === "member" && cause?.code !== "CLOSED" ? cause : undefined;
     if (latest?.code !== previousCode) {
@@ -70,24 +60,7 @@ function sendProblems(
   };
   membership.stateChanged.on(update);
   local.backlog.troubleChanged.on(update);
+  discovery.ownTokens.changed.on(update);
   void stopped.then(() => cancelTimer?.());
   update();
-}
-
-/** It waits for no I/O, so the first comparison with the catalog finds everything back in place. */
-export async function restore(
-  { registry }: Agent,
-  { services, checks }: NonNullable<Setup["restore"]>,
-): Promise<void> {
-  for (const { definition, source } of services) await registry.registerService(definition, source);
-  for (const { definition, source, status, heartbeat } of checks) {
-    const { id, probe } = definition;
-    if (probe.kind !== "ttl" || !heartbeat) {
-      await registry.registerCheck({ ...definition, status }, source);
-      continue;
-    }
-    await registry.registerCheck({ ...definition, status: "critical" }, source);
-    const leftMs = probe.ttlMs - heartbeat.ageMs;
-    if (leftMs > 0) await registry.updateCheck(id, heartbeat.result, leftMs);
-  }
 }
