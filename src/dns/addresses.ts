@@ -7,7 +7,7 @@ import { type DnsRecord, isEncodable, Type } from "./wire/records.js";
 export interface View {
   /** The question's type. */
   type: number;
-  /** Whether we look from another datacenter, through its WAN addresses. */
+  /** Whether to prefer WAN addresses, because the question is about another datacenter. */
   wan: boolean;
 }
 

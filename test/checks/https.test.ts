@@ -4,6 +4,7 @@ import { createSecureServer } from "node:http2";
 import { createServer } from "node:https";
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
+import { runHandler } from "../../src/cli/watches/handlers.js";
 import { TlsCredentials } from "../../src/rpc/tls/credentials.js";
 import { Authority } from "../rpc/tls/authority.js";
 import { manualContext } from "../support/context.js";
@@ -77,3 +78,13 @@ test.each([
     expect(await runCheck(probe, {}, { agentTls: () => credentials.forChecks() })).toMatchObject({ status });
   },
 );
+
+test("a watch's HTTP handler trusts the same CAs", async () => {
+  const post = async (authority: Authority) => {
+    const url = `${await urlOf(createServer(pairFrom(authority), httpRoutes))}/status/200`;
+    const handler = { url, method: "POST", timeoutMs: 10_000 };
+    return runHandler(manualContext().clock, handler, { index: 1, json: "[]" }, new AbortController().signal);
+  };
+  expect(await post(inFile)).toEqual({ output: "it is 200", failure: undefined });
+  await expect(post(new Authority())).rejects.toThrow("certificate");
+});

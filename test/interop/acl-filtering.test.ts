@@ -65,3 +65,27 @@ test("an event watch gets only the events that its token, or else the default on
   await eventually(() => expect(namesIn("own")).toEqual(["own", "last"]));
   await eventually(() => expect(namesIn("default")).toEqual(["default", "last"]));
 });
+
+test("what one token has cached is not shown to another, or to a caller without one", async () => {
+  const node = newNode();
+  const { http, root } = await cluster.startAgent(node, {
+    acl: { tokens: { agent: cluster.rootToken } },
+    services: [{ name: "cached", tags: ["secret"], token: cluster.rootToken }],
+  });
+  await root.request("POST", "/v1/query", { body: { Name: "cached", Service: { Service: "cached" } } });
+  const stranger = await cluster.token(read("key", "a"));
+  for (const path of [
+    "health/service/cached",
+    "catalog/service/cached",
+    "catalog/services",
+    "query/cached/execute",
+  ]) {
+    const shownTo = async (token?: string) =>
+      (await http.request("GET", `/v1/${path}?cached`, { token })).text;
+    await eventually(async () =>
+      (await http.request("GET", `/v1/${path}`, { token: cluster.rootToken })).text.includes("secret"),
+    );
+    await eventually(async () => expect(await shownTo(cluster.rootToken)).toContain("secret"));
+    expect(`${await shownTo(stranger)} ${await shownTo()}`).not.toContain("secret");
+  }
+});

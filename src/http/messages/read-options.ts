@@ -78,7 +78,7 @@ export function callerIpOf({ message }: ApiRequest): string | undefined {
 export interface CacheControl {
   /** An older answer is fetched anew. */
   maxAgeMs: number;
-  /** An answer up to this old stands in when that fails. */
+  /** If fetching fails, a cached answer up to this old is served. */
   staleIfErrorMs: number;
 }
 

@@ -111,7 +111,7 @@ export function eventJson(event: UserEvent): object {
   };
 }
 
-/** The two halves of the newest event's UUID, folded. Clients work it out too, to find where they left off. */
+/** The XOR of the halves of the newest event's UUID, as Consul's `uuidToUint64`. Clients compute it too. */
 export function eventIndex(events: readonly UserEvent[]): bigint {
   const uuid = BigInt(`0x0${events.at(-1)?.id.replace(/[^\da-f]/gi, "") ?? ""}`);
   return BigInt.asUintN(64, (uuid >> 64n) ^ uuid) || 1n;
@@ -126,7 +126,7 @@ export function unlessEmpty<T extends object>(collection: T | null | undefined):
   return undefined;
 }
 
-/** These hold users' own keys, whose empty values mean something. */
+/** Maps whose keys are the user's. `omitempty` does not apply inside them. */
 const OPAQUE_FIELDS = new Set(["Config", "Header", "Arguments"]);
 
 /** Go's `omitempty`, on a struct and the structs within it. */
