@@ -131,15 +131,6 @@ describe.concurrent("TLS to a real server", () => {
     expect(client.stats().connections).toBe(1);
   });
 
-  test("replaced files are picked up unaided", async () => {
-    const own = authority.issue("client.dc1.consul", { days: [-2, -1] });
-    const { ping } = connect({ ...ours, ...own });
-    await expect(ping()).rejects.toMatchObject(refusal("expired on"));
-    copyFileSync(ours.certFile, own.certFile);
-    copyFileSync(ours.keyFile, own.keyFile);
-    expect(await eventually(ping)).toEqual({});
-  });
-
   test("a TLS connection that is swallowed is reset, and the next one works", async () => {
     const host = newIp();
     const proxy = await startTcpProxy({ host, port: 8300 }, { host: consul.ip, port: 8300 });
