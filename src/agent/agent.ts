@@ -22,7 +22,7 @@ import type { AgentOptions } from "./options.js";
 import { Registry } from "./registry.js";
 import { Remembered } from "./remembered.js";
 import { ServerAccess } from "./server-access.js";
-import { nodeEntry, resolveSettings, type Settings } from "./settings.js";
+import { nodeEntry, resolveSettings, type AgentSettings } from "./settings.js";
 import { type AgentStatus, notReadyReason, statusOf } from "./status.js";
 import { UserEvents } from "./user-events.js";
 
@@ -49,7 +49,7 @@ export interface Identity {
 
 interface Parts {
   context: Context;
-  settings: Settings;
+  settings: AgentSettings;
   dir: DataDir | undefined;
   remembered: Remembered;
   tokens: Tokens;
@@ -61,7 +61,7 @@ interface Parts {
 export class Agent {
   readonly context: Context;
   /** As they were at the start. */
-  readonly settings: Settings;
+  readonly settings: AgentSettings;
   readonly membership: Membership;
   readonly servers: ServerAccess;
   readonly tokens: Tokens;
@@ -82,7 +82,7 @@ export class Agent {
   readonly #runner: CheckRunner;
   readonly #sync: AntiEntropy;
   readonly #draining = new AbortController();
-  #nodeMeta: Settings["nodeMeta"];
+  #nodeMeta: AgentSettings["nodeMeta"];
   #stopCoordinates: Cancel | undefined;
   #announceStop!: (reason: TsagentError | undefined) => void;
   #withdrawing: Promise<void> | undefined;

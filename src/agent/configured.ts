@@ -3,11 +3,11 @@ import type { NamedCheck, Source } from "../catalog/definitions.js";
 import { catalogKeyOf } from "../catalog/local-state.js";
 import { nameCheck, nameService } from "../catalog/validate.js";
 import { TsagentError } from "../runtime/errors.js";
-import type { Settings } from "./settings.js";
+import type { AgentSettings } from "./settings.js";
 import type { Step } from "./stored-registrations.js";
 
 /** Validates the configured services and checks as a whole, before any of them takes effect. */
-export function configuredSteps(settings: Settings): Step[] {
+export function configuredSteps(settings: AgentSettings): Step[] {
   const services = (settings.services ?? []).map(nameService);
   const loneChecks = (settings.checks ?? []).map(nameCheck);
   const serviceIds = new Set(services.map(({ service }) => service.id));
@@ -48,7 +48,7 @@ export function demandSameSpelling({ kind, id }: Item, present: string | undefin
 export function scriptBan(
   { probe }: NamedCheck,
   source: Source,
-  { scriptChecks }: Settings,
+  { scriptChecks }: AgentSettings,
 ): string | undefined {
   const allowed = scriptChecks === "all" || (scriptChecks === "local" && source !== "api");
   if (allowed || probe.kind !== "script") return undefined;
@@ -57,7 +57,7 @@ export function scriptBan(
     : "Scripts are disabled on this agent; to enable, configure 'enable_script_checks' or 'enable_local_script_checks' to true";
 }
 
-export function demandScriptsAllowed(checks: NamedCheck[], source: Source, settings: Settings): void {
+export function demandScriptsAllowed(checks: NamedCheck[], source: Source, settings: AgentSettings): void {
   for (const check of checks) {
     const ban = scriptBan(check, source, settings);
     if (ban) throw new TsagentError("UNSUPPORTED", ban);

@@ -25,14 +25,14 @@ import {
 } from "./configured.js";
 import { overdueServices, REAP_INTERVAL_MS } from "./critical-services.js";
 import { maintenanceCheck, maintenanceCheckId } from "./maintenance.js";
-import type { Settings } from "./settings.js";
+import type { AgentSettings } from "./settings.js";
 import { type Step, type Stored, StoredRegistrations } from "./stored-registrations.js";
 
 export interface RegistryOptions {
   local: LocalState;
   runner: CheckRunner;
   journal: Journal | undefined;
-  settings: Settings;
+  settings: AgentSettings;
 }
 
 export interface SavedService extends Stored<NamedService> {
@@ -199,7 +199,7 @@ export class Registry {
   }
 
   /** Validates the new entries, and returns what replaces the configured ones by them. */
-  prepareReload(settings: Settings): () => Promise<void> {
+  prepareReload(settings: AgentSettings): () => Promise<void> {
     const { services, checks } = this.#local;
     const steps = configuredSteps({ ...settings, scriptChecks: this.#options.settings.scriptChecks });
     for (const item of steps.flatMap(itemsOf)) {

@@ -3,7 +3,7 @@ import type { TokenSet } from "../acl/tokens.js";
 import { messageOf } from "../runtime/errors.js";
 import type { Logger } from "../runtime/logger.js";
 import { Topic } from "../runtime/topic.js";
-import type { Settings } from "./settings.js";
+import type { AgentSettings } from "./settings.js";
 
 interface StoredKeyring {
   keys: string[];
@@ -28,11 +28,11 @@ const DERIVED_ID = /^.{14}8.{4}8/;
 export class Remembered {
   /** Also without a data directory. */
   readonly keysSaved = new Topic<string[]>();
-  readonly #settings: Settings;
+  readonly #settings: AgentSettings;
   readonly #dir: DataDir | undefined;
   readonly #log: Logger;
 
-  constructor(settings: Settings, dir: DataDir | undefined, log: Logger) {
+  constructor(settings: AgentSettings, dir: DataDir | undefined, log: Logger) {
     this.#settings = settings;
     this.#dir = dir;
     this.#log = log;

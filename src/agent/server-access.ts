@@ -10,7 +10,7 @@ import type { Context } from "../runtime/context.js";
 import { TsagentError } from "../runtime/errors.js";
 import { merge } from "../runtime/merge.js";
 import type { Topic } from "../runtime/topic.js";
-import type { Settings } from "./settings.js";
+import type { AgentSettings } from "./settings.js";
 
 /** The way to the servers: RPC with its TLS, and the datacenter and token that a call gets unless it names its own. */
 export class ServerAccess implements Upstream {
@@ -30,7 +30,7 @@ export class ServerAccess implements Upstream {
   /** `replacement` takes the calls in place of the network. */
   static async open(
     context: Context,
-    settings: Settings,
+    settings: AgentSettings,
     tokens: Tokens,
     replacement?: Caller,
   ): Promise<ServerAccess> {
@@ -84,7 +84,7 @@ export class ServerAccess implements Upstream {
   }
 
   /** Throws INVALID_CONFIG, and then nothing has changed. */
-  reload(settings: Settings): void {
+  reload(settings: AgentSettings): void {
     if (usesTls(settings) !== (this.tls !== undefined)) {
       throw new TsagentError("INVALID_CONFIG", "turning TLS on or off needs a restart");
     }
@@ -99,6 +99,6 @@ export class ServerAccess implements Upstream {
   }
 }
 
-function usesTls({ tls = {} }: Settings): boolean {
+function usesTls({ tls = {} }: AgentSettings): boolean {
   return Object.values(tls).some(Boolean);
 }

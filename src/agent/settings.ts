@@ -18,9 +18,9 @@ const DEFAULTS = {
 } satisfies AgentOptions;
 
 /** The options with the core's defaults filled in. It holds tokens and keys, so it is never logged or served. */
-export type Settings = AgentOptions & Required<Pick<AgentOptions, "node" | keyof typeof DEFAULTS>>;
+export type AgentSettings = AgentOptions & Required<Pick<AgentOptions, "node" | keyof typeof DEFAULTS>>;
 
-export function resolveSettings(options: AgentOptions): Settings {
+export function resolveSettings(options: AgentOptions): AgentSettings {
   const given: AgentOptions = Object.fromEntries(
     Object.entries(options).filter(([, value]) => value !== undefined),
   );
@@ -53,7 +53,7 @@ export function resolveSettings(options: AgentOptions): Settings {
   return { ...settings, datacenter: datacenter.toLowerCase(), nodeId: nodeId?.toLowerCase() || undefined };
 }
 
-export function nodeEntry(settings: Settings, nodeId: string, address: string): NodeEntry {
+export function nodeEntry(settings: AgentSettings, nodeId: string, address: string): NodeEntry {
   const wan = settings.advertiseWan || address;
   return {
     ID: nodeId,

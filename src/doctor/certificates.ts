@@ -1,4 +1,4 @@
-import type { Settings } from "../agent/settings.js";
+import type { AgentSettings } from "../agent/settings.js";
 import { TlsCredentials } from "../rpc/tls/credentials.js";
 import { parseCertificate } from "../rpc/tls/files.js";
 import { validityFault } from "../rpc/tls/refusals.js";
@@ -13,7 +13,7 @@ const OVERDUE = 0.9;
 export function examineCertificates(
   context: Context,
   findings: Findings,
-  settings: Settings,
+  settings: AgentSettings,
 ): TlsCredentials | undefined {
   let tls: TlsCredentials;
   try {

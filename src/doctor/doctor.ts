@@ -2,7 +2,7 @@ import { configuredSteps } from "../agent/configured.js";
 import { initialAddress } from "../agent/membership/advertise.js";
 import { DEFAULT_GOSSIP_PORT } from "../agent/membership/options.js";
 import type { AgentOptions } from "../agent/options.js";
-import { resolveSettings, type Settings } from "../agent/settings.js";
+import { resolveSettings, type AgentSettings } from "../agent/settings.js";
 import { Tokens } from "../acl/tokens.js";
 import { Sockets } from "../gossip/sockets.js";
 import { Envelope } from "../gossip/wire/envelope.js";
@@ -72,7 +72,7 @@ interface OpenPort {
 async function openPort(
   context: Context,
   findings: Findings,
-  settings: Settings,
+  settings: AgentSettings,
   envelope: Envelope,
 ): Promise<OpenPort | undefined> {
   const { bind, node, port = DEFAULT_GOSSIP_PORT } = settings;
@@ -98,13 +98,13 @@ async function openPort(
   return { sockets, tester, listener: undefined };
 }
 
-function boundIp({ bind }: Settings): string | undefined {
+function boundIp({ bind }: AgentSettings): string | undefined {
   return bind && !isUnspecified(bind) ? canonicalIp(bind) : undefined;
 }
 
 /** As the agent would choose it. */
 async function advertisedAddress(
-  settings: Settings,
+  settings: AgentSettings,
   sockets: Sockets,
   peer: Endpoint,
 ): Promise<Endpoint & { direct: boolean }> {

@@ -1,13 +1,13 @@
 import { join } from "node:path";
 import { Remembered } from "../agent/remembered.js";
-import type { Settings } from "../agent/settings.js";
+import type { AgentSettings } from "../agent/settings.js";
 import { readConsulFiles } from "../store/consul-files.js";
 import type { DataDir } from "../store/data-dir.js";
 import { readStateFile } from "../store/files.js";
 import { silentLogger } from "../runtime/logger.js";
 
 /** The node ID, keys and tokens that the agent would use. It takes no lock and writes nothing. */
-export function recall(settings: Settings): Remembered {
+export function recall(settings: AgentSettings): Remembered {
   const { dataDir } = settings;
   if (!dataDir) return new Remembered(settings, undefined, silentLogger);
   const read = (name: keyof DataDir): { entries: ReadonlyMap<string, unknown> } =>

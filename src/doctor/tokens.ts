@@ -1,4 +1,4 @@
-import type { Settings } from "../agent/settings.js";
+import type { AgentSettings } from "../agent/settings.js";
 import type { Tokens } from "../acl/tokens.js";
 import type { Caller } from "../rpc/caller.js";
 import type { ReplyOf } from "../rpc/methods.js";
@@ -30,7 +30,7 @@ export function addRule(holder: string, missing: string): string {
   return `add to a policy of ${holder}: ${missing}`;
 }
 
-function needsOf({ node, services = [], checks = [] }: Settings, tokens: Tokens): Need[] {
+function needsOf({ node, services = [], checks = [] }: AgentSettings, tokens: Tokens): Need[] {
   const fallback = tokens.get("default") ? "the default token" : "the anonymous token";
   const agent = { token: tokens.forAgent(), holder: tokens.get("agent") ? "the agent token" : fallback };
   const registrar = (own: string | undefined, owner: string): Pick<Need, "token" | "holder"> => ({
@@ -76,7 +76,7 @@ function needsOf({ node, services = [], checks = [] }: Settings, tokens: Tokens)
 export async function examineTokens(
   findings: Findings,
   caller: Caller,
-  settings: Settings,
+  settings: AgentSettings,
   tokens: Tokens,
 ): Promise<void> {
   const needs = needsOf(settings, tokens);
