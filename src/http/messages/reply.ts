@@ -12,7 +12,7 @@ export interface Reply {
   readonly headers?: Headers;
   readonly json?: unknown;
   readonly text?: string | Buffer;
-  /** Takes over, for an answer with no end. It may refuse by throwing, until it has sent the head. */
+  /** Writes a streamed answer itself. Until it has sent the headers, it may throw to refuse the request. */
   readonly stream?: (response: ServerResponse, sendHead: () => void) => void;
 }
 
@@ -34,7 +34,7 @@ export class HttpError extends Error {
   }
 }
 
-/** The rest are 500, the one status on which Consul's clients retry. */
+/** Any other code gives a 500, which is the only status that Consul's clients retry. */
 const STATUS_BY_CODE: Partial<Record<ErrorCode, number>> = {
   INVALID_ARGUMENT: 400,
   UNSUPPORTED: 400,
@@ -56,7 +56,7 @@ function statusOf(error: unknown): number {
   return (error instanceof TsagentError && STATUS_BY_CODE[error.code]) || 500;
 }
 
-/** Consul's client puts these words before what a server said, and its callers match whole texts. */
+/** Adds the prefix that Consul's client gives a server's error, because callers compare the whole text. */
 export function throwAsRelayed(error: unknown): never {
   if (!hasCode(error, "SERVER_ERROR", "NO_LEADER", "RATE_LIMITED", "PERMISSION_DENIED", "TOKEN_NOT_FOUND"))
     throw error;
