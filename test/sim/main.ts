@@ -1,4 +1,5 @@
 import { parseArgs } from "node:util";
+import { runDiscoverySeed } from "./discovery/random-run.js";
 import { runLargePool } from "./large-pool.js";
 import { replayHint, runSeed } from "./random-run.js";
 
@@ -19,6 +20,7 @@ function wholeNumber(flag: keyof typeof values) {
 async function passes(seed: number, trace?: (line: string) => void) {
   try {
     await runSeed(seed, trace);
+    await runDiscoverySeed(seed);
     return true;
   } catch (error) {
     console.error(replayHint(seed, error));
