@@ -2,7 +2,7 @@
 const { once } = require("node:events");
 const { createServer, get } = require("node:http");
 
-const { options, host, requests, discover } = JSON.parse(process.argv[2]);
+const { options, host, requests, discover, watch } = JSON.parse(process.argv[2]);
 const LOOKUPS = 20_000;
 
 async function timeDiscover(agent) {
@@ -35,6 +35,7 @@ async function main() {
   const service = await agent.register({ name: "idle", port: 8080, check: { ttl: "10s" } });
   await service.pass();
   setInterval(() => service.pass().catch(() => {}), 3_000).unref();
+  if (watch) for await (const answer of agent.watch(watch)) void answer;
 }
 
 main();

@@ -16,12 +16,12 @@ type Mode = "bare" | "worker" | "inline";
 
 /**
  * A small HTTP application, which first serves `requests`.
- * `discover` makes it time look-ups of that service, print the figure and exit.
+ * `discover` makes it time look-ups of that service, print the figure and exit. `watch` makes it follow one.
  */
 export function runEmbedded(
   server: Server,
   mode: Mode,
-  work: { requests?: number; discover?: string },
+  work: { requests?: number; discover?: string; watch?: string },
 ): Child {
   const bind = newIp();
   const options = { join: [server.ip], bind, node: nameAt(bind), inline: mode === "inline" };
@@ -43,11 +43,12 @@ export async function measureFootprint(server: Server, results: Results, rounds:
       go: new Subject("go", server, config).child,
       ours: new Subject("ours", server, config).child,
     };
-    await seenPassing(server, "idle", 6 * round - 4);
+    await seenPassing(server, "idle", 7 * round - 5);
     const fresh = applications(0);
-    await seenPassing(server, "idle", 6 * round - 2);
-    groups.push({ clients, fresh, warm: applications(WARM_REQUESTS) });
-    await seenPassing(server, "idle", 6 * round);
+    await seenPassing(server, "idle", 7 * round - 3);
+    const streaming = runEmbedded(server, "worker", { watch: "consul" });
+    groups.push({ clients, fresh, warm: applications(WARM_REQUESTS), watching: { streaming } });
+    await seenPassing(server, "idle", 7 * round);
   }
   await sleep(IDLE_MS);
 
@@ -56,10 +57,12 @@ export async function measureFootprint(server: Server, results: Results, rounds:
     results.add(`${kind}Anon`, side, memory.anonMb - (base?.anonMb ?? 0));
     results.add(`${kind}Peak`, side, memory.peakMb - (base?.peakMb ?? 0));
   };
-  for (const { clients, fresh, warm } of groups) {
+  for (const { clients, fresh, warm, watching } of groups) {
     const go = memoryOf(clients.go.pid);
     record("idle", "go", go);
     record("idle", "ours", memoryOf(clients.ours.pid));
+    results.add("workerStream", "go", go.rssMb);
+    results.add("workerStream", "ours", memoryOf(watching.streaming.pid).rssMb - memoryOf(fresh.bare.pid).rssMb);
     for (const kind of ["worker", "inline"] as const) {
       record(kind, "go", go);
       record(kind, "ours", memoryOf(fresh[kind].pid), memoryOf(fresh.bare.pid));

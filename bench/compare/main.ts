@@ -8,6 +8,7 @@ import { measureFootprint } from "./footprint.js";
 import { measureKill, measureStartAndStop } from "./lifecycle.js";
 import { measureRequests } from "./requests.js";
 import { Results, type Row, type Side } from "./results.js";
+import { measureStreaming } from "./streaming.js";
 
 type Measure = (server: Server, results: Results, rounds: number) => Promise<void>;
 
@@ -28,6 +29,7 @@ async function measurePool(results: Results): Promise<void> {
 const GROUPS: Record<string, (results: Results, rounds: number) => Promise<void>> = {
   lifecycle: withServer(measureStartAndStop),
   requests: withServer(measureRequests),
+  streaming: withServer(measureStreaming),
   footprint: withServer(measureFootprint),
   kill: withServer(measureKill),
   pool: measurePool,

@@ -1,7 +1,5 @@
-import { createSocket } from "node:dgram";
-import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
-import dnsPacket from "dns-packet";
+import { openDns } from "../lib/dns-client.js";
 import { median } from "../lib/figures.js";
 import { HttpConnection, indexOf } from "../lib/http-client.js";
 import type { Server } from "../lib/peers.js";
@@ -64,25 +62,8 @@ async function timeDiscover(server: Server, service: string): Promise<number> {
 }
 
 async function timeDns(subject: Subject, service: string): Promise<number> {
-  const socket = createSocket("udp4");
-  socket.connect(8600, subject.ip);
-  await once(socket, "connect");
-  const query = dnsPacket.encode({
-    type: "query",
-    questions: [{ type: "A", name: `${service}.service.consul` }],
-  });
-  const signal = AbortSignal.timeout(60_000);
-  try {
-    return await timePerCall([
-      async () => {
-        socket.send(query);
-        const [reply] = (await once(socket, "message", { signal })) as [Buffer];
-        if (reply.readUInt16BE(6) !== 1) throw new Error("a DNS reply did not hold one answer");
-      },
-    ]);
-  } finally {
-    socket.close();
-  }
+  const dns = await openDns(subject.ip, service);
+  return timePerCall([dns.ask]).finally(dns.close);
 }
 
 async function timeFlips(server: Server, agent: HttpConnection, service: string): Promise<number> {

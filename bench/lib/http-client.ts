@@ -1,6 +1,8 @@
 import { once } from "node:events";
 import { connect, type Socket } from "node:net";
 
+const LAST_CHUNK = "0\r\n\r\n";
+
 export interface Reply {
   status: number;
   head: string;
@@ -13,7 +15,9 @@ export interface Reply {
  */
 export class HttpConnection {
   readonly #socket: Socket;
-  #received = "";
+  readonly #parts: string[] = [];
+  #head: string | undefined;
+  #leftBytes = 0;
   #pending: { resolve(reply: Reply): void; reject(error: Error): void } | undefined;
 
   static async open(host: string, port = 8500): Promise<HttpConnection> {
@@ -45,20 +49,24 @@ export class HttpConnection {
     this.#socket.destroy();
   }
 
+  /** The head is parsed once and the body joined once, so that a large reply costs no more than its size. */
   #onData(text: string): void {
-    this.#received += text;
-    const headEnd = this.#received.indexOf("\r\n\r\n");
-    if (headEnd < 0) return;
-    const head = this.#received.slice(0, headEnd);
-    const rest = this.#received.slice(headEnd + 4);
-    const length = /content-length: (\d+)/i.exec(head)?.[1];
-    if (length === undefined ? !rest.endsWith("0\r\n\r\n") : rest.length < Number(length)) return;
-    this.#received = "";
-    this.#pending?.resolve({
-      status: Number(head.slice(9, 12)),
-      head,
-      body: length === undefined ? unchunk(rest) : rest,
-    });
+    if (this.#head === undefined) {
+      const received = this.#parts.splice(0).join("") + text;
+      const headEnd = received.indexOf("\r\n\r\n");
+      if (headEnd < 0) return void this.#parts.push(received);
+      this.#head = received.slice(0, headEnd);
+      this.#leftBytes = Number(/content-length: (\d+)/i.exec(this.#head)?.[1] ?? Infinity);
+      text = received.slice(headEnd + 4);
+    }
+    const isChunked = this.#leftBytes === Infinity;
+    const tail = (this.#parts.at(-1)?.slice(-LAST_CHUNK.length) ?? "") + text.slice(-LAST_CHUNK.length);
+    this.#parts.push(text);
+    this.#leftBytes -= text.length;
+    if (isChunked ? !tail.endsWith(LAST_CHUNK) : this.#leftBytes > 0) return;
+    const [head, body] = [this.#head, this.#parts.splice(0).join("")];
+    this.#head = undefined;
+    this.#pending?.resolve({ status: Number(head.slice(9, 12)), head, body: isChunked ? unchunk(body) : body });
   }
 }
 

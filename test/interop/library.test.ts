@@ -151,7 +151,7 @@ describe.concurrent.each(MODES)("the library $mode", ({ inline }) => {
     const primary = await provider.register({ name, id: "a", port: 1, tags: ["Primary"], meta, check });
     await provider.register({ name, id: "b", port: 2, address: "127.9.9.9", weights: { passing: 5 }, check });
     await answerWhere(watch, ({ instances }) => instances.length === 2);
-    const common = { name, status: "passing", node: provider.node.name, datacenter: "dc1" };
+    const common = { name, ports: {}, status: "passing", node: provider.node.name, datacenter: "dc1" };
     expect(await consumer.discover(name)).toEqual([
       { ...common, id: "a", address: provider.node.address, port: 1, tags: ["Primary"], meta, weight: 1 },
       { ...common, id: "b", address: "127.9.9.9", port: 2, tags: [], meta: {}, weight: 5 },
