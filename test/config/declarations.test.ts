@@ -38,7 +38,13 @@ const SLIPS = [
 /** The compiler reports one fault of a table at a time, so each slip is compiled alone. */
 const parsed = new Map();
 function errorsWith(file: string, from: string, to: string) {
-  const options = { strict: true, module: ts.ModuleKind.NodeNext, target: ts.ScriptTarget.ES2023, types: [] };
+  const options = {
+    strict: true,
+    module: ts.ModuleKind.NodeNext,
+    target: ts.ScriptTarget.ES2023,
+    lib: ["lib.es2023.d.ts"],
+    types: [],
+  };
   const changed = resolve("src", file);
   const host = ts.createCompilerHost(options);
   host.getSourceFile = (name, version) => {
