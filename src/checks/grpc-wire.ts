@@ -2,7 +2,7 @@
 import { PbfWriter } from "pbf";
 import { frameMessage, GrpcFrames } from "../codec/grpc-frames.js";
 import { integer, message, one } from "../codec/protobuf.js";
-import { TsagentError } from "../runtime/errors.js";
+import { messageOf, TsagentError } from "../runtime/errors.js";
 
 const SERVING_STATUSES = ["UNKNOWN", "SERVING", "NOT_SERVING", "SERVICE_UNKNOWN"];
 const healthResponse = message<{ status: number }>({ 1: one("status", integer) });
@@ -15,9 +15,14 @@ export function encodeHealthRequest(service: string): Buffer {
 
 /** The name of the serving status. Throws MALFORMED. */
 export function decodeHealthResponse(body: Buffer): string {
-  const [reply, ...more] = new GrpcFrames(body.length).push(body);
-  if (!reply || more.length > 0)
-    throw new TsagentError("MALFORMED", "the reply is not a HealthCheckResponse");
-  const { status } = healthResponse.decode(reply);
-  return SERVING_STATUSES[status] ?? String(status);
+  try {
+    const [reply, ...more] = new GrpcFrames(body.length).push(body);
+    if (!reply || more.length > 0) throw new Error("it does not hold exactly one message");
+    const { status } = healthResponse.decode(reply);
+    return SERVING_STATUSES[status] ?? String(status);
+  } catch (cause) {
+    throw new TsagentError("MALFORMED", `the reply is not a HealthCheckResponse: ${messageOf(cause)}`, {
+      cause,
+    });
+  }
 }
