@@ -238,9 +238,9 @@ export class Registry {
     this.#demandOpen();
     demandRoom(this.#local, step);
     for (const item of itemsOf(step)) demandSameSpelling(item, this.#local.spellingOf(item));
-    this.#stored?.store(step);
+    const hasWritten = this.#stored?.store(step);
     this.#apply(step);
-    await this.#stored?.flushed();
+    if (hasWritten) await this.#stored?.flushed();
   }
 
   /** A removal or maintenance takes effect whatever the state of the disk. */

@@ -22,6 +22,7 @@ export function deriveNodeId(datacenter: string, node: string): string {
   return digest.replace(/^(.{8})(.{4}).(.{3}).(.{3})(.{12}).*/, "$1-$2-8$3-8$4-$5");
 }
 
+/** The version and variant digits that `deriveNodeId` sets. */
 const DERIVED_ID = /^.{14}8.{4}8/;
 
 /** The agent's identity and secrets: what is configured, weighed against what a data directory holds, if any. */
@@ -98,7 +99,7 @@ export class Remembered {
   }
 
   saveServers(addresses: string[]): void {
-    // An outage must not erase the list that would end it.
+    // In an outage no server is alive, and the stored addresses are what a restart needs to find them again.
     if (!this.#dir || addresses.length === 0) return;
     this.#warnOnFailure(
       "the servers' addresses",

@@ -62,9 +62,9 @@ export class StoredRegistrations {
       .map(([, value]) => value as Stored<NamedCheck>);
   }
 
-  /** Throws STORAGE_FAILED if the disk does not take it. */
-  store(step: Step): void {
-    this.#journal.append(this.#withShadowed(editsOf(step)));
+  /** Whether it differs from what is stored. Throws STORAGE_FAILED if the disk does not take it. */
+  store(step: Step): boolean {
+    return this.#journal.append(this.#withShadowed(editsOf(step)));
   }
 
   storeRegardless(step: Step): void {

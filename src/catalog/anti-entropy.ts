@@ -86,7 +86,7 @@ export class AntiEntropy {
   /** Stops new writes for good, lets those in flight end, then takes our services out of the catalog. */
   async withdraw(): Promise<void> {
     const { clock, log } = this.#context;
-    const holdsName = "spell" in this.#state;
+    const holdsName = "schedule" in this.#state;
     this.stop();
     if (holdsName) {
       await settlesWithin(clock, WITHDRAW_STEP_MS, this.#lastStep);
@@ -181,7 +181,7 @@ export class AntiEntropy {
         : "cannot read the catalog";
       log.warn({ reason: messageOf(error) }, `${problem}: writing every service`);
       this.#writer.noteRead(undefined);
-      // Services have tokens of their own, which may be good. A lost service would fail every write of its checks.
+      // The services' own tokens may still be good. If the catalog had lost one, no write of its checks could succeed.
       for (const difference of findDifferences(local, NOTHING)) {
         if (difference.kind !== "node") local.backlog.add(difference);
       }

@@ -14,8 +14,8 @@ const PROMPT_EVERY_MS = 30_000;
 /** A write that timed out, or the leader's removal of a node that had left, may still land over newer writes. */
 const LATE_WRITE_MS = 15_000;
 
-/** What lasts for one spell of membership in the pool. Times are on the monotonic clock. */
-export interface Spell {
+/** What is kept from a join until membership is lost. Times are on the monotonic clock. */
+export interface Schedule {
   readonly compareAt: number;
   /** One more comparison is owed then, to undo any late write. */
   readonly recheckAt: number;
@@ -37,11 +37,11 @@ export type State =
   /** Paused, with a step still in flight. */
   | { name: "pausing"; reason: TsagentError }
   /** A member again, waiting for the step from before the pause to end. */
-  | { name: "resuming"; spell: Spell }
-  | { name: "idle"; spell: Spell }
-  | { name: "comparing"; spell: Spell }
-  | { name: "writing"; spell: Spell }
-  | { name: "backingOff"; spell: Spell; retryAt: number }
+  | { name: "resuming"; schedule: Schedule }
+  | { name: "idle"; schedule: Schedule }
+  | { name: "comparing"; schedule: Schedule }
+  | { name: "writing"; schedule: Schedule }
+  | { name: "backingOff"; schedule: Schedule; retryAt: number }
   | { name: "stopped"; reason: TsagentError };
 
 /** What a comparison saw of our node. `absent` may also mean that ACLs hide it. */
@@ -77,7 +77,7 @@ export interface Transition {
   effects: Effect[];
 }
 
-type Member = Extract<State, { spell: Spell }>;
+type Member = Extract<State, { schedule: Schedule }>;
 
 const to = (state: State, ...effects: Effect[]): Transition => ({ state, effects });
 const wakeAt = (at: number): Effect => ({ type: "wakeAt", at });
@@ -89,96 +89,100 @@ export function next(state: State, event: Event): Transition {
     const isStepping = !["paused", "idle", "backingOff"].includes(state.name);
     return to({ name: isStepping ? "pausing" : "paused", reason: event.reason });
   }
-  return "spell" in state ? asMember(state, event) : whilePaused(state, event);
+  return "schedule" in state ? asMember(state, event) : whilePaused(state, event);
 }
 
 export function progressOf(state: State): Progress {
-  return "spell" in state ? state.spell : { obstacle: state.reason, catchingUp: false };
+  return "schedule" in state ? state.schedule : { obstacle: state.reason, catchingUp: false };
 }
 
 function whilePaused(state: State & { name: "paused" | "pausing" }, { type, now }: Event): Transition {
   if (type === "resume") {
     const recheckAt = now + LATE_WRITE_MS;
-    const spell = { compareAt: now, recheckAt, wasListed: false, catchingUp: true, failures: 0 };
-    return state.name === "pausing" ? to({ name: "resuming", spell }) : goIdle(spell, now);
+    const schedule = { compareAt: now, recheckAt, wasListed: false, catchingUp: true, failures: 0 };
+    return state.name === "pausing" ? to({ name: "resuming", schedule }) : goIdle(schedule, now);
   }
   const endsStep = type === "compared" || type === "wrote" || type === "failed";
   return to(endsStep ? { name: "paused", reason: state.reason } : state);
 }
 
 function asMember(state: Member, event: Event): Transition {
-  const { name, spell } = state;
+  const { name, schedule } = state;
   const { now } = event;
   switch (event.type) {
     case "refuted":
-      return compareBy({ ...state, spell: { ...spell, recheckAt: now + LATE_WRITE_MS } }, now, now);
+      return compareBy({ ...state, schedule: { ...schedule, recheckAt: now + LATE_WRITE_MS } }, now, now);
     case "compareBy":
       return compareBy(state, event.at, now);
     case "wake":
       return wake(state, event.writeAt, now);
     case "compared":
-      if (name === "resuming") return goIdle(spell, now);
-      return name === "comparing" ? afterComparison(spell, event) : to(state);
+      if (name === "resuming") return goIdle(schedule, now);
+      return name === "comparing" ? afterComparison(schedule, event) : to(state);
     case "wrote":
-      if (name === "resuming") return goIdle(spell, now);
-      return name === "writing" ? recover(spell, now) : to(state);
+      if (name === "resuming") return goIdle(schedule, now);
+      return name === "writing" ? recover(schedule, now) : to(state);
     case "failed":
-      return name === "idle" || name === "backingOff" ? to(state) : backOff(spell, event);
+      return name === "idle" || name === "backingOff" ? to(state) : backOff(schedule, event);
     default:
       return to(state);
   }
 }
 
-function goIdle(spell: Spell, wakeTime: number, ...effects: Effect[]): Transition {
-  return to({ name: "idle", spell }, ...effects, wakeAt(wakeTime));
+function goIdle(schedule: Schedule, wakeTime: number, ...effects: Effect[]): Transition {
+  return to({ name: "idle", schedule }, ...effects, wakeAt(wakeTime));
 }
 
 function compareBy(state: Member, at: number, now: number): Transition {
-  const spell = { ...state.spell, compareAt: Math.min(state.spell.compareAt, at) };
-  if (state.name === "idle") return goIdle(spell, now);
-  if (state.name !== "backingOff") return to({ ...state, spell });
+  const schedule = { ...state.schedule, compareAt: Math.min(state.schedule.compareAt, at) };
+  if (state.name === "idle") return goIdle(schedule, now);
+  if (state.name !== "backingOff") return to({ ...state, schedule });
   // Whatever calls for a comparison, such as a new server, may also have ended the failures.
   const retryAt = Math.min(state.retryAt, at);
-  return to({ name: "backingOff", spell, retryAt }, wakeAt(retryAt));
+  return to({ name: "backingOff", schedule, retryAt }, wakeAt(retryAt));
 }
 
 function wake(state: Member, writeAt: number, now: number): Transition {
   if (state.name !== "idle" && state.name !== "backingOff") return to(state);
   if (state.name === "backingOff" && now < state.retryAt) return to(state, wakeAt(state.retryAt));
-  const { spell } = state;
-  if (spell.compareAt <= now) {
+  const { schedule } = state;
+  if (schedule.compareAt <= now) {
     // Any server may confirm that all is well. Only the leader's answer makes us write.
-    const allowStale = spell.wasListed && spell.failures === 0 && writeAt === Infinity;
-    const compareAt = spell.recheckAt > now ? spell.recheckAt : Infinity;
+    const allowStale = schedule.wasListed && schedule.failures === 0 && writeAt === Infinity;
+    const compareAt = schedule.recheckAt > now ? schedule.recheckAt : Infinity;
     return to(
-      { name: "comparing", spell: { ...spell, compareAt } },
-      { type: "compare", allowStale, reportDrift: spell.wasListed },
+      { name: "comparing", schedule: { ...schedule, compareAt } },
+      { type: "compare", allowStale, reportDrift: schedule.wasListed },
     );
   }
-  if (writeAt <= now) return to({ name: "writing", spell }, { type: "write" });
-  return recover(spell, Math.min(spell.compareAt, writeAt));
+  if (writeAt <= now) return to({ name: "writing", schedule }, { type: "write" });
+  return recover(schedule, Math.min(schedule.compareAt, writeAt));
 }
 
 /** The servers took a round of writes, or there is nothing to write. */
-function recover(spell: Spell, wakeTime: number): Transition {
-  const recovered = { ...spell, catchingUp: false, failures: 0, obstacle: undefined };
-  const wasReported = spell.obstacle && !(spell.obstacle instanceof CatalogMoved);
+function recover(schedule: Schedule, wakeTime: number): Transition {
+  const recovered = { ...schedule, catchingUp: false, failures: 0, obstacle: undefined };
+  const wasReported = schedule.obstacle && !(schedule.obstacle instanceof CatalogMoved);
   return wasReported ? goIdle(recovered, wakeTime, { type: "reportRecovery" }) : goIdle(recovered, wakeTime);
 }
 
-function afterComparison(before: Spell, event: Event & { type: "compared" }): Transition {
+function afterComparison(before: Schedule, event: Event & { type: "compared" }): Transition {
   const { sighting, periodicAt, now } = event;
-  const spell = { ...before, compareAt: Math.min(before.compareAt, periodicAt) };
-  if (sighting === "unreadable") return goIdle(spell, now);
+  const schedule = { ...before, compareAt: Math.min(before.compareAt, periodicAt) };
+  if (sighting === "unreadable") return goIdle(schedule, now);
   if (sighting === "withoutSerfHealth") {
-    const { promptAt, effects } = promptWhenDue(spell, now);
-    return goIdle({ ...spell, promptAt, compareAt: Math.min(spell.compareAt, promptAt) }, now, ...effects);
+    const { promptAt, effects } = promptWhenDue(schedule, now);
+    return goIdle(
+      { ...schedule, promptAt, compareAt: Math.min(schedule.compareAt, promptAt) },
+      now,
+      ...effects,
+    );
   }
-  const promptAt = sighting === "member" ? undefined : spell.promptAt;
-  return goIdle({ ...spell, promptAt, wasListed: spell.wasListed || promptAt === undefined }, now);
+  const promptAt = sighting === "member" ? undefined : schedule.promptAt;
+  return goIdle({ ...schedule, promptAt, wasListed: schedule.wasListed || promptAt === undefined }, now);
 }
 
-function backOff(before: Spell, { cause, jitter, now }: Event & { type: "failed" }): Transition {
+function backOff(before: Schedule, { cause, jitter, now }: Event & { type: "failed" }): Transition {
   const hasMoved = cause instanceof CatalogMoved;
   const prompt = hasMoved && cause.nodeMissing ? promptWhenDue(before, now) : undefined;
   const promptAt = prompt?.promptAt ?? before.promptAt;
@@ -190,13 +194,13 @@ function backOff(before: Spell, { cause, jitter, now }: Event & { type: "failed"
   const retryAt = now + backoffMs(() => jitter, failures, firstMs, MAX_BACKOFF_MS);
   const recheckAt = hasCode(cause, "TIMEOUT", "CONNECTION_FAILED") ? now + LATE_WRITE_MS : before.recheckAt;
   // We no longer know what the catalog holds, so the retry begins with a comparison.
-  const spell = { ...before, compareAt: now, recheckAt, promptAt, failures, obstacle: cause };
-  return to({ name: "backingOff", spell, retryAt }, ...effects, wakeAt(retryAt));
+  const schedule = { ...before, compareAt: now, recheckAt, promptAt, failures, obstacle: cause };
+  return to({ name: "backingOff", schedule, retryAt }, ...effects, wakeAt(retryAt));
 }
 
 /** For when the leader does not list our node. Just after a join it is about to, so it is given a moment. */
-function promptWhenDue(spell: Spell, now: number): { promptAt: number; effects: Effect[] } {
-  const promptAt = spell.promptAt ?? (spell.wasListed ? now : now + PROMPT_AFTER_MS);
+function promptWhenDue(schedule: Schedule, now: number): { promptAt: number; effects: Effect[] } {
+  const promptAt = schedule.promptAt ?? (schedule.wasListed ? now : now + PROMPT_AFTER_MS);
   if (now < promptAt) return { promptAt, effects: [] };
   return { promptAt: now + PROMPT_EVERY_MS, effects: [{ type: "promptLeader" }] };
 }

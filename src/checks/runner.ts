@@ -8,7 +8,7 @@ import { validateStatus } from "../catalog/validate.js";
 import type { Watches } from "../discovery/watches.js";
 import type { Cancel } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
-import { messageOf, TsagentError } from "../runtime/errors.js";
+import { TsagentError } from "../runtime/errors.js";
 import { Topic } from "../runtime/topic.js";
 import { startLocalAlias, startRemoteAlias } from "./alias.js";
 import { startPeriodicCheck } from "./periodic.js";

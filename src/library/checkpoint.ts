@@ -45,7 +45,7 @@ export class Checkpoint {
     // A data directory holds the keys and the servers.
     if (setup.agent.dataDir) return { ...setup, restore };
 
-    // Not added to `join`, which is tried for good: a server's address may pass to another pool.
+    // The servers are not added to `join`, which is retried for ever: their addresses may pass to another pool.
     const agent = {
       ...setup.agent,
       recentServers: this.#servers,

@@ -17,7 +17,7 @@ interface Registration extends ReadService {
   returning?: Promise<void>;
   /** For a service that was found rather than registered: resolves once the agent has been told that it is served. */
   confirming?: Promise<void>;
-  /** A call that replaces or removes it is on its way, and a return must not undo that. */
+  /** Set while a call that replaces or removes it is in flight. Registering it again then would undo that call. */
   isOutgoing?: boolean;
 }
 
@@ -160,7 +160,8 @@ export class Registrations {
       if (!hasCode(error, "NOT_FOUND") || !registration?.isReaped || registration.isOutgoing) throw error;
       // A service that is still failing stays out.
       if (result.status === "critical") return;
-      await (registration.returning ??= this.#bringBack(registration));
+      registration.returning ??= this.#bringBack(registration);
+      await registration.returning;
       await this.#link.call("heartbeat", { checkIds, result });
     }
   }
@@ -199,7 +200,7 @@ export class Registrations {
     const { id, serviceId = "" } = definition;
     this.#stopFunction(id);
     if (!check || this.#isClosed) return;
-    // A result that cannot be delivered lets the TTL lapse, which says as much.
+    // A result that cannot be delivered needs no handling: the TTL runs out, and the check turns critical.
     const report = (result: CheckResult): void =>
       void this.#heartbeat(serviceId, [id], result).catch(() => {});
     this.#functions.set(id, startFunctionCheck(definition, check, report));

@@ -1,7 +1,7 @@
 import { crc32 } from "../codec/crc32.js";
 import { TsagentError } from "../runtime/errors.js";
 
-export const FORMAT_VERSION = 1;
+const FORMAT_VERSION = 1;
 export const HEADER = `tsagent ${FORMAT_VERSION}\n`;
 
 /** Sets a key, or deletes it if the value is null. */

@@ -64,9 +64,9 @@ export class Journal {
     return this.#contents.entries;
   }
 
-  /** Throws STORAGE_FAILED rather than use the reserve, and then nothing has changed. */
-  append(edits: readonly Edit[]): void {
-    if (this.#contents.holds(edits)) return;
+  /** Whether there was anything to write. Throws STORAGE_FAILED rather than use the reserve, and changes nothing. */
+  append(edits: readonly Edit[]): boolean {
+    if (this.#contents.holds(edits)) return false;
     const line = Buffer.from(formatLine(edits));
     try {
       this.#makeRoom(line.length);
@@ -75,6 +75,7 @@ export class Journal {
       throw storageError("write", this.#path, cause);
     }
     this.#note(edits, line);
+    return true;
   }
 
   /** For what must not be refused. If even the reserve cannot take it, it is written once the disk allows. */

@@ -6,17 +6,17 @@ import { TsagentError } from "../../src/runtime/errors.js";
 const now = 100_000;
 const reason = new TsagentError("JOIN_FAILED", "not in the pool");
 const timeout = new TsagentError("TIMEOUT", "no answer");
-const spell = { compareAt: now + 60_000, recheckAt: 0, wasListed: true, catchingUp: false, failures: 0 };
-const failing = { ...spell, compareAt: now - 1, failures: 1, obstacle: timeout };
+const schedule = { compareAt: now + 60_000, recheckAt: 0, wasListed: true, catchingUp: false, failures: 0 };
+const failing = { ...schedule, compareAt: now - 1, failures: 1, obstacle: timeout };
 
 const STATES = {
   paused: { reason },
   pausing: { reason },
-  resuming: { spell },
-  idle: { spell },
-  comparing: { spell },
-  writing: { spell },
-  backingOff: { spell: failing, retryAt: now + 100 },
+  resuming: { schedule },
+  idle: { schedule },
+  comparing: { schedule },
+  writing: { schedule },
+  backingOff: { schedule: failing, retryAt: now + 100 },
   stopped: { reason },
 };
 const EVENTS = {
@@ -84,12 +84,12 @@ test.each(Object.keys(STATES).flatMap((name) => Object.keys(EVENTS).map((type) =
 
 test("a comparison that is asked for during another is not lost", () => {
   const asked = step("comparing", "compareBy").state;
-  expect(step("comparing", "compared", asked).state.spell.compareAt).toBe(now + 10);
+  expect(step("comparing", "compared", asked).state.schedule.compareAt).toBe(now + 10);
 });
 
 test("a follower may answer only when nothing is known to be amiss", () => {
   const allowsStale = (changes, writeAt) =>
-    step("idle", "wake", { spell: { ...spell, compareAt: now, ...changes } }, { writeAt }).effects[0]
+    step("idle", "wake", { schedule: { ...schedule, compareAt: now, ...changes } }, { writeAt }).effects[0]
       .allowStale;
   expect(allowsStale({}, Infinity)).toBe(true);
   expect(allowsStale({}, 0)).toBe(false);
@@ -101,18 +101,26 @@ test("a timeout is retried with a comparison, and owes another 15 s later", () =
   const failed = step("writing", "failed").state;
   expect(progressOf(failed).obstacle).toBe(timeout);
   const retried = step("backingOff", "wake", failed, { now: failed.retryAt }).state;
-  expect(retried).toMatchObject({ name: "comparing", spell: { compareAt: now + 15_000 } });
+  expect(retried).toMatchObject({ name: "comparing", schedule: { compareAt: now + 15_000 } });
 });
 
 test("a node that the leader has dropped prompts it at once, and then not for 30 s", () => {
   const missing = { cause: new CatalogMoved(true) };
   const first = step("writing", "failed", {}, missing);
   expect(first.effects[0]).toEqual({ type: "promptLeader" });
-  const again = step("writing", "failed", { spell: first.state.spell }, { ...missing, now: now + 29_999 });
+  const again = step(
+    "writing",
+    "failed",
+    { schedule: first.state.schedule },
+    { ...missing, now: now + 29_999 },
+  );
   expect(again.effects).not.toContainEqual({ type: "promptLeader" });
 });
 
 test("the step from before a pause does not count as the first sync after it", () => {
   const resuming = step("pausing", "resume").state;
-  expect(step("resuming", "wrote", resuming).state.spell).toMatchObject({ catchingUp: true, compareAt: now });
+  expect(step("resuming", "wrote", resuming).state.schedule).toMatchObject({
+    catchingUp: true,
+    compareAt: now,
+  });
 });
