@@ -1,3 +1,4 @@
+import type { ItemKind } from "../catalog/backlog.js";
 import type {
   CheckDefinition,
   CheckResult,
@@ -202,18 +203,21 @@ export class Registry {
   prepareReload(settings: AgentSettings): () => Promise<void> {
     const { services, checks } = this.#local;
     const steps = configuredSteps({ ...settings, scriptChecks: this.#options.settings.scriptChecks });
-    for (const item of steps.flatMap(itemsOf)) {
-      const present = this.#local.spellingOf(item) ?? item.id;
-      const holder = (item.kind === "service" ? services : checks).get(present);
-      // A configured one in another case is about to go.
-      if (holder?.source !== "config") demandSameSpelling(item, present);
-    }
     return async () => {
       for (const step of steps) this.#apply(step);
       const serviceIds = new Set(steps.map((step) => step.service?.id));
       const checkIds = new Set(steps.flatMap((step) => step.checks?.map(({ id }) => id)));
-      const dropped = (entries: ReadonlyMap<string, { source: Source }>, kept: Set<unknown>): string[] =>
-        [...entries].filter(([id, { source }]) => source === "config" && !kept.has(id)).map(([id]) => id);
+      // As at the start, a configured ID also wins over one that differs from it only in case.
+      const dropped = (
+        kind: ItemKind,
+        entries: ReadonlyMap<string, { source: Source }>,
+        kept: Set<unknown>,
+      ): string[] =>
+        [...entries]
+          .filter(([id, { source }]) =>
+            source === "config" ? !kept.has(id) : this.#local.spellingOf({ kind, id }) !== id,
+          )
+          .map(([id]) => id);
       // A service that was not configured at the start gets its stored checks now, maintenance among them.
       for (const stored of this.#stored?.checks() ?? []) {
         const { id, serviceId } = stored.definition;
@@ -221,8 +225,8 @@ export class Registry {
         if (serviceId && serviceIds.has(serviceId) && !isPresent) this.#restoreCheck(stored);
       }
       await Promise.all([
-        ...dropped(services, serviceIds).map((id) => this.deregisterService(id)),
-        ...dropped(checks, checkIds).map((id) => this.deregisterCheck(id)),
+        ...dropped("service", services, serviceIds).map((id) => this.deregisterService(id)),
+        ...dropped("check", checks, checkIds).map((id) => this.deregisterCheck(id)),
       ]);
     };
   }

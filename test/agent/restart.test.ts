@@ -78,6 +78,15 @@ test("a configured ID shadows a stored one in another case, and removing it remo
   expect((await restart()).local.services.size).toBe(0);
 });
 
+test("so does one that is configured only after the start", async () => {
+  const node = await (await after("api", ttlService("Web")))();
+  await node.advance();
+  await node.registry.prepareReload(resolveSettings({ services: [ttlService("web")] }))();
+  await node.advance();
+  expect([...node.local.services.keys(), ...node.listed().services.keys()]).toEqual(["web", "web"]);
+  expect([...node.listed().checks.keys()]).toEqual(["serfHealth", "service:web"]);
+});
+
 test.each([
   ["registering it again", (node) => node.registry.registerService(ttlService(), "library")],
   ["a heartbeat", (node) => node.pass()],

@@ -138,6 +138,22 @@ describe.concurrent("checks", () => {
     expect(await server.checks(next.name)).toMatchObject({ "service:restarted": "critical" });
   });
 
+  test("a check that starts passing and has failed is still critical for the next command", async () => {
+    const config = join(tempDir(), "hopeful.json");
+    writeFileSync(
+      config,
+      JSON.stringify({ service: { name: "hopeful", check: { ttl: "1h", status: "passing" } } }),
+    );
+    const flags = ["--config-file", config, "--data-dir", tempDir()];
+    const first = await runService("beside-hopeful", flags);
+    await first.http.put("/v1/agent/check/fail/service:hopeful");
+    first.order("exit 1");
+    await first.process.exited;
+
+    const next = await runService("beside-hopeful", flags);
+    expect((await next.http.get("/v1/agent/checks"))["service:hopeful"].Status).toBe("critical");
+  });
+
   test("--check-http and --check-tcp follow their target", async () => {
     let status = 200;
     const target = createServer((_request, response) => response.writeHead(status).end());

@@ -2,6 +2,7 @@ import type { Agent } from "../../agent/agent.js";
 import { configuredSteps } from "../../agent/configured.js";
 import type { AgentOptions } from "../../agent/options.js";
 import { resolveSettings } from "../../agent/settings.js";
+import { isWorse } from "../../catalog/health.js";
 import type { Loaded } from "../../config/load.js";
 import { settingsFromFlags } from "../agent-flags.js";
 import { usageError } from "../command-line.js";
@@ -49,10 +50,13 @@ export class DeferredServices {
 
 /** A data directory restores TTL results, but those of the services were an earlier command's. */
 function forgetHeartbeats({ local, registry }: Agent): Promise<void>[] {
-  return [...local.checks.values()].flatMap(({ definition, source }) => {
+  return [...local.checks.values()].flatMap(({ definition, source, entry }) => {
     const { id, serviceId, probe, status = "critical" } = definition;
     if (!serviceId || probe.kind !== "ttl") return [];
     // The first status of a stored check was also an earlier command's word.
-    return [registry.updateCheck(id, { status: source === "config" ? status : "critical", output: "" })];
+    const first = source === "config" ? status : "critical";
+    // No restart improves a status.
+    if (isWorse(entry.Status, first)) return [];
+    return [registry.updateCheck(id, { status: first, output: "" })];
   });
 }
