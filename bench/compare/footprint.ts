@@ -62,7 +62,11 @@ export async function measureFootprint(server: Server, results: Results, rounds:
     record("idle", "go", go);
     record("idle", "ours", memoryOf(clients.ours.pid));
     results.add("workerStream", "go", go.rssMb);
-    results.add("workerStream", "ours", memoryOf(watching.streaming.pid).rssMb - memoryOf(fresh.bare.pid).rssMb);
+    results.add(
+      "workerStream",
+      "ours",
+      memoryOf(watching.streaming.pid).rssMb - memoryOf(fresh.bare.pid).rssMb,
+    );
     for (const kind of ["worker", "inline"] as const) {
       record(kind, "go", go);
       record(kind, "ours", memoryOf(fresh[kind].pid), memoryOf(fresh.bare.pid));

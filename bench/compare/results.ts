@@ -31,8 +31,16 @@ const ROWS = {
   streamCpu: { work: "… server CPU", unit: "ms", target: 1.2 },
   streamWake: { work: "… to a woken HTTP watcher", unit: "ms", target: 1 },
   streamLibrary: { work: "… to a woken library watcher, against Go's HTTP watcher", unit: "ms", target: 0.3 },
-  largeLookup: { work: "1,000 instances, uncached HTTP lookup: CPU of agent and server", unit: "ms", target: 1 },
-  largeDns: { work: "1,000 instances, repeated DNS question: CPU of agent and server", unit: "ms", target: 0.1 },
+  largeLookup: {
+    work: "1,000 instances, uncached HTTP lookup: CPU of agent and server",
+    unit: "ms",
+    target: 1,
+  },
+  largeDns: {
+    work: "1,000 instances, repeated DNS question: CPU of agent and server",
+    unit: "ms",
+    target: 0.1,
+  },
   kill: { work: "SIGKILL to out of passing results", unit: "ms", target: 1 },
   poolCpu: { work: "Idle CPU in a 50-member pool", unit: "ms/s", target: 1.5 },
   poolBytes: { work: "Gossip bytes sent in a 50-member pool", unit: "B/s", target: 1.1 },

@@ -52,7 +52,9 @@ async function cpuPerCall(pids: number[], call: () => Promise<unknown>): Promise
 }
 
 async function timeLibrary(server: Server, writer: HttpConnection): Promise<number> {
-  const library = (await import(new URL("../../dist/index.js", import.meta.url).href)) as { startAgent: typeof startAgent };
+  const library = (await import(new URL("../../dist/index.js", import.meta.url).href)) as {
+    startAgent: typeof startAgent;
+  };
   const bind = newIp();
   const agent = await library.startAgent({ join: [server.ip], bind, node: nameAt(bind) });
   const watch = agent.watch("large");
@@ -63,7 +65,8 @@ async function timeLibrary(server: Server, writer: HttpConnection): Promise<numb
 
 export async function measureStreaming(server: Server, results: Results, rounds: number): Promise<void> {
   const writer = await HttpConnection.open(server.ip);
-  for (let at = 0; at < INSTANCES; at++) await writer.request("PUT", "/v1/catalog/register", registration(at, "passing"));
+  for (let at = 0; at < INSTANCES; at++)
+    await writer.request("PUT", "/v1/catalog/register", registration(at, "passing"));
 
   for (const side of turns(rounds)) {
     const subject = new Subject(side, server);

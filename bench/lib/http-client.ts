@@ -66,7 +66,11 @@ export class HttpConnection {
     if (isChunked ? !tail.endsWith(LAST_CHUNK) : this.#leftBytes > 0) return;
     const [head, body] = [this.#head, this.#parts.splice(0).join("")];
     this.#head = undefined;
-    this.#pending?.resolve({ status: Number(head.slice(9, 12)), head, body: isChunked ? unchunk(body) : body });
+    this.#pending?.resolve({
+      status: Number(head.slice(9, 12)),
+      head,
+      body: isChunked ? unchunk(body) : body,
+    });
   }
 }
 

@@ -13,7 +13,10 @@ const health = instance("n1", "127.0.9.1", { Port: 0, Ports });
 test("a service with named ports has its default one in the library, HTTP and SRV records", async () => {
   expect(instanceOf(health)).toMatchObject({ port: 8080, ports: { admin: 9090, http: 8080 } });
   expect(serviceHealthJson(health).Service).toMatchObject({ Port: 8080, Ports });
-  expect(serviceNodeJson({ ServicePort: 0, ServicePorts: Ports })).toMatchObject({ ServicePort: 8080, ServicePorts: Ports });
+  expect(serviceNodeJson({ ServicePort: 0, ServicePorts: Ports })).toMatchObject({
+    ServicePort: 8080,
+    ServicePorts: Ports,
+  });
   const dns = await serveDns(() => ({ Nodes: [health] }));
   expect((await dns.ask("web.service.consul", "SRV")).answers[0]).toContain("8080");
 });

@@ -26,13 +26,16 @@ describe.each([
   { backend: "a stream", streams: true },
   { backend: "blocking queries", streams: false },
 ])("with $backend", ({ streams }) => {
-  test.each(["cut", "silence"])("the right answer comes within 15 s after we %s our server", async (fault) => {
-    const { cluster, run, view, followed } = await watchingDb({ streams });
-    cluster[fault](followed());
-    cluster.put("db", "n2");
-    await run(15_000);
-    expect(view).toMatchObject({ text: "n1,n2", stale: false, history: ["n1", "n1,n2"] });
-  });
+  test.each(["cut", "silence"])(
+    "the right answer comes within 15 s after we %s our server",
+    async (fault) => {
+      const { cluster, run, view, followed } = await watchingDb({ streams });
+      cluster[fault](followed());
+      cluster.put("db", "n2");
+      await run(15_000);
+      expect(view).toMatchObject({ text: "n1,n2", stale: false, history: ["n1", "n1,n2"] });
+    },
+  );
 
   test("with no server in touch with a leader, the answer is stale within 15 s, and current after", async () => {
     const { cluster, run, view, watches, clock } = await watchingDb({ streams });
@@ -99,7 +102,8 @@ describe.each([
     const costs = [];
     for (const count of [1, 200]) {
       const { cluster, run, watch, counters } = discoveryStage({ streams });
-      for (let at = 0; at < count; at++) watch(at % 2 ? { kind: "key", name: `k${at}` } : { ...DB, name: `s${at}` });
+      for (let at = 0; at < count; at++)
+        watch(at % 2 ? { kind: "key", name: `k${at}` } : { ...DB, name: `s${at}` });
       watch({ kind: "key", name: "k" });
       await run(10_000);
       const [calls, checks] = [cluster.calls.length, counters.get("freshness_checks")];
@@ -173,7 +177,8 @@ test("past the cap on audited tokens, an edit still shows within 60 s", async ()
 test("a caller's own blocking query ends with the new answer after a cut, a restore or a new token", async () => {
   const { cluster, run, watches, followed, tokens } = discoveryStage();
   const call = cluster.call.bind(cluster);
-  cluster.call = (method, args, options) => call(method, { ...args, Token: args.Token ?? tokens.get("default") }, options);
+  cluster.call = (method, args, options) =>
+    call(method, { ...args, Token: args.Token ?? tokens.get("default") }, options);
   cluster.putKey("k", "old");
   const saved = cluster.state;
   const answerAfter = async (fault) => {

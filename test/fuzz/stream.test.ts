@@ -43,20 +43,44 @@ test("gRPC messages are the same however their bytes are split, and damaged fram
 });
 
 test("what a protobuf writer wrote is read back, whatever the keys and the text", () => {
-  const kind = message({ 1: one("n", integer), 2: one("b", flag), 3: repeated("texts", text), 4: map("map", text) });
-  const anyText = fc.oneof(fc.string({ unit: "grapheme" }), fc.constantFrom("__proto__", "\ufeffwith a byte order mark"));
+  const kind = message({
+    1: one("n", integer),
+    2: one("b", flag),
+    3: repeated("texts", text),
+    4: map("map", text),
+  });
+  const anyText = fc.oneof(
+    fc.string({ unit: "grapheme" }),
+    fc.constantFrom("__proto__", "\ufeffwith a byte order mark"),
+  );
   const entries = fc.uniqueArray(fc.tuple(anyText, anyText), { selector: ([key]) => key, minLength: 1 });
   fuzz(
-    fc.property(fc.maxSafeInteger(), fc.boolean(), fc.array(anyText, { minLength: 1 }), entries, (n, b, texts, pairs) => {
-      const writer = new PbfWriter();
-      writer.writeVarintField(1, n);
-      writer.writeDoubleField(99, 1.5);
-      writer.writeBooleanField(2, b);
-      for (const each of texts) writer.writeStringField(3, each);
-      for (const pair of pairs) writer.writeMessage(4, () => pair.forEach((part, at) => writer.writeStringField(at + 1, part)), null);
-      const read = kind.decode(Buffer.from(writer.finish()));
-      expect({ ...read, map: new Map(Object.entries(read.map)) }).toEqual({ n, b, texts, map: new Map(pairs) });
-    }),
+    fc.property(
+      fc.maxSafeInteger(),
+      fc.boolean(),
+      fc.array(anyText, { minLength: 1 }),
+      entries,
+      (n, b, texts, pairs) => {
+        const writer = new PbfWriter();
+        writer.writeVarintField(1, n);
+        writer.writeDoubleField(99, 1.5);
+        writer.writeBooleanField(2, b);
+        for (const each of texts) writer.writeStringField(3, each);
+        for (const pair of pairs)
+          writer.writeMessage(
+            4,
+            () => pair.forEach((part, at) => writer.writeStringField(at + 1, part)),
+            null,
+          );
+        const read = kind.decode(Buffer.from(writer.finish()));
+        expect({ ...read, map: new Map(Object.entries(read.map)) }).toEqual({
+          n,
+          b,
+          texts,
+          map: new Map(pairs),
+        });
+      },
+    ),
   );
 });
 
@@ -66,7 +90,9 @@ test("a sorted list holds what a map does, in the order of its keys", () => {
     fc.property(changes, (series) => {
       const list = new SortedList();
       list.apply(series);
-      const expected = [...new Map(series)].filter(([, value]) => value !== undefined).sort(([a], [b]) => (a < b ? -1 : 1));
+      const expected = [...new Map(series)]
+        .filter(([, value]) => value !== undefined)
+        .sort(([a], [b]) => (a < b ? -1 : 1));
       expect(list.keys().map((key) => [key, list.get(key)])).toEqual(expected);
     }),
   );

@@ -12,7 +12,11 @@ const mayRead = (service: string) => `service "${service}" { policy = "read" }`;
 const nodesOf = (instances) => instances.map((each) => each.node ?? each.Node.Node).join();
 
 const listOn = (server, service: string, Node: string, fields = {}) =>
-  server.http.put("/v1/catalog/register", { Node, Address: "127.0.9.1", Service: { Service: service, Port: 1, ...fields } });
+  server.http.put("/v1/catalog/register", {
+    Node,
+    Address: "127.0.9.1",
+    Service: { Service: service, Port: 1, ...fields },
+  });
 
 async function counter(http, name: string) {
   const { text } = await http.request("GET", "/v1/agent/metrics?format=prometheus");
@@ -36,23 +40,28 @@ describe.concurrent("with TLS and ACLs", () => {
     return service;
   }
 
-  test.each([true, false])("an edit to the policy shows, both ways (streaming: %s)", async (useStreamingBackend) => {
-    const { http } = cluster.server;
-    const [taken, granted] = [await listed(), await listed()];
-    const policy = { Name: randomUUID(), Rules: `${NODES} ${mayRead(taken)}` };
-    const { ID } = await http.put("/v1/acl/policy", policy);
-    const role = await http.put("/v1/acl/role", { Name: randomUUID(), Policies: [{ ID }] });
-    const { SecretID } = await http.put("/v1/acl/token", { Roles: [{ ID: role.ID }] });
-    const agent = await start(SecretID, { useStreamingBackend });
-    const problems = collect(agent, "problem");
-    const seen = () => Promise.all([taken, granted].map((name) => agent.discover(name).then(nodesOf)));
-    expect(await seen()).toEqual(["n1", ""]);
-    await eventually(() => expect(problems.map(({ message }) => message).join()).toContain(`needs ${mayRead(granted)}`));
+  test.each([true, false])(
+    "an edit to the policy shows, both ways (streaming: %s)",
+    async (useStreamingBackend) => {
+      const { http } = cluster.server;
+      const [taken, granted] = [await listed(), await listed()];
+      const policy = { Name: randomUUID(), Rules: `${NODES} ${mayRead(taken)}` };
+      const { ID } = await http.put("/v1/acl/policy", policy);
+      const role = await http.put("/v1/acl/role", { Name: randomUUID(), Policies: [{ ID }] });
+      const { SecretID } = await http.put("/v1/acl/token", { Roles: [{ ID: role.ID }] });
+      const agent = await start(SecretID, { useStreamingBackend });
+      const problems = collect(agent, "problem");
+      const seen = () => Promise.all([taken, granted].map((name) => agent.discover(name).then(nodesOf)));
+      expect(await seen()).toEqual(["n1", ""]);
+      await eventually(() =>
+        expect(problems.map(({ message }) => message).join()).toContain(`needs ${mayRead(granted)}`),
+      );
 
-    await http.put(`/v1/acl/policy/${ID}`, { ...policy, Rules: `${NODES} ${mayRead(granted)}` });
-    const timeoutMs = STREAMS && useStreamingBackend ? 20_000 : 60_000;
-    await eventually(async () => expect(await seen()).toEqual(["", "n1"]), { timeoutMs });
-  });
+      await http.put(`/v1/acl/policy/${ID}`, { ...policy, Rules: `${NODES} ${mayRead(granted)}` });
+      const timeoutMs = STREAMS && useStreamingBackend ? 20_000 : 60_000;
+      await eventually(async () => expect(await seen()).toEqual(["", "n1"]), { timeoutMs });
+    },
+  );
 
   test("a token that may read a service but not its nodes is told so, where the servers say it", async () => {
     const service = randomUUID();
@@ -60,7 +69,8 @@ describe.concurrent("with TLS and ACLs", () => {
     const problems = collect(agent, "problem");
     await agent.discover(service);
     await listOn(cluster.server, service, "n1");
-    if (consulIsAtLeast("1.11.0")) await eventually(() => expect(problems.at(-1).message).toMatch(/needs node_prefix ""/));
+    if (consulIsAtLeast("1.11.0"))
+      await eventually(() => expect(problems.at(-1).message).toMatch(/needs node_prefix ""/));
     expect(await agent.discover(service)).toEqual([]);
   });
 
@@ -88,7 +98,9 @@ describe.concurrent("with TLS and ACLs", () => {
     await cluster.deleteToken(old);
     await listOn(cluster.server, service, "n2");
     await answerWhere(watch, ({ stale }) => stale);
-    await eventually(async () => expect((await agent.status()).reason).toMatch(/do not know the default token/));
+    await eventually(async () =>
+      expect((await agent.status()).reason).toMatch(/do not know the default token/),
+    );
     await expect(agent.discover(service)).rejects.toMatchObject({ code: "TOKEN_NOT_FOUND" });
 
     await agent.reload({ tokens: { default: await cluster.token(NODES, mayRead(service)) } });
@@ -100,10 +112,17 @@ describe.concurrent("with TLS and ACLs", () => {
     const [service, target] = [randomUUID(), randomUUID()];
     await listOn(cluster.server, service, target);
     const old = await cluster.token(NODES, mayRead(service));
-    const { http, root } = await cluster.startAgent(newNode(), { acl: { tokens: { agent: cluster.rootToken, default: old } } });
+    const { http, root } = await cluster.startAgent(newNode(), {
+      acl: { tokens: { agent: cluster.rootToken, default: old } },
+    });
     await http.put("/v1/agent/check/register", { Name: "alias", AliasNode: target, AliasService: service });
     const aliasIs = (Status: string, Output: RegExp) =>
-      eventually(async () => expect((await root.get("/v1/agent/checks")).alias).toMatchObject({ Status, Output: expect.stringMatching(Output) }));
+      eventually(async () =>
+        expect((await root.get("/v1/agent/checks")).alias).toMatchObject({
+          Status,
+          Output: expect.stringMatching(Output),
+        }),
+      );
     await aliasIs("passing", /No checks/);
     const { headers } = await http.request("GET", `/v1/health/service/${service}?cached`);
 
@@ -114,14 +133,19 @@ describe.concurrent("with TLS and ACLs", () => {
     await cluster.server.http.put("/v1/catalog/register", { Node: target, SkipNodeUpdate: true, Check });
     await aliasIs("warning", /slow/);
     expect((await woken)[0].Checks).toHaveLength(1);
-    await eventually(async () => expect((await http.get(`/v1/health/service/${service}?cached`))[0].Checks).toHaveLength(1));
+    await eventually(async () =>
+      expect((await http.get(`/v1/health/service/${service}?cached`))[0].Checks).toHaveLength(1),
+    );
   });
 });
 
 describe.concurrent("with one plain server", () => {
   test("a restored snapshot shows in watches, and our own entries are put back", async () => {
     const server = await startServer();
-    const [watcher, quiet] = await Promise.all([embed({ join: server.address }), embed({ join: server.address })]);
+    const [watcher, quiet] = await Promise.all([
+      embed({ join: server.address }),
+      embed({ join: server.address }),
+    ]);
     await eventually(async () => (await server.node(quiet.node.name)) !== null);
     await listOn(server, "db", "old");
     await server.http.put("/v1/kv/k", "old");
@@ -160,26 +184,44 @@ describe.concurrent("with one plain server", () => {
   test.each([
     { server: {}, agent: {}, streams: STREAMS },
     { server: {}, agent: { use_streaming_backend: false }, streams: false },
-    { server: STREAMS ? { rpc: { enable_streaming: false }, use_streaming_backend: false } : {}, agent: {}, streams: false },
-  ])("with $server and $agent, every kind of read gives the same instances in the same order", async (setup) => {
-    const server = await startServer({ config: setup.server });
-    const { http, ip } = await startTsagent({ join: [server.address], args: ["--hcl", "ports { dns = 8600 }", "--hcl", `use_streaming_backend = ${setup.agent.use_streaming_backend ?? true}`] });
-    for (const node of ["c", "B", "a"]) await listOn(server, "db", node, { Tags: [node], Meta: { m: "1" } });
-    const { headers } = await eventually(async () => {
-      const reply = await http.request("GET", "/v1/health/service/db?cached");
-      return reply.status === 200 && reply;
-    });
-    const woken = http.get(`/v1/health/service/db?index=${headers["x-consul-index"]}`);
-    await listOn(server, "db", "b2", { Tags: ["b"], Meta: { m: "2" } });
-    const plain = await http.get("/v1/health/service/db");
-    expect(nodesOf(plain)).toBe("a,B,b2,c");
-    expect((await woken).map(({ Service }) => Service)).toEqual(plain.map(({ Service }) => Service));
-    await eventually(async () => expect(nodesOf(await http.get("/v1/health/service/db?cached&tag=b"))).toBe("B,b2"));
+    {
+      server: STREAMS ? { rpc: { enable_streaming: false }, use_streaming_backend: false } : {},
+      agent: {},
+      streams: false,
+    },
+  ])(
+    "with $server and $agent, every kind of read gives the same instances in the same order",
+    async (setup) => {
+      const server = await startServer({ config: setup.server });
+      const { http, ip } = await startTsagent({
+        join: [server.address],
+        args: [
+          "--hcl",
+          "ports { dns = 8600 }",
+          "--hcl",
+          `use_streaming_backend = ${setup.agent.use_streaming_backend ?? true}`,
+        ],
+      });
+      for (const node of ["c", "B", "a"])
+        await listOn(server, "db", node, { Tags: [node], Meta: { m: "1" } });
+      const { headers } = await eventually(async () => {
+        const reply = await http.request("GET", "/v1/health/service/db?cached");
+        return reply.status === 200 && reply;
+      });
+      const woken = http.get(`/v1/health/service/db?index=${headers["x-consul-index"]}`);
+      await listOn(server, "db", "b2", { Tags: ["b"], Meta: { m: "2" } });
+      const plain = await http.get("/v1/health/service/db");
+      expect(nodesOf(plain)).toBe("a,B,b2,c");
+      expect((await woken).map(({ Service }) => Service)).toEqual(plain.map(({ Service }) => Service));
+      await eventually(async () =>
+        expect(nodesOf(await http.get("/v1/health/service/db?cached&tag=b"))).toBe("B,b2"),
+      );
 
-    const question = () => ask({ host: ip, port: 8600 }, "a.db.service.consul", "SRV");
-    for (let asked = 0; asked < OFTEN; asked++) await question();
-    const before = await counter(http, "rpc_calls");
-    for (let asked = 0; asked < 50; asked++) expect((await question()).answers).toHaveLength(1);
-    expect((await counter(http, "rpc_calls")) - before < 50).toBe(setup.streams);
-  });
+      const question = () => ask({ host: ip, port: 8600 }, "a.db.service.consul", "SRV");
+      for (let asked = 0; asked < OFTEN; asked++) await question();
+      const before = await counter(http, "rpc_calls");
+      for (let asked = 0; asked < 50; asked++) expect((await question()).answers).toHaveLength(1);
+      expect((await counter(http, "rpc_calls")) - before < 50).toBe(setup.streams);
+    },
+  );
 });

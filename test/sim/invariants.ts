@@ -3,7 +3,8 @@ import { MAX_QUEUED_BROADCASTS } from "../../src/gossip/limits.js";
 import type { Host } from "./network.js";
 import type { SimAgent, World } from "./world.js";
 
-export type Invariant = "convergence" | "no false death" | "catalog" | "leave" | "queues" | "no errors" | "current views";
+export type Invariant =
+  "convergence" | "no false death" | "catalog" | "leave" | "queues" | "no errors" | "current views";
 
 export class Violation extends Error {
   constructor(

@@ -19,18 +19,28 @@ const socket = await openRawSocket(server, Protocol.grpc, {}, AbortSignal.timeou
 const session = connect("http://consul", { createConnection: () => socket });
 
 async function put(path: string, body) {
-  const reply = await fetch(`http://${ip}:8500/v1/${path}`, { method: "PUT", body: Buffer.isBuffer(body) ? body : JSON.stringify(body) });
+  const reply = await fetch(`http://${ip}:8500/v1/${path}`, {
+    method: "PUT",
+    body: Buffer.isBuffer(body) ? body : JSON.stringify(body),
+  });
   if (!reply.ok) throw new Error(await reply.text());
 }
 
 const read = () => rpc.call("Health.ServiceNodes", { Datacenter: "dc1", ServiceName: "db" });
 
 function subscribe(index: number) {
-  const request = frameMessage(encodeSubscription({ service: "db", datacenter: "dc1", token: "anonymous", index }));
+  const request = frameMessage(
+    encodeSubscription({ service: "db", datacenter: "dc1", token: "anonymous", index }),
+  );
   const frames = new GrpcFrames(1e6);
   const messages: Buffer[] = [];
   const stream = session
-    .request({ ":method": "POST", ":path": "/subscribe.StateChangeSubscription/Subscribe", "content-type": "application/grpc", te: "trailers" })
+    .request({
+      ":method": "POST",
+      ":path": "/subscribe.StateChangeSubscription/Subscribe",
+      "content-type": "application/grpc",
+      te: "trailers",
+    })
     .on("data", (chunk) => messages.push(...frames.push(chunk)))
     .end(request);
   return {
@@ -41,12 +51,20 @@ function subscribe(index: number) {
       const { Index, Nodes } = await read();
       const isLast = ({ type, index }) => type === lastType && index === Index;
       await until(name, () => messages.map(decodeEvent).some(isLast));
-      return { name, frames: messages.splice(0).map((message) => frameMessage(message).toString("base64")), reply: { Index, Nodes } };
+      return {
+        name,
+        frames: messages.splice(0).map((message) => frameMessage(message).toString("base64")),
+        reply: { Index, Nodes },
+      };
     },
   };
 }
 
-const plain = (Node: string, ID = "db") => ({ Node, Address: "127.0.9.1", Service: { ID, Service: "db", Port: 5432 } });
+const plain = (Node: string, ID = "db") => ({
+  Node,
+  Address: "127.0.9.1",
+  Service: { ID, Service: "db", Port: 5432 },
+});
 const rich = {
   ID: "6a1f0c52-3b7e-4d19-9c84-5e2d7f10ab36",
   Node: "Beta",
@@ -77,19 +95,32 @@ const rich = {
       Output: "slow",
       Notes: "a note",
       Type: "http",
-      Definition: { HTTP: "http://db.test/", Header: { A: ["1", "2"] }, Method: "POST", Interval: "1.5s", Timeout: "1s" },
+      Definition: {
+        HTTP: "http://db.test/",
+        Header: { A: ["1", "2"] },
+        Method: "POST",
+        Interval: "1.5s",
+        Timeout: "1s",
+      },
     },
   ],
 };
-for (const instance of [plain("gamma"), rich, plain("alpha", "Z"), plain("alpha", "a")]) await put("catalog/register", instance);
+for (const instance of [plain("gamma"), rich, plain("alpha", "Z"), plain("alpha", "a")])
+  await put("catalog/register", instance);
 const snapshot = Buffer.from(await (await fetch(`http://${ip}:8500/v1/snapshot`)).arrayBuffer());
 
 const first = subscribe(0);
 const steps = [await first.take("the snapshot", "end of snapshot")];
 const changes = {
-  "a new instance on a socket": ["register", { Node: "beta2", Address: "127.0.9.5", Service: { Service: "db", SocketPath: "/run/db" } }],
+  "a new instance on a socket": [
+    "register",
+    { Node: "beta2", Address: "127.0.9.5", Service: { Service: "db", SocketPath: "/run/db" } },
+  ],
   "a check that changes": ["register", { ...rich, Checks: [{ ...rich.Checks[1], Status: "critical" }] }],
-  "a batch, from a node's check": ["register", { Node: "alpha", SkipNodeUpdate: true, Check: { CheckID: "disk", Name: "disk" } }],
+  "a batch, from a node's check": [
+    "register",
+    { Node: "alpha", SkipNodeUpdate: true, Check: { CheckID: "disk", Name: "disk" } },
+  ],
   "an instance that goes": ["deregister", { Node: "gamma", ServiceID: "db" }],
   "a batch, from a node that goes": ["deregister", { Node: "alpha" }],
 };
@@ -100,7 +131,10 @@ for (const [name, [verb, body]] of Object.entries(changes)) {
 const ending = once(first.stream, "trailers");
 await put("snapshot", snapshot);
 const [trailers] = await ending;
-const afterRestore = await subscribe(steps.at(-1).reply.Index).take("an index that cannot be resumed from", "end of snapshot");
+const afterRestore = await subscribe(steps.at(-1).reply.Index).take(
+  "an index that cannot be resumed from",
+  "end of snapshot",
+);
 
 const fixture = { request: first.request, steps, trailers, afterRestore };
 writeFileSync(new URL("../../fixtures/stream-1.16.4.json", import.meta.url), JSON.stringify(fixture));

@@ -36,7 +36,10 @@ async function startRpcPort({ closesAtOnce = false } = {}) {
     sockets.push(socket.on("error", () => {}));
     socket.once("readable", () => {
       if (closesAtOnce || socket.read(1)?.[0] !== 8) return socket.destroy();
-      grpc.emit("connection", Duplex.from({ readable: socket, writable: socket }).on("error", () => {}));
+      grpc.emit(
+        "connection",
+        Duplex.from({ readable: socket, writable: socket }).on("error", () => {}),
+      );
     });
   });
   await once(port.listen(0, "127.0.0.1"), "listening");
@@ -45,7 +48,10 @@ async function startRpcPort({ closesAtOnce = false } = {}) {
   const answer = async (at: number, headers = {}) => {
     const call = await eventually(() => calls[at] ?? false);
     const isRefusal = "grpc-status" in headers;
-    call.stream.respond({ ...HEADERS, ...headers }, isRefusal ? { endStream: true } : { waitForTrailers: true });
+    call.stream.respond(
+      { ...HEADERS, ...headers },
+      isRefusal ? { endStream: true } : { waitForTrailers: true },
+    );
     return call;
   };
   return { server, sockets, answer };
@@ -58,7 +64,10 @@ function streamClient(context) {
 }
 
 /** A stream cannot tell a map that is empty from one that is absent, and Consul's client gives null for both. */
-const asJson = (text: string) => JSON.parse(text, (key, value) => (/Meta|TaggedAddresses/.test(key) && value && !Object.keys(value).length ? null : value));
+const asJson = (text: string) =>
+  JSON.parse(text, (key, value) =>
+    /Meta|TaggedAddresses/.test(key) && value && !Object.keys(value).length ? null : value,
+  );
 
 test("the frames of Consul 1.16.4 give what its blocking queries gave, in the same order, through a restore", async () => {
   const { server, answer } = await startRpcPort();
@@ -70,9 +79,15 @@ test("the frames of Consul 1.16.4 give what its blocking queries gave, in the sa
     list: () => [server],
     listChanged: new Topic(),
     subscribe: (...request) => client.subscribe(...request),
-    call: passingChecks((_method, { TagFilter }, { signal }) => (TagFilter ? { Index: step.reply.Index } : waitFor(() => () => {}, signal))),
+    call: passingChecks((_method, { TagFilter }, { signal }) =>
+      TagFilter ? { Index: step.reply.Index } : waitFor(() => () => {}, signal),
+    ),
   };
-  const watches = new Watches({ context, upstream, freshness: new Freshness(context, upstream, new Tokens()) });
+  const watches = new Watches({
+    context,
+    upstream,
+    freshness: new Freshness(context, upstream, new Tokens()),
+  });
   defer(() => watches.close());
   let state;
   watches.watch(serviceQuery("db"), (latest) => (state = latest));
@@ -104,14 +119,24 @@ test.each([
   ["2", "100%25 broken", "SERVER_ERROR"],
 ])("the status %s, %s, is %s", async (status, text, code) => {
   const { server, answer } = await startRpcPort();
-  const ending = streamClient(createContext()).subscribe(server, REQUEST, () => {}, new AbortController().signal);
+  const ending = streamClient(createContext()).subscribe(
+    server,
+    REQUEST,
+    () => {},
+    new AbortController().signal,
+  );
   await answer(0, { "grpc-status": status, "grpc-message": text });
   await expect(ending).rejects.toMatchObject({ code, message: expect.stringContaining(decodeURI(text)) });
 });
 
 test("a server that closes the connection without a word does not stream", async () => {
   const { server } = await startRpcPort({ closesAtOnce: true });
-  const ending = streamClient(createContext()).subscribe(server, REQUEST, () => {}, new AbortController().signal);
+  const ending = streamClient(createContext()).subscribe(
+    server,
+    REQUEST,
+    () => {},
+    new AbortController().signal,
+  );
   await expect(ending).rejects.toMatchObject({ code: "UNSUPPORTED" });
 });
 
@@ -119,7 +144,9 @@ test("subscriptions share a connection, which is given up when it falls silent",
   const { server, sockets, answer } = await startRpcPort();
   const context = manualContext();
   const client = streamClient(context);
-  const endings = [0, 1].map(() => client.subscribe(server, REQUEST, () => {}, new AbortController().signal).catch(({ code }) => code));
+  const endings = [0, 1].map(() =>
+    client.subscribe(server, REQUEST, () => {}, new AbortController().signal).catch(({ code }) => code),
+  );
   await answer(1);
   expect(sockets).toHaveLength(1);
   context.clock.advance(4 * TICK_MS);

@@ -76,7 +76,9 @@ export class ModelCluster {
   }
 
   putKey(Key: string, value: string) {
-    this.#write((state, ModifyIndex) => (state.kv[Key] = { Key, Value: Buffer.from(value), Flags: 0, ModifyIndex }));
+    this.#write(
+      (state, ModifyIndex) => (state.kv[Key] = { Key, Value: Buffer.from(value), Flags: 0, ModifyIndex }),
+    );
   }
 
   /** With no services, the token is deleted. */
@@ -120,7 +122,8 @@ export class ModelCluster {
     await sleep(clock, 1, signal);
     if (entry.isSilent) await this.#timeOut(Math.min(timeoutMs, SILENCE_MS), signal);
     if (method === "Status.Leader") return this.#knowsLeader(entry) ? this.leader.server.host : "";
-    if (!args.AllowStale && entry.cutAt !== undefined) await this.#timeOut(Math.min(timeoutMs, 7_000), signal);
+    if (!args.AllowStale && entry.cutAt !== undefined)
+      await this.#timeOut(Math.min(timeoutMs, 7_000), signal);
     const replica = args.AllowStale ? entry : this.leader;
     let reply = this.#read(replica, method, args);
     if (reply.Index <= (args.MinQueryIndex ?? 0)) {
@@ -221,7 +224,9 @@ export class ModelCluster {
     const rights = this.#rightsOf(replica, args.Token);
     if (method === "ACL.TokenRead") return { Token: { CreateIndex: 1, ModifyIndex: rights.index } };
     if (method === "ACL.Authorize")
-      return args.Requests.map(({ Resource, Segment }) => ({ Allow: Resource === "node" || rights.services.includes(Segment) }));
+      return args.Requests.map(({ Resource, Segment }) => ({
+        Allow: Resource === "node" || rights.services.includes(Segment),
+      }));
     if (method === "KVS.Get") {
       const entry = state.kv[args.Key];
       return { ...meta, Index: entry?.ModifyIndex ?? 1, Entries: entry ? [entry] : null };

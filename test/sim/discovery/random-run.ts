@@ -29,13 +29,18 @@ export async function runDiscoverySeed(seed: number, sabotage?: (stage) => void)
           .instances.filter(({ Checks }) => Checks[0].Status === "passing")
           .map(({ Node }) => Node.Node)
           .join();
-  const since = (ms: number) => past.filter(({ until }) => until >= clock.now() - ms).map(({ state }) => state);
+  const since = (ms: number) =>
+    past.filter(({ until }) => until >= clock.now() - ms).map(({ state }) => state);
   const check = () => {
     for (const { question, view } of views) {
-      const wasRight = (data) => since(RIGHTS_BOUND_MS).some((acl) => textOf(question, data, acl) === view.text);
+      const wasRight = (data) =>
+        since(RIGHTS_BOUND_MS).some((acl) => textOf(question, data, acl) === view.text);
       if (view.stale || since(BOUND_MS).some(wasRight)) continue;
       const truth = textOf(question, cluster.state, cluster.state);
-      throw new Violation("current views", `${question.name} is "${view.text}" and not "${truth}" at ${clock.now()}`);
+      throw new Violation(
+        "current views",
+        `${question.name} is "${view.text}" and not "${truth}" at ${clock.now()}`,
+      );
     }
   };
   const run = async (ms: number) => {
@@ -60,7 +65,11 @@ export async function runDiscoverySeed(seed: number, sabotage?: (stage) => void)
     () => cluster.putKey("k", String(clock.now())),
     () => (saved = cluster.state),
     () => cluster.restore(saved),
-    () => cluster.grant(pick(["first", "second"]), SERVICES.filter(() => random() < 0.7)),
+    () =>
+      cluster.grant(
+        pick(["first", "second"]),
+        SERVICES.filter(() => random() < 0.7),
+      ),
     () => tokens.set("default", pick(["first", "second"])),
     () => (cluster.lagMs = random() * 2_000),
     () => (pick(cluster.replicas).refusesStreams = random() < 0.5),

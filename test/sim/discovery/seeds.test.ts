@@ -16,7 +16,10 @@ const answering = (method: string, change) => (stage) => {
 };
 
 test.each([
-  ["a server that is cut off says that it is not", answering("Health.NodeChecks", () => ({ KnownLeader: true, LastContact: 0 }))],
+  [
+    "a server that is cut off says that it is not",
+    answering("Health.NodeChecks", () => ({ KnownLeader: true, LastContact: 0 })),
+  ],
   ["a token never seems to change", answering("ACL.TokenRead", () => ({ Token: { ModifyIndex: 1 } }))],
 ])("the invariant catches it when %s", async (_what, sabotage) => {
   const runAll = async () => {
