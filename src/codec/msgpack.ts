@@ -1,16 +1,21 @@
 import { Packr } from "msgpackr/pack";
 import { Unpackr } from "msgpackr/unpack";
+import { decodeRows } from "./msgpack-rows.js";
 import { Head, malformed, ValueScanner } from "./msgpack-scan.js";
 
 /**
  * Where a value holds bytes. Go writes byte slices as str, which msgpackr would read as UTF-8 and damage.
  * `true` marks bytes, an object follows map keys, and arrays pass through: `{ Entries: { Value: true } }`.
  * `"encoded"` gives a map as its own msgpack, for a caller that will decode only a few of many.
+ * `"rows"`, for a whole value with no bytes in it, says that it may be a long list which nobody will change.
  */
-export type ByteFields = true | "encoded" | { readonly [key: string]: ByteFields | undefined };
+export type ByteFields = true | "encoded" | "rows" | { readonly [key: string]: ByteFields | undefined };
 
 /** One byte can stand for a whole array or map, so a cap on bytes alone does not bound the heap. */
 export const MAX_VALUES = 4_000_000;
+
+/** Below this, too little repeats for `decodeRows` to gain. */
+const MANY_ROWS_BYTES = 16 * 1024;
 
 const packr = new Packr({ useRecords: false, variableMapSize: true, encodeUndefinedAsNil: true });
 const unpackr = new Unpackr({ useRecords: false, mapsAsObjects: true, int64AsType: "auto" });
@@ -55,7 +60,8 @@ export function decode(bytes: Buffer, from: number | ValueScanner = 0, byteField
   if (end === undefined) throw malformed("cut short");
   if (scanner.values > MAX_VALUES) throw malformed(`more than ${MAX_VALUES} values`);
   const whole = bytes.subarray(scanner.start, end);
-  const source = byteFields ? relabelBytes(whole, byteFields) : whole;
+  if (byteFields === "rows" && whole.length > MANY_ROWS_BYTES) return { value: decodeRows(whole, (leaf) => unpackr.unpack(leaf)), end };
+  const source = byteFields && byteFields !== "rows" ? relabelBytes(whole, byteFields) : whole;
   return {
     value: scanner.sawProtoKey ? mapsToObjects(mapUnpackr.unpack(source)) : unpackr.unpack(source),
     end,

@@ -37,7 +37,7 @@ const METHODS = {
   "Catalog.ListDatacenters": repeatable<string[] | null>(),
   "Catalog.ListNodes": repeatable<Listed<"Nodes", Go.Node>>(),
   "Catalog.ListServices": repeatable<Holding<"Services", Record<string, string[] | null>>>(),
-  "Catalog.ServiceNodes": repeatable<Listed<"ServiceNodes", Go.ServiceNode>>(),
+  "Catalog.ServiceNodes": repeatable<Listed<"ServiceNodes", Go.ServiceNode>>("rows"),
   "Catalog.NodeServices":
     repeatable<Holding<"NodeServices", { Node: Go.Node; Services: Record<string, Go.NodeService> | null }>>(),
   "Catalog.NodeServiceList":
@@ -46,7 +46,7 @@ const METHODS = {
   "Health.NodeChecks": repeatable<Listed<"HealthChecks", Go.HealthCheck>>(),
   "Health.ServiceChecks": repeatable<Listed<"HealthChecks", Go.HealthCheck>>(),
   "Health.ChecksInState": repeatable<Listed<"HealthChecks", Go.HealthCheck>>(),
-  "Health.ServiceNodes": repeatable<Listed<"Nodes", Go.ServiceHealth>>(),
+  "Health.ServiceNodes": repeatable<Listed<"Nodes", Go.ServiceHealth>>("rows"),
 
   "KVS.Get": repeatable<Listed<"Entries", Go.KvEntry>>(KV_BYTES),
   "KVS.List": repeatable<Listed<"Entries", Go.KvEntry>>(KV_BYTES),
