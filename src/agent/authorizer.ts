@@ -1,7 +1,6 @@
 import type { Tokens } from "../acl/tokens.js";
-import { isRefusal } from "../catalog/verdicts.js";
 import type { Caller } from "../rpc/caller.js";
-import type { ReplyOf } from "../rpc/methods.js";
+import { isRefusal } from "../rpc/server-errors.js";
 import type { AclQuestion } from "../rpc/types.js";
 import type { Context } from "../runtime/context.js";
 import { hasCode, messageOf, TsagentError } from "../runtime/errors.js";
@@ -101,12 +100,10 @@ export class Authorizer {
     const { clock, counters } = this.#context;
     counters.add("acl_lookups");
     const args = { Token: token, AllowStale: true, Requests: questions };
-    const replies = await this.#caller
-      .call<ReplyOf<"ACL.Authorize">>("ACL.Authorize", args)
-      .catch((error: unknown) => {
-        if (isRefusal(error)) this.#forget(token);
-        throw error;
-      });
+    const replies = await this.#caller.call("ACL.Authorize", args).catch((error: unknown) => {
+      if (isRefusal(error)) this.#forget(token);
+      throw error;
+    });
     const allowed = questions.map((_, at) => replies?.[at]?.Allow === true);
     const freshUntil = clock.now() + (this.#acl.tokenTtlMs ?? DEFAULT_TTL_MS);
     if (token.length <= MAX_CACHED_LENGTH) this.#remember(token, questions, allowed, freshUntil);

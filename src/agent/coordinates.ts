@@ -1,6 +1,6 @@
 import type { Tokens } from "../acl/tokens.js";
-import { isRefusal } from "../catalog/verdicts.js";
 import type { Caller } from "../rpc/caller.js";
+import { isRefusal } from "../rpc/server-errors.js";
 import { type Cancel, repeat } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
 import { messageOf } from "../runtime/errors.js";

@@ -2,13 +2,13 @@ import type { Tokens } from "../acl/tokens.js";
 import type { Upstream } from "../discovery/upstream.js";
 import type { Caller, CallOptions, Server } from "../rpc/caller.js";
 import { RpcClient } from "../rpc/client.js";
+import { type ArgsOf, type Method, type ReplyOf, withOptions } from "../rpc/methods.js";
 import type { StreamClient } from "../rpc/stream/client.js";
 import type { AutoEncrypt } from "../rpc/tls/auto-encrypt.js";
 import type { TlsCredentials } from "../rpc/tls/credentials.js";
 import { isUnspecified } from "../runtime/address.js";
 import type { Context } from "../runtime/context.js";
 import { TsagentError } from "../runtime/errors.js";
-import { merge } from "../runtime/merge.js";
 import type { Topic } from "../runtime/topic.js";
 import type { AgentSettings } from "./settings.js";
 
@@ -74,11 +74,10 @@ export class ServerAccess implements Upstream {
     return (await (this.#streams ??= this.loadStreams())).subscribe(...request);
   }
 
-  call<Reply = unknown>(method: string, args: object, options?: CallOptions): Promise<Reply> {
-    const { Datacenter, Token } = args as { Datacenter?: string; Token?: string };
-    const filled = merge(args, {
-      Datacenter: Datacenter || this.datacenter,
-      Token: Token ?? this.tokens.get("default"),
+  call<M extends Method>(method: M, args: ArgsOf<M>, options?: CallOptions): Promise<ReplyOf<M>> {
+    const filled = withOptions(args, {
+      Datacenter: args.Datacenter || this.datacenter,
+      Token: args.Token ?? this.tokens.get("default"),
     });
     return this.caller.call(method, filled, options);
   }

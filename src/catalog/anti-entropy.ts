@@ -1,5 +1,6 @@
 import type { Tokens } from "../acl/tokens.js";
 import type { Caller } from "../rpc/caller.js";
+import { isRefusal } from "../rpc/server-errors.js";
 import type { Cancel } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
 import { hasCode, messageOf, TsagentError } from "../runtime/errors.js";
@@ -23,7 +24,6 @@ import {
   type State,
   type Trigger,
 } from "./sync-machine.js";
-import { isRefusal } from "./verdicts.js";
 import { CatalogWriter } from "./writer.js";
 
 /** Each of the two steps of withdrawing. When the leader hears that we left, it removes whatever remains. */

@@ -1,5 +1,4 @@
 import type { Caller } from "../rpc/caller.js";
-import type { ReplyOf } from "../rpc/methods.js";
 import type * as Go from "../rpc/types.js";
 import { type Item, NODE_ITEM, type Removal } from "./backlog.js";
 import { CONSUL_SERVICE, holds, same, SERF_HEALTH } from "./entries.js";
@@ -24,8 +23,8 @@ export async function readRemoteState(
 ): Promise<RemoteState> {
   const options = { retry: false };
   const [{ NodeServices }, { HealthChecks }] = await Promise.all([
-    caller.call<ReplyOf<"Catalog.NodeServiceList">>("Catalog.NodeServiceList", query, options),
-    caller.call<ReplyOf<"Health.NodeChecks">>("Health.NodeChecks", query, options),
+    caller.call("Catalog.NodeServiceList", query, options),
+    caller.call("Health.NodeChecks", query, options),
   ]);
   return {
     node: NodeServices?.Node ?? undefined,

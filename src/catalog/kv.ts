@@ -1,16 +1,11 @@
 import type { Caller } from "../rpc/caller.js";
-import type { Uint64 } from "../rpc/types.js";
+import type { ArgsOf } from "../rpc/methods.js";
 import { TsagentError } from "../runtime/errors.js";
 
 /** Consul enforces this in its HTTP API only. Over RPC the servers would store more, at Raft's expense. */
 export const MAX_KV_VALUE_BYTES = 512 * 1024;
 
-export interface KvWrite {
-  Op: "set" | "cas" | "lock" | "unlock" | "delete" | "delete-cas" | "delete-tree";
-  DirEnt: { Key: string; Value?: Uint8Array; Flags?: Uint64; ModifyIndex?: Uint64; Session?: string };
-  Datacenter?: string;
-  Token?: string;
-}
+export type KvWrite = ArgsOf<"KVS.Apply">;
 
 const UNCONDITIONAL = ["set", "delete", "delete-tree"];
 
@@ -26,7 +21,7 @@ export async function writeKv(
   if (Value && Value.length > maxValueBytes) {
     throw new TsagentError("LIMIT_EXCEEDED", `Value exceeds ${maxValueBytes} byte limit`);
   }
-  const applied = await caller.call<boolean>("KVS.Apply", write, { signal });
+  const applied = await caller.call("KVS.Apply", write, { signal });
   // The servers answer false to these when they succeed.
   return applied || UNCONDITIONAL.includes(write.Op);
 }

@@ -1,9 +1,9 @@
 import type { Tokens } from "../acl/tokens.js";
+import { isRefusal, means } from "../rpc/server-errors.js";
 import type { TsagentError } from "../runtime/errors.js";
 import type { Item } from "./backlog.js";
 import type { RemoteState } from "./compare.js";
 import type { CheckEntry, ServiceEntry } from "./entries.js";
-import { isAlreadyGone, isRefusal, isRefusedRename } from "./verdicts.js";
 import type { Write } from "./write-plan.js";
 
 export type Deregister = (target: {
@@ -74,7 +74,7 @@ export class Remover {
           refusal = error;
           continue;
         }
-        if (!isAlreadyGone(error)) throw error;
+        if (!means(error, "entry is already gone")) throw error;
       }
       this.forget(item);
       return undefined;
@@ -98,7 +98,7 @@ export class Remover {
     let removedAny = false;
     if (service) {
       const listedName = this.#services.get(fold(service.ID))?.name ?? service.Service;
-      const isRenamed = listedName !== service.Service || isRefusedRename(refusal);
+      const isRenamed = listedName !== service.Service || means(refusal, "service ID has another name");
       removedAny = isRenamed && (await this.takeOut(service.ID, token));
     }
     for (const { CheckID: id, ServiceID } of checks) {

@@ -1,6 +1,7 @@
 import type { Tokens } from "../acl/tokens.js";
 import type { Caller } from "../rpc/caller.js";
 import { MAX_REQUEST_BYTES } from "../rpc/messages.js";
+import { isRefusal } from "../rpc/server-errors.js";
 import type { TxnReply, Uint64 } from "../rpc/types.js";
 import type { Context } from "../runtime/context.js";
 import { hasCode, TsagentError } from "../runtime/errors.js";
@@ -10,7 +11,7 @@ import type { RemoteState } from "./compare.js";
 import { SERF_HEALTH } from "./entries.js";
 import type { LocalState } from "./local-state.js";
 import { Remover } from "./remover.js";
-import { CatalogMoved, isRefusal, operationError } from "./verdicts.js";
+import { CatalogMoved, operationError } from "./verdicts.js";
 import { batchWrites, planWrites, type Write } from "./write-plan.js";
 
 /** Never replayed: a retry is planned afresh. The wait outlasts the 7 s for which a leaderless server holds a call. */
@@ -122,7 +123,7 @@ export class CatalogWriter {
     let reply: TxnReply;
     try {
       this.#context.counters.add("catalog_writes");
-      reply = await this.#caller.call<TxnReply>("Txn.Apply", args, WRITE_OPTIONS);
+      reply = await this.#caller.call("Txn.Apply", args, WRITE_OPTIONS);
     } catch (error) {
       // Registration refuses a service that is too large, but a data directory may still hold one.
       const isTooLarge = hasCode(error, "LIMIT_EXCEEDED") && batch[0]!.bytes > MAX_REQUEST_BYTES / 2;

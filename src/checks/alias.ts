@@ -108,16 +108,13 @@ function mirrorRemote(
       ),
     );
   };
-  const stopHealth = watches.watch<ReplyOf<"Health.NodeChecks">>(
-    { method: "Health.NodeChecks", args },
-    (state) => {
-      health = state;
-      evaluate();
-    },
-  );
+  const stopHealth = watches.watch({ method: "Health.NodeChecks", args }, (state) => {
+    health = state;
+    evaluate();
+  });
   try {
-    const query = { method: "Catalog.NodeServiceList", args };
-    const stopCatalog = watches.watch<ReplyOf<"Catalog.NodeServiceList">>(query, (state) => {
+    const query = { method: "Catalog.NodeServiceList" as const, args };
+    const stopCatalog = watches.watch(query, (state) => {
       catalog = state;
       evaluate();
     });

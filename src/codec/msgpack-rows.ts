@@ -42,8 +42,11 @@ export function decodeRows(bytes: Buffer, decodeLeaf: (bytes: Buffer) => unknown
     const { kind, size, bodyAt } = head;
     at = kind === "map" || kind === "array" ? bodyAt : bodyAt + size;
     if (kind === "map") slot.value = readMap(slot, size);
-    else if (kind === "array") slot.value = Array.from({ length: size }, (_, item) => read(slot.inner(size > SHORT_LIST ? 0 : item)));
-    else slot.value = kind === "str" ? bytes.toString("utf8", bodyAt, at) : decodeLeaf(bytes.subarray(start, at));
+    else if (kind === "array")
+      slot.value = Array.from({ length: size }, (_, item) => read(slot.inner(size > SHORT_LIST ? 0 : item)));
+    else
+      slot.value =
+        kind === "str" ? bytes.toString("utf8", bodyAt, at) : decodeLeaf(bytes.subarray(start, at));
     slot.start = start;
     slot.length = at - start;
     return slot.value;

@@ -60,7 +60,8 @@ export function decode(bytes: Buffer, from: number | ValueScanner = 0, byteField
   if (end === undefined) throw malformed("cut short");
   if (scanner.values > MAX_VALUES) throw malformed(`more than ${MAX_VALUES} values`);
   const whole = bytes.subarray(scanner.start, end);
-  if (byteFields === "rows" && whole.length > MANY_ROWS_BYTES) return { value: decodeRows(whole, (leaf) => unpackr.unpack(leaf)), end };
+  if (byteFields === "rows" && whole.length > MANY_ROWS_BYTES)
+    return { value: decodeRows(whole, (leaf) => unpackr.unpack(leaf)), end };
   const source = byteFields && byteFields !== "rows" ? relabelBytes(whole, byteFields) : whole;
   return {
     value: scanner.sawProtoKey ? mapsToObjects(mapUnpackr.unpack(source)) : unpackr.unpack(source),

@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import { withOptions } from "../rpc/methods.js";
 import type { QueryMeta } from "../rpc/types.js";
 import { merge } from "../runtime/merge.js";
 import { isEmptyReply } from "./hidden.js";
@@ -18,7 +19,7 @@ export class BlockingQuery extends SharedQuery {
     return poll(context, {
       caller: upstream,
       hold: this.hold,
-      query: needsLeader ? { method, args: merge(args, { AllowStale: false }) } : this.query,
+      query: needsLeader ? { method, args: withOptions(args, { AllowStale: false }) } : this.query,
       signal,
       onReply: (reply, isWhole) => this.#receive(reply, isWhole),
     });

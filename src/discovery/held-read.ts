@@ -1,8 +1,8 @@
-import type { QueryMeta, Uint64 } from "../rpc/types.js";
+import { type BlockingMethod, type ReplyOf, withOptions } from "../rpc/methods.js";
+import type { Uint64 } from "../rpc/types.js";
 import { toNanoseconds } from "../codec/duration.js";
 import type { Cancel } from "../runtime/clock.js";
 import { hasCode } from "../runtime/errors.js";
-import { merge } from "../runtime/merge.js";
 import { abortError } from "../runtime/wait.js";
 import { mayPrecedeRestore } from "./poll.js";
 import type { Query, QueryParts } from "./shared-query.js";
@@ -22,27 +22,27 @@ export interface Blocking {
  * One blocking query on a caller's behalf. Whatever would make a shared query start again ends it with a fresh answer,
  * which Consul's API allows at any time.
  */
-export async function heldRead<Reply extends QueryMeta>(
+export async function heldRead<M extends BlockingMethod>(
   parts: QueryParts,
-  query: Query,
+  query: Query<M>,
   blocking: Blocking,
   signal: AbortSignal,
-): Promise<Reply> {
-  const askNow = (): Promise<Reply> => parts.upstream.call<Reply>(query.method, query.args, { signal });
+): Promise<ReplyOf<M>> {
+  const askNow = (): Promise<ReplyOf<M>> => parts.upstream.call(query.method, query.args, { signal });
   if (parts.freshness.wasRestoredLately) {
     const reply = await askNow();
     if (reply.Index !== blocking.index) return reply;
   }
-  return (await block<Reply>(parts, query, blocking, signal)) ?? askNow();
+  return (await block(parts, query, blocking, signal)) ?? askNow();
 }
 
 /** Undefined if the answer is in doubt. */
-async function block<Reply extends QueryMeta>(
+async function block<M extends BlockingMethod>(
   { context: { clock }, upstream, freshness }: QueryParts,
-  { method, args }: Query,
+  { method, args }: Query<M>,
   { index, waitMs }: Blocking,
   signal: AbortSignal,
-): Promise<Reply | undefined> {
+): Promise<ReplyOf<M> | undefined> {
   if (signal.aborted) throw abortError(signal);
   const doubted = new AbortController();
   const doubt = (): void => doubted.abort();
@@ -59,7 +59,7 @@ async function block<Reply extends QueryMeta>(
     stalenessChanged();
     const startedAt = clock.now();
     const fields = { Token: hold.token, MinQueryIndex: index, MaxQueryTime: waitMs && toNanoseconds(waitMs) };
-    const reply = await upstream.call<Reply>(method, merge(args, fields), {
+    const reply = await upstream.call(method, withOptions(args, fields), {
       signal: doubted.signal,
       server: hold.server,
     });

@@ -1,6 +1,5 @@
 // An answer that ACLs have emptied looks like one that is empty. This tells them apart, and names the missing rule.
 import type { Caller } from "../rpc/caller.js";
-import type { ReplyOf } from "../rpc/methods.js";
 import type { QueryMeta } from "../rpc/types.js";
 import { TsagentError } from "../runtime/errors.js";
 import type { Query } from "./shared-query.js";
@@ -52,7 +51,7 @@ export async function explainEmptiness(
     Access: "read",
   }));
   const request = { Datacenter: args.Datacenter, Token: token, AllowStale: true, Requests };
-  const answers = await caller.call<ReplyOf<"ACL.Authorize">>("ACL.Authorize", request).catch(() => null);
+  const answers = await caller.call("ACL.Authorize", request).catch(() => null);
   const denied = rules.filter((_, at) => answers?.[at]?.Allow === false);
   if (!wasFiltered && !denied.includes(subject)) return undefined;
   const needed = (denied.length > 0 ? denied : rules).map((rule) => `${describe(rule)} { policy = "read" }`);

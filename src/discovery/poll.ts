@@ -1,8 +1,9 @@
 import { toNanoseconds } from "../codec/duration.js";
 import type { Caller } from "../rpc/caller.js";
+import { type BlockingMethod, type ReplyOf, withOptions } from "../rpc/methods.js";
+import type { ReadOptions, Scope } from "../rpc/requests.js";
 import type { QueryMeta, Uint64 } from "../rpc/types.js";
 import type { Context } from "../runtime/context.js";
-import { merge } from "../runtime/merge.js";
 import { backoffMs } from "../runtime/random.js";
 import { sleep } from "../runtime/wait.js";
 import type { Hold } from "./freshness/freshness.js";
@@ -30,21 +31,21 @@ export function mayPrecedeRestore(
   return reply.Index < index || (reply.Index === index && waitedMs < waitMs * 0.95);
 }
 
-export interface PollOptions<Reply> {
+export interface PollOptions<M extends BlockingMethod> {
   caller: Caller;
   hold: Hold;
-  query: Query;
+  query: Query<M>;
   signal: AbortSignal;
   /** `isWhole` marks a reply that did not block: the first, or one that replaces an answer in doubt. */
-  onReply(reply: Reply, isWhole: boolean): void;
+  onReply(reply: ReplyOf<M>, isWhole: boolean): void;
   /** Asked between two queries. */
   isOver?(): boolean;
 }
 
 /** Repeats one blocking query on the followed server. Rejects at the first failure. */
-export async function poll<Reply extends QueryMeta>(
+export async function poll<M extends BlockingMethod>(
   { clock, random }: Context,
-  { caller, hold, query, signal, onReply, isOver }: PollOptions<Reply>,
+  { caller, hold, query, signal, onReply, isOver }: PollOptions<M>,
 ): Promise<void> {
   /** 0 asks without blocking. */
   let index: Uint64 = 0;
@@ -52,9 +53,13 @@ export async function poll<Reply extends QueryMeta>(
   let fruitless = 0;
   while (!isOver?.()) {
     const startedAt = clock.now();
-    const fields = { Token: hold.token, MinQueryIndex: index, MaxQueryTime: toNanoseconds(WAIT_MS) };
+    const fields: Scope & ReadOptions = {
+      Token: hold.token,
+      MinQueryIndex: index,
+      MaxQueryTime: toNanoseconds(WAIT_MS),
+    };
     const options = { signal, server: hold.server, retry: false };
-    const reply: Reply = await caller.call<Reply>(query.method, merge(query.args, fields), options);
+    const reply: ReplyOf<M> = await caller.call(query.method, withOptions(query.args, fields), options);
     signal.throwIfAborted();
     const waitedMs = clock.now() - startedAt;
     if (index === 0 || reply.Index > index) onReply(reply, index === 0);

@@ -1,12 +1,13 @@
-import { isRefusal } from "../catalog/verdicts.js";
 import type { Caller } from "../rpc/caller.js";
 import { ReplyTooLarge } from "../rpc/messages.js";
+import type { ArgsOf, BlockingMethod } from "../rpc/methods.js";
+import { isRefusal } from "../rpc/server-errors.js";
 import type { QueryMeta } from "../rpc/types.js";
 import type { Context } from "../runtime/context.js";
 import { hasCode, messageOf, TsagentError } from "../runtime/errors.js";
 import { backoffMs } from "../runtime/random.js";
 import { sleep } from "../runtime/wait.js";
-import type { Doubt, Freshness, Hold, Scope } from "./freshness/freshness.js";
+import type { Doubt, Freshness, Hold } from "./freshness/freshness.js";
 import { explainEmptiness } from "./hidden.js";
 import { Answer } from "./state.js";
 
@@ -20,9 +21,9 @@ export const TOO_LARGE_PAUSE_MS = 60 * 60_000;
 const GOOD_ATTEMPT_MS = 10_000;
 
 /** A read without `MinQueryIndex` and `MaxQueryTime`. `args` must be plain JSON. */
-export interface Query {
-  readonly method: string;
-  readonly args: Scope & Record<string, unknown>;
+export interface Query<M extends BlockingMethod = BlockingMethod> {
+  readonly method: M;
+  readonly args: ArgsOf<M>;
 }
 
 export interface QueryParts<Servers extends Caller = Caller> {

@@ -1,4 +1,4 @@
-import type { QueryMeta } from "../rpc/types.js";
+import type { BlockingMethod, ReplyOf } from "../rpc/methods.js";
 import type { Cancel } from "../runtime/clock.js";
 import { TsagentError } from "../runtime/errors.js";
 import { LruMap } from "../runtime/lru-map.js";
@@ -26,7 +26,7 @@ export interface ServiceScope {
 }
 
 /** Every instance of a service. Callers pick by tag and health themselves, so that all can share this one query. */
-export function serviceQuery(name: string, { datacenter, peer, token }: ServiceScope = {}): Query {
+export function serviceQuery(name: string, { datacenter, peer, token }: ServiceScope = {}): ServiceQuery {
   const args = { ServiceName: name, Datacenter: datacenter, PeerName: peer, Token: token, AllowStale: true };
   return { method: "Health.ServiceNodes", args };
 }
@@ -60,11 +60,14 @@ export class Watches {
    * Calls `listener`, which must not throw, with each new state, and at once if there already is one.
    * Replies are shared: do not change them. The last state of all has the error CLOSED.
    */
-  watch<Reply extends QueryMeta>(query: Query, listener: (state: WatchState<Reply>) => void): Cancel {
+  watch<M extends BlockingMethod>(
+    query: Query<M>,
+    listener: (state: WatchState<ReplyOf<M>>) => void,
+  ): Cancel {
     const key = this.#keyOf(query);
     const shared = this.#queries.get(key) ?? this.#open(key, query);
     const { answer } = shared;
-    const listen = (state: WatchState): void => listener(state as WatchState<Reply>);
+    const listen = (state: WatchState): void => listener(state as WatchState<ReplyOf<M>>);
     answer.listeners.add(listen);
     if (answer.state) listen(answer.state);
     return () => {
@@ -75,20 +78,20 @@ export class Watches {
   }
 
   /** The state of a query that is already open and has had its first outcome. */
-  peek<Reply extends QueryMeta>(query: Query): WatchState<Reply> | undefined {
-    return this.#queries.get(this.#keyOf(query))?.answer.state as WatchState<Reply> | undefined;
+  peek<M extends BlockingMethod>(query: Query<M>): WatchState<ReplyOf<M>> | undefined {
+    return this.#queries.get(this.#keyOf(query))?.answer.state as WatchState<ReplyOf<M>> | undefined;
   }
 
   /** A cached read: the query stays open for five minutes after its last use. Rejects only if there is no answer. */
-  async read<Reply extends QueryMeta>(
-    query: Query,
+  async read<M extends BlockingMethod>(
+    query: Query<M>,
     signal?: AbortSignal,
-  ): Promise<WatchState<Reply> & { reply: Reply }> {
+  ): Promise<WatchState<ReplyOf<M>> & { reply: ReplyOf<M> }> {
     this.linger(query);
     const state =
-      this.peek<Reply>(query) ??
-      (await waitFor<WatchState<Reply>>((resolve) => this.watch(query, resolve), signal));
-    if (state.reply) return state as WatchState<Reply> & { reply: Reply };
+      this.peek(query) ??
+      (await waitFor<WatchState<ReplyOf<M>>>((resolve) => this.watch(query, resolve), signal));
+    if (state.reply) return state as WatchState<ReplyOf<M>> & { reply: ReplyOf<M> };
     // The next read asks afresh, unless that would download the same oversized reply.
     if (state.error?.code !== "LIMIT_EXCEEDED") this.#release(this.#keyOf(query));
     throw state.error;
@@ -113,7 +116,11 @@ export class Watches {
   }
 
   /** One caller's own blocking query, under the rules of the shared ones. */
-  hold<Reply extends QueryMeta>(query: Query, blocking: Blocking, signal: AbortSignal): Promise<Reply> {
+  hold<M extends BlockingMethod>(
+    query: Query<M>,
+    blocking: Blocking,
+    signal: AbortSignal,
+  ): Promise<ReplyOf<M>> {
     return heldRead(this.#parts, query, blocking, signal);
   }
 

@@ -1,13 +1,12 @@
 import { isIPv4, isIPv6 } from "node:net";
 import { hasTags } from "../discovery/services/selection.js";
-import { type Query, serviceQuery, type ServiceReply, type Watches } from "../discovery/watches.js";
+import { type Query, serviceQuery, type Watches } from "../discovery/watches.js";
 import type { Caller } from "../rpc/caller.js";
-import type { ReplyOf } from "../rpc/methods.js";
+import { type ArgsOf, type BlockingMethod, type ReplyOf, withOptions } from "../rpc/methods.js";
 import type { Node, PreparedQueryResult, QueryMeta, ServiceHealth, ServiceNode } from "../rpc/types.js";
 import { canonicalIp } from "../runtime/address.js";
 import type { Context } from "../runtime/context.js";
 import { FrequentNames } from "./frequent-names.js";
-import { merge } from "../runtime/merge.js";
 import type { ResolvedDnsSettings } from "./settings.js";
 
 /** What DNS needs of the agent. */
@@ -38,13 +37,13 @@ export class CatalogReader {
     const { useCache, allowStale } = this.#settings;
     const view = serviceQuery(service, { datacenter });
     const streamed = allowStale ? watches.streamed(view) : undefined;
-    const held = streamed ?? (useCache ? await this.#fromCache<ServiceReply>(view) : undefined);
+    const held = streamed ?? (useCache ? await this.#fromCache(view) : undefined);
     if (streamed) watches.linger(view);
     if (held) return (held.Nodes ?? []).filter((instance) => !tag || hasTags(instance, [tag]));
 
     const tagged = tag ? { ServiceTags: [tag], TagFilter: true } : {};
     const args = { Datacenter: datacenter, ServiceName: service, ...tagged };
-    const { Nodes } = await this.#shared<ReplyOf<"Health.ServiceNodes">>("Health.ServiceNodes", args);
+    const { Nodes } = await this.#shared("Health.ServiceNodes", args);
     // A name that gives nothing is cheap to ask for, and any client can make up more of those.
     if (allowStale && Nodes?.length && watches.mayStream(view) && this.#frequent.note(service))
       watches.linger(view);
@@ -53,8 +52,7 @@ export class CatalogReader {
 
   async node(datacenter: string, node: string): Promise<Node | undefined> {
     const args = { Datacenter: datacenter, Node: node };
-    return (await this.#cached<ReplyOf<"Catalog.NodeServices">>("Catalog.NodeServices", args)).NodeServices
-      ?.Node;
+    return (await this.#cached("Catalog.NodeServices", args)).NodeServices?.Node;
   }
 
   /** Never shared or cached: the servers sort and shuffle each answer for its client. */
@@ -72,25 +70,25 @@ export class CatalogReader {
   async nodeAt(ip: string): Promise<Node | undefined> {
     // The filter spares us the whole catalog, but compares text, and IPv6 has many spellings.
     const args = { Filter: isIPv4(ip) ? `Address == "${ip}"` : "" };
-    const { Nodes } = await this.#shared<ReplyOf<"Catalog.ListNodes">>("Catalog.ListNodes", args);
+    const { Nodes } = await this.#shared("Catalog.ListNodes", args);
     return Nodes?.find(({ Address }) => Address === ip || (isIPv6(Address) && canonicalIp(Address) === ip));
   }
 
   async serviceAt(ip: string): Promise<ServiceNode | undefined> {
-    const reply = await this.#shared<ReplyOf<"Catalog.ServiceNodes">>("Catalog.ServiceNodes", {
+    const reply = await this.#shared("Catalog.ServiceNodes", {
       ServiceAddress: ip,
     });
     return reply.ServiceNodes?.find(({ ServiceAddress }) => ServiceAddress === ip);
   }
 
-  async #cached<Reply extends QueryMeta>(method: string, args: object): Promise<Reply> {
-    const query = { method, args: merge(args, { AllowStale: true }) };
-    return (this.#settings.useCache && (await this.#fromCache<Reply>(query))) || this.#shared(method, args);
+  async #cached<M extends BlockingMethod>(method: M, args: ArgsOf<M>): Promise<ReplyOf<M>> {
+    const query = { method, args: withOptions(args, { AllowStale: true }) };
+    return (this.#settings.useCache && (await this.#fromCache(query))) || this.#shared(method, args);
   }
 
   /** Undefined if the cached answer is older than the settings allow. */
-  async #fromCache<Reply extends QueryMeta>(query: Query): Promise<Reply | undefined> {
-    const { reply, staleSince } = await this.#agent.watches.read<Reply>(query);
+  async #fromCache<M extends BlockingMethod>(query: Query<M>): Promise<ReplyOf<M> | undefined> {
+    const { reply, staleSince } = await this.#agent.watches.read(query);
     const ageMs = staleSince === undefined ? 0 : this.#agent.context.clock.now() - staleSince;
     const maxAgeMs = Math.min(
       this.#settings.cacheMaxAgeMs || Infinity,
@@ -103,7 +101,7 @@ export class CatalogReader {
    * Queries that arrive in one turn of the event loop share a call, as a resolver's A and AAAA usually do.
    * It is sent after the last of them came, so none gets an older answer than its own call would give.
    */
-  #shared<Reply extends QueryMeta>(method: string, args: object): Promise<Reply> {
+  #shared<M extends BlockingMethod>(method: M, args: ArgsOf<M>): Promise<ReplyOf<M>> {
     const key = method + JSON.stringify(args);
     let reply = this.#unsent.get(key);
     if (!reply) {
@@ -115,14 +113,14 @@ export class CatalogReader {
       );
       this.#unsent.set(key, reply);
     }
-    return reply as Promise<Reply>;
+    return reply as Promise<ReplyOf<M>>;
   }
 
-  async #call<Reply extends QueryMeta>(method: string, args: object): Promise<Reply> {
+  async #call<M extends BlockingMethod>(method: M, args: ArgsOf<M>): Promise<ReplyOf<M>> {
     const { servers, context } = this.#agent;
     const { allowStale } = this.#settings;
-    const reply = await servers.call<Reply>(method, merge(args, { AllowStale: allowStale }));
-    if (allowStale && this.#isTooStale(reply)) return servers.call<Reply>(method, args);
+    const reply = await servers.call(method, withOptions(args, { AllowStale: allowStale }));
+    if (allowStale && this.#isTooStale(reply)) return servers.call(method, args);
     if (stalenessMs(reply) > STALE_COUNTER_MS) context.counters.add("dns_stale_queries");
     return reply;
   }

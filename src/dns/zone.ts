@@ -1,7 +1,7 @@
 import { worstStatus } from "../catalog/health.js";
 import { parseDuration } from "../codec/duration.js";
+import { means } from "../rpc/server-errors.js";
 import type { ServiceHealth } from "../rpc/types.js";
-import { messageOf } from "../runtime/errors.js";
 import { shuffle } from "../runtime/random.js";
 import { addressRecord, hostName, metaRecords, nodeAddress } from "./addresses.js";
 import { CatalogReader, type DnsAgent } from "./catalog-reader.js";
@@ -17,8 +17,6 @@ const MAX_ALIAS_DEPTH = 3;
 const MAX_ALIASES_PER_QUERY = 64;
 const MAX_NAME_SERVERS = 3;
 const NODE_TYPES: number[] = [Type.A, Type.AAAA, Type.TXT, Type.ANY];
-/** What the servers say about a datacenter or a prepared query that does not exist. */
-const NO_SUCH_NAME = /No path to datacenter|Query not found/;
 
 /** A question about a name under one of our domains. */
 export interface Asking extends Question {
@@ -71,7 +69,8 @@ export class Zone {
     try {
       return await this.#lookUp(asking);
     } catch (error) {
-      if (NO_SUCH_NAME.test(messageOf(error))) return this.#nothing(asking, Rcode.NXDOMAIN);
+      if (means(error, "no such datacenter", "no such prepared query"))
+        return this.#nothing(asking, Rcode.NXDOMAIN);
       throw error;
     }
   }

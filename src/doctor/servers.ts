@@ -35,12 +35,10 @@ export async function examineServers(
     servers.map(async (server) => {
       const rpc = new RpcClient(context, access);
       rpc.setServers([server]);
-      const outcome: { leader?: string; error?: unknown } = await rpc
-        .call<string>("Status.Leader", {}, ONCE)
-        .then(
-          (leader) => ({ leader }),
-          (error: unknown) => ({ error }),
-        );
+      const outcome: { leader?: string; error?: unknown } = await rpc.call("Status.Leader", {}, ONCE).then(
+        (leader) => ({ leader }),
+        (error: unknown) => ({ error }),
+      );
       return { server, rpc, ...outcome };
     }),
   );

@@ -1,7 +1,7 @@
 import type { AgentSettings } from "../agent/settings.js";
 import type { Tokens } from "../acl/tokens.js";
 import type { Caller } from "../rpc/caller.js";
-import type { ReplyOf } from "../rpc/methods.js";
+import { means } from "../rpc/server-errors.js";
 import { hasCode, messageOf } from "../runtime/errors.js";
 import { count, type Findings } from "./findings.js";
 
@@ -90,12 +90,12 @@ export async function examineTokens(
     }));
     try {
       const args = { Datacenter: settings.datacenter, Token: token, Requests };
-      const answers = await caller.call<ReplyOf<"ACL.Authorize">>("ACL.Authorize", args);
+      const answers = await caller.call("ACL.Authorize", args);
       const lacking = own.filter((_, index) => !answers?.[index]?.Allow);
       for (const need of lacking) reportLack(findings, need);
       granted += own.length - lacking.length;
     } catch (error) {
-      if (messageOf(error).includes("ACL support disabled")) return findings.ok("tokens", "ACLs are off");
+      if (means(error, "ACLs are off")) return findings.ok("tokens", "ACLs are off");
       const { holder } = own[0]!;
       if (hasCode(error, "TOKEN_NOT_FOUND"))
         findings.fault("tokens", `the servers do not know ${holder}`, RENEW_TOKEN);

@@ -48,6 +48,8 @@ export interface Observation {
     | { type: "none" };
   stale: boolean;
   error?: ErrorData;
+  /** `always`: the answer cannot be had. `at first`: waiting for a first answer would only hide a mistake. */
+  isFinal?: "always" | "at first";
   /** Why the answer is empty, if ACLs emptied it. */
   hidden?: ErrorData;
 }

@@ -159,7 +159,7 @@ export class SharedWatches {
 
   #subscribe(key: string, question: Question): Shared {
     const observe = (observation: Observation): void => {
-      const { stale, hidden } = observation;
+      const { stale, hidden, isFinal } = observation;
       const error = observation.error && fromErrorData(observation.error);
       const answer = mirror.update(observation.content);
       // The agent's own token may be replaced at any moment, so a watch that has worked waits for that.
@@ -168,8 +168,8 @@ export class SharedWatches {
       if (hidden && hidden.message !== shared.hidden) this.hidden.emit(fromErrorData(hidden));
       shared.hidden = hidden?.message;
       shared.hasAnswered ||= answer !== undefined;
-      const isRefused = error !== undefined && isFinal(error);
-      const isFatal = isRefused ? !awaitsToken : error !== undefined && !answer && isHopeless(error);
+      const isRefused = isFinal === "always";
+      const isFatal = isRefused ? !awaitsToken : isFinal === "at first" && !answer;
       this.#publish(shared, { answer: isRefused ? undefined : answer, stale, error, isFatal });
     };
     const mirror = new Mirror();
@@ -219,15 +219,4 @@ export class SharedWatches {
     this.#lingering.peek(shared)?.stopTimer();
     if (this.#lingering.delete(shared)) this.#release(shared);
   }
-}
-
-function isFinal(error: TsagentError): boolean {
-  return (
-    ["PERMISSION_DENIED", "TOKEN_NOT_FOUND"].includes(error.code) || /^the reply is over/.test(error.message)
-  );
-}
-
-/** Whether waiting for a first answer would only hide a mistake. */
-function isHopeless(error: TsagentError): boolean {
-  return /No path to datacenter/.test(error.message) || error.code === "TLS_FAILED";
 }

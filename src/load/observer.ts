@@ -1,5 +1,4 @@
 import type { Agent } from "../agent/agent.js";
-import type { ReplyOf } from "../rpc/methods.js";
 import type { QueryMeta } from "../rpc/types.js";
 import type { WatchState } from "../discovery/watches.js";
 import type { Cancel } from "../runtime/clock.js";
@@ -59,10 +58,10 @@ export class Observer {
 
   /** One small watch for each node, so that the cost of seeing a change does not grow with their number. */
   follow(tracked: TrackedNode, onChange: () => void): void {
-    const query = { method: "Health.NodeChecks", args: { Node: tracked.name } };
+    const query = { method: "Health.NodeChecks" as const, args: { Node: tracked.name } };
     const stop = this.agent.watches.watch(
       query,
-      onFreshReply<ReplyOf<"Health.NodeChecks">>(this.agent.context, ({ HealthChecks }) => {
+      onFreshReply(this.agent.context, ({ HealthChecks }) => {
         this.#ledger.sawNode(tracked, HealthChecks ?? []);
         onChange();
       }),
@@ -105,11 +104,7 @@ export class Observer {
     const noteGhostsIn = this.#ledger.beginAudit();
     try {
       const args = { Filter: `Node matches "^${this.#runName}-"` };
-      const { Nodes } = await servers.call<ReplyOf<"Catalog.ListNodes">>(
-        "Catalog.ListNodes",
-        args,
-        CALL_OPTIONS,
-      );
+      const { Nodes } = await servers.call("Catalog.ListNodes", args, CALL_OPTIONS);
       // Filtered here too: a server that ignored the filter must not get real nodes removed.
       const names = (Nodes ?? []).map(({ Node }) => Node);
       const ours = names.filter((name) => name.startsWith(`${this.#runName}-`) && name !== identity.node);

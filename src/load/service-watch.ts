@@ -2,7 +2,7 @@ import type { Agent } from "../agent/agent.js";
 import { BlockingQuery } from "../discovery/blocking-query.js";
 import { type ByteFields, decode } from "../codec/msgpack.js";
 import type { CallOptions } from "../rpc/caller.js";
-import type { ReplyOf } from "../rpc/methods.js";
+import type { ArgsOf, Method, ReplyOf } from "../rpc/methods.js";
 import type { ServiceHealth } from "../rpc/types.js";
 import type { Cancel } from "../runtime/clock.js";
 import { merge } from "../runtime/merge.js";
@@ -23,13 +23,17 @@ export function watchService(
   watcher: Watcher,
   onListed: (listed: readonly ServiceHealth[]) => void,
 ): Cancel {
-  const call = async <Reply>(method: string, args: object, options: CallOptions = {}): Promise<Reply> => {
+  const call = async <M extends Method>(
+    method: M,
+    args: ArgsOf<M>,
+    options: CallOptions = {},
+  ): Promise<ReplyOf<M>> => {
     const undecoded = merge(options, { byteFields: ENTRIES_ENCODED });
-    const reply = await servers.call<{ Nodes?: Buffer[] | null }>(method, args, undecoded);
+    const reply = (await servers.call(method, args, undecoded)) as { Nodes?: Buffer[] | null };
     // Here and not in the listener, because a watch keeps its last reply.
-    return merge(reply, { Nodes: decodeAwaited(reply.Nodes ?? [], watcher) }) as Reply;
+    return merge(reply, { Nodes: decodeAwaited(reply.Nodes ?? [], watcher) }) as ReplyOf<M>;
   };
-  const query = { method: "Health.ServiceNodes", args: { ServiceName: service, AllowStale: true } };
+  const query = { method: "Health.ServiceNodes" as const, args: { ServiceName: service, AllowStale: true } };
   const watch = new BlockingQuery({ context, upstream: { call }, freshness: discovery.freshness }, query);
   watch.answer.listeners.add(
     onFreshReply(context, (reply) => onListed((reply as ReplyOf<"Health.ServiceNodes">).Nodes ?? [])),

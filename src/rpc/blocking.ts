@@ -1,6 +1,7 @@
 import { toNanoseconds } from "../codec/duration.js";
 import type { Clock } from "../runtime/clock.js";
-import type { Nanoseconds, QueryMeta, Uint64 } from "./types.js";
+import type { ReadOptions, Scope } from "./requests.js";
+import type { QueryMeta } from "./types.js";
 
 /** The servers' default and limit. */
 const DEFAULT_WAIT_MS = 300_000;
@@ -9,10 +10,7 @@ const MAX_WAIT_MS = 600_000;
 export const MAX_ABANDONED_AT_FULL_WAIT = 64;
 export const SHORTEST_STEP_MS = 1_000;
 
-interface BlockingArgs {
-  MinQueryIndex?: Uint64;
-  MaxQueryTime?: Nanoseconds;
-}
+type BlockingArgs = Scope & ReadOptions;
 
 /**
  * The wait of one blocking query, across its attempts.

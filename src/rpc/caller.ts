@@ -1,4 +1,5 @@
 import type { ByteFields } from "../codec/msgpack.js";
+import type { ArgsOf, Method, ReplyOf } from "./methods.js";
 import type { ServiceHealth } from "./types.js";
 
 export interface CallOptions {
@@ -21,7 +22,7 @@ export interface CallOptions {
  * TIMEOUT, MALFORMED, LIMIT_EXCEEDED, ABORTED or CLOSED. A server's own error keeps its text as the message.
  */
 export interface Caller {
-  call<Reply = unknown>(method: string, args: object, options?: CallOptions): Promise<Reply>;
+  call<M extends Method>(method: M, args: ArgsOf<M>, options?: CallOptions): Promise<ReplyOf<M>>;
 }
 
 export interface Server {

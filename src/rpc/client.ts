@@ -9,7 +9,7 @@ import type { Caller, CallOptions, Server } from "./caller.js";
 import { Failure } from "./failure.js";
 import { openLink } from "./link.js";
 import { encodeRequest } from "./messages.js";
-import { traitsOf } from "./methods.js";
+import { type ArgsOf, type Method, type ReplyOf, traitsOf } from "./methods.js";
 import { Retries } from "./retries.js";
 import { type Dial, type PooledServer, ServerPool } from "./server-pool.js";
 import type { TlsCredentials } from "./tls/credentials.js";
@@ -99,7 +99,7 @@ export class RpcClient implements Caller {
     return stats;
   }
 
-  async call<Reply = unknown>(method: string, args: object, options: CallOptions = {}): Promise<Reply> {
+  async call<M extends Method>(method: M, args: ArgsOf<M>, options: CallOptions = {}): Promise<ReplyOf<M>> {
     const { clock, counters } = this.#context;
     const startedAt = clock.now();
     const wait = BlockingWait.of(clock, args);
@@ -117,7 +117,7 @@ export class RpcClient implements Caller {
           const reply = await this.#attempt(pooled, method, args, options, wait);
           if (this.#showsNoLeader(args, reply)) this.#pool.failed(pooled, noLeader());
           else this.#pool.answered(pooled);
-          if (!wait?.goesOnAfter(reply)) return reply as Reply;
+          if (!wait?.goesOnAfter(reply)) return reply as ReplyOf<M>;
           retries = undefined;
         } catch (failure) {
           if (!(failure instanceof Failure)) throw failure;
@@ -183,7 +183,7 @@ export class RpcClient implements Caller {
 
   #attempt(
     pooled: PooledServer,
-    method: string,
+    method: Method,
     args: object,
     options: CallOptions,
     wait?: BlockingWait,

@@ -3,9 +3,10 @@ import type { Cancel } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
 import { type ErrorCode, messageOf, TsagentError } from "../runtime/errors.js";
 import { abortError } from "../runtime/wait.js";
-import { Failure, type Fate, serverFailure } from "./failure.js";
+import { Failure, type Fate } from "./failure.js";
 import type { Link, LinkEvents } from "./link.js";
 import { MAX_REPLY_BYTES, ReplyReader, ReplyTooLarge } from "./messages.js";
+import { serverFailure } from "./server-errors.js";
 import { TICK_MS, Watchdog } from "./watchdog.js";
 import { Session, type Stream, type StreamListener } from "./yamux/session.js";
 

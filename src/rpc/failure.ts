@@ -1,4 +1,4 @@
-import { type ErrorCode, TsagentError } from "../runtime/errors.js";
+import type { TsagentError } from "../runtime/errors.js";
 
 /** What became of one attempt at a call, which decides whether there may be another. */
 export type Fate =
@@ -17,26 +17,4 @@ export class Failure {
     readonly fate: Fate,
     readonly error: TsagentError,
   ) {}
-}
-
-/** Errors cross the wire as text, which each forwarding server wraps. The first match counts. */
-const SERVER_ERRORS: [RegExp, ErrorCode, Fate][] = [
-  [/Permission denied/, "PERMISSION_DENIED", "final"],
-  [/ACL not found/, "TOKEN_NOT_FOUND", "final"],
-  [/No cluster leader|Raft leader not found|Not ready to serve consistent reads/, "NO_LEADER", "declined"],
-  [/node is not the leader|leadership transfer in progress/, "NO_LEADER", "declined"],
-  [/leadership lost while committing log|raft is already shutdown/, "NO_LEADER", "unknown"],
-  [/try again later/, "RATE_LIMITED", "declined"],
-  [/failed to get conn|failed to start stream|resubmit call for rechunking/, "SERVER_ERROR", "declined"],
-  [
-    /^rpc error making call(:.*)?: ((unexpected )?EOF|stream closed|session shutdown|connection reset)$/,
-    "SERVER_ERROR",
-    "unknown",
-  ],
-];
-
-export function serverFailure(text: string): Failure {
-  const [, code = "SERVER_ERROR", fate = "final"] =
-    SERVER_ERRORS.find(([pattern]) => pattern.test(text)) ?? [];
-  return new Failure(fate, new TsagentError(code, text));
 }

@@ -36,8 +36,8 @@ export async function openRawSocket(
       return () => {};
     }, signal);
   } catch (error) {
+    // Only the outer one: Node 20 can crash if the socket under a TLS handshake is destroyed first.
     socket.destroy();
-    tcp.destroy();
     throw error;
   }
 }

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import fc from "fast-check";
 import { test } from "vitest";
 import * as reader from "../../src/codec/msgpack-reader.js";
+import { decodeRows } from "../../src/codec/msgpack-rows.js";
 import { ValueScanner } from "../../src/codec/msgpack-scan.js";
 import { decode, encode } from "../../src/codec/msgpack.js";
 import { fuzz, mutationsOf } from "../support/fuzz.js";
@@ -63,5 +64,24 @@ test("what we encode comes back the same", () => {
     fc.property(mapOf(fc.oneof(leaf, fc.array(leaf, { maxLength: 3 }), mapOf(leaf))), (value) =>
       isDeepStrictEqual(decode(encode(value)).value, value),
     ),
+  );
+});
+
+test("decoding by rows gives what plain decoding gives, whatever repeats and whatever is damaged", () => {
+  const row = mapOf(fc.oneof(leaf, fc.array(leaf, { maxLength: 3 }), mapOf(leaf)));
+  const rows = fc
+    .tuple(fc.array(row, { minLength: 1, maxLength: 3 }), fc.array(fc.nat(), { maxLength: 12 }))
+    .map(([kinds, picks]) => encode(picks.map((pick) => kinds[pick % kinds.length])));
+  fuzz(
+    fc.property(fc.oneof(rows, damaged), (bytes) => {
+      const plain = unlessRefused("MALFORMED", () => decode(bytes));
+      return (
+        !plain ||
+        isDeepStrictEqual(
+          decodeRows(bytes, (each) => decode(each).value),
+          plain.value,
+        )
+      );
+    }),
   );
 });

@@ -1,9 +1,9 @@
 import { isDeepStrictEqual } from "node:util";
 import fc from "fast-check";
 import { test } from "vitest";
-import { serverFailure } from "../../src/rpc/failure.js";
 import { ReplyReader } from "../../src/rpc/messages.js";
 import { traitsOf } from "../../src/rpc/methods.js";
+import { serverFailure } from "../../src/rpc/server-errors.js";
 import { replyBytes } from "../rpc/fake-server.js";
 import { fuzz, mutationsOf } from "../support/fuzz.js";
 import { inPieces, readSizes, unlessRefused } from "./parsing.js";

@@ -1,6 +1,6 @@
 import type { Agent } from "../../agent/agent.js";
 import { isPassing } from "../../catalog/health.js";
-import { serviceQuery, type ServiceReply } from "../../discovery/watches.js";
+import { serviceQuery } from "../../discovery/watches.js";
 import type { ServiceHealth, Uint64 } from "../../rpc/types.js";
 import type { Cancel } from "../../runtime/clock.js";
 import { waitFor } from "../../runtime/wait.js";
@@ -11,7 +11,7 @@ export function watchHealthy(
   service: string,
   listener: (instances: ServiceHealth[], index: Uint64) => void,
 ): Cancel {
-  return watches.watch<ServiceReply>(serviceQuery(service), ({ reply, error, staleSince }) => {
+  return watches.watch(serviceQuery(service), ({ reply, error, staleSince }) => {
     if (error && error.code !== "CLOSED")
       context.log.warn({ service, error: error.message }, "cannot look up a service, and will keep trying");
     if (reply && staleSince === undefined) listener((reply.Nodes ?? []).filter(isPassing), reply.Index);

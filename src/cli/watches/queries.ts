@@ -2,10 +2,9 @@
 import { isPassing } from "../../catalog/health.js";
 import { hasTags } from "../../discovery/services/selection.js";
 import { type Query, serviceQuery, type ServiceReply } from "../../discovery/watches.js";
-import { defined } from "../../input/document.js";
 import type { Watch } from "../../config/watches.js";
 import { checkJson, kvEntryJson, nodeJson, serviceHealthJson } from "../../http/messages/shapes.js";
-import type { Method, ReplyOf } from "../../rpc/methods.js";
+import { type ArgsOf, type BlockingMethod, type ReplyOf, withOptions } from "../../rpc/methods.js";
 import type { QueryMeta } from "../../rpc/types.js";
 
 export interface WatchQuery extends Query {
@@ -20,18 +19,18 @@ export function queryOf(watch: Watch): WatchQuery | undefined {
     AllowStale: watch.stale,
     Filter: watch.filter,
   };
-  const query = <M extends Method>(
+  const query = <M extends BlockingMethod>(
     method: M,
-    args: object,
+    args: ArgsOf<M>,
     result: (reply: ReplyOf<M>) => unknown,
   ): WatchQuery => ({
     method,
-    args: defined({ ...common, ...args }),
+    args: withOptions(args, common),
     result: (reply) => result(reply as ReplyOf<M>),
   });
   const checks = ({ HealthChecks }: ReplyOf<"Health.ServiceChecks">): unknown =>
     (HealthChecks ?? []).map((check) => checkJson(check));
-  const asKey = (path = ""): object => ({ Key: path.replace(/^\//, "") });
+  const asKey = (path = ""): { Key: string } => ({ Key: path.replace(/^\//, "") });
 
   switch (type) {
     case "key":

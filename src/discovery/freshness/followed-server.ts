@@ -86,7 +86,7 @@ export class FollowedServer {
   #pulse(server: Server): Promise<QueryMeta | undefined> {
     this.#context.counters.add("freshness_checks");
     return this.#upstream
-      .call<QueryMeta>("Health.NodeChecks", PULSE, { server, timeoutMs: PULSE_TIMEOUT_MS })
+      .call("Health.NodeChecks", PULSE, { server, timeoutMs: PULSE_TIMEOUT_MS })
       .catch(() => undefined);
   }
 

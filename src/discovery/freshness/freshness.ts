@@ -1,5 +1,6 @@
 import type { Tokens } from "../../acl/tokens.js";
 import type { Server } from "../../rpc/caller.js";
+import type { ArgsOf, BlockingMethod } from "../../rpc/methods.js";
 import type { Cancel } from "../../runtime/clock.js";
 import type { Context } from "../../runtime/context.js";
 import { Topic } from "../../runtime/topic.js";
@@ -14,13 +15,8 @@ export const MAX_AUDITED_TOKENS = 64;
 /** A caller that was between two polls during a restore comes back with an index that lies in the future. */
 const AFTER_RESTORE_MS = 60_000;
 
-/** The fields of a read that decide what can make its answer wrong without the servers saying so. */
-export interface Scope {
-  Datacenter?: string;
-  /** Undefined follows the default token. */
-  Token?: string;
-  AllowStale?: boolean;
-}
+/** The fields of a read that decide what can make its answer wrong without the servers saying so. No token means the default one. */
+type Scope = Pick<ArgsOf<BlockingMethod>, "Datacenter" | "Token" | "AllowStale">;
 
 /** Why an open query must be asked again. */
 export type Doubt = "moved" | "new leader" | "restored" | "new rights" | "new token";

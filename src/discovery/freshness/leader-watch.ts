@@ -28,7 +28,7 @@ export class LeaderWatch {
       counters.add("freshness_checks");
       const options = { server: followed.server, retry: false, timeoutMs: PULSE_TIMEOUT_MS };
       const leader = await upstream
-        .call<string>("Status.Leader", { Datacenter: datacenter }, options)
+        .call("Status.Leader", { Datacenter: datacenter }, options)
         .catch(() => "");
       const before = this.#leader;
       this.#leader = leader;

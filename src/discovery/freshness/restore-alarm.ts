@@ -1,4 +1,5 @@
 import { toNanoseconds } from "../../codec/duration.js";
+import type { ArgsOf } from "../../rpc/methods.js";
 import type { Context } from "../../runtime/context.js";
 import { backoffMs } from "../../runtime/random.js";
 import { sleep } from "../../runtime/wait.js";
@@ -18,7 +19,7 @@ const MAX_BACKOFF_MS = 10_000;
 export class RestoreAlarm {
   readonly #context: Context;
   readonly #upstream: Upstream;
-  readonly #args: object;
+  readonly #args: ArgsOf<"Health.NodeChecks">;
   readonly #ring: () => void;
   #current: AbortController | undefined;
   #waitMs = WAIT_MS;

@@ -1,4 +1,5 @@
-import type { ReplyOf } from "../../rpc/methods.js";
+import type { ArgsOf, Method, ReplyOf } from "../../rpc/methods.js";
+import { means } from "../../rpc/server-errors.js";
 import type { AclToken, RaftIndex } from "../../rpc/types.js";
 import type { Context } from "../../runtime/context.js";
 import { hasCode } from "../../runtime/errors.js";
@@ -73,14 +74,14 @@ export class TokenAudit {
       return this.#options.depth === "life" ? "alive" : await this.#revisionOf(token);
     } catch (error) {
       if (!hasCode(error, "SERVER_ERROR", "PERMISSION_DENIED")) return undefined;
-      return error.message.includes("ACL support disabled") ? NO_ACLS : unknowable;
+      return means(error, "ACLs are off") ? NO_ACLS : unknowable;
     }
   }
 
   async #readToken(AllowStale: boolean): Promise<AclToken | null> {
-    const args = { TokenID: this.#secret, TokenIDType: "secret", AllowStale };
+    const args = { TokenID: this.#secret, TokenIDType: "secret" as const, AllowStale };
     try {
-      return (await this.#call<ReplyOf<"ACL.TokenRead">>("ACL.TokenRead", args)).Token;
+      return (await this.#call("ACL.TokenRead", args)).Token;
     } catch (error) {
       if (hasCode(error, "TOKEN_NOT_FOUND")) return null;
       throw error;
@@ -89,18 +90,16 @@ export class TokenAudit {
 
   async #revisionOf(token: AclToken): Promise<string> {
     const RoleIDs = idsOf(token.Roles);
-    const roles = RoleIDs.length
-      ? ((await this.#call<ReplyOf<"ACL.RoleResolve">>("ACL.RoleResolve", { RoleIDs })).Roles ?? [])
-      : [];
+    const roles = RoleIDs.length ? ((await this.#call("ACL.RoleResolve", { RoleIDs })).Roles ?? []) : [];
     const PolicyIDs = [token, ...roles].flatMap(({ Policies }) => idsOf(Policies));
     const policies = PolicyIDs.length
-      ? ((await this.#call<ReplyOf<"ACL.PolicyResolve">>("ACL.PolicyResolve", { PolicyIDs })).Policies ?? [])
+      ? ((await this.#call("ACL.PolicyResolve", { PolicyIDs })).Policies ?? [])
       : [];
     const versionOf = ({ CreateIndex, ModifyIndex }: RaftIndex): string => `${CreateIndex}-${ModifyIndex}`;
     return [token, ...roles, ...policies].map(versionOf).sort().join();
   }
 
-  #call<Reply>(method: string, args: object): Promise<Reply> {
+  #call<M extends Method>(method: M, args: ArgsOf<M>): Promise<ReplyOf<M>> {
     this.#context.counters.add("freshness_checks");
     return this.#upstream.call(method, { Token: this.#secret, AllowStale: true, ...args }, CALL_OPTIONS);
   }

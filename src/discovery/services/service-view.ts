@@ -30,9 +30,7 @@ export type ServiceReply = ReplyOf<"Health.ServiceNodes"> & {
   isStreamed: boolean;
 };
 
-export interface ServiceQuery extends Query {
-  readonly args: { ServiceName: string; PeerName?: string; Token?: string; AllowStale: true };
-}
+export type ServiceQuery = Query<"Health.ServiceNodes"> & { readonly args: { ServiceName: string } };
 
 /** A write of ours that the leader has accepted. */
 export interface OwnWrite {
@@ -106,7 +104,7 @@ export class ServiceView extends SharedQuery<ServiceReply> {
     try {
       if (server && this.canStream && (await this.#stream(server, signal))) return;
       this.#isStreamed = false;
-      await poll<ServiceReply>(this.parts.context, {
+      await poll(this.parts.context, {
         caller: this.parts.upstream,
         hold: this.hold,
         query: this.query,
@@ -174,7 +172,7 @@ export class ServiceView extends SharedQuery<ServiceReply> {
     }
   }
 
-  #receiveReply(reply: ServiceReply, isWhole: boolean): void {
+  #receiveReply(reply: ReplyOf<"Health.ServiceNodes">, isWhole: boolean): void {
     if (isWhole) this.#stopFollowing();
     else if (reply.Index <= this.#index) return;
     this.#adopt(reply);
@@ -253,7 +251,7 @@ export class ServiceView extends SharedQuery<ServiceReply> {
     if (!signal.aborted) this.#show();
   }
 
-  #askLeader(signal: AbortSignal, narrowing?: object): Promise<ReplyOf<"Health.ServiceNodes">> {
+  #askLeader(signal: AbortSignal, narrowing?: typeof INDEX_ONLY): Promise<ReplyOf<"Health.ServiceNodes">> {
     const args = { ...this.query.args, ...narrowing, AllowStale: false, Token: this.hold.token };
     const timeoutMs = narrowing || this.#instances.size === 0 ? LEADER_TIMEOUT_MS : undefined;
     return this.parts.upstream.call(this.query.method, args, { signal, server: this.hold.server, timeoutMs });
@@ -274,7 +272,7 @@ export class ServiceView extends SharedQuery<ServiceReply> {
     if (this.#isWatchingHidden || !this.#isStreamed || !this.hold.aclsAreOn) return;
     this.#isWatchingHidden = true;
     const isOver = (): boolean => this.#instances.size > 0 || this.answer.state?.hidden !== undefined;
-    const onReply = ({ Nodes, ResultsFilteredByACLs }: ServiceReply): void => {
+    const onReply = ({ Nodes, ResultsFilteredByACLs }: ReplyOf<"Health.ServiceNodes">): void => {
       if (!ResultsFilteredByACLs || Nodes?.length || isOver()) return;
       this.#wasFiltered = true;
       this.noteEmptiness(true, true);

@@ -1,4 +1,5 @@
 import type { Blocking } from "../../discovery/held-read.js";
+import type { ByService, NodeChoice } from "../../rpc/requests.js";
 import { ipFamily } from "../../runtime/address.js";
 import { HttpError } from "./reply.js";
 import type { ApiRequest } from "./request.js";
@@ -55,7 +56,7 @@ export function nodeMetaOf(request: ApiRequest): Record<string, string> | undefi
   return Object.fromEntries(pairs);
 }
 
-export function tagFieldsOf(request: ApiRequest): object | undefined {
+export function tagFieldsOf(request: ApiRequest): ByService | undefined {
   return request.has("tag") ? { ServiceTags: request.query.getAll("tag"), TagFilter: true } : undefined;
 }
 
@@ -63,7 +64,7 @@ export function tagFieldsOf(request: ApiRequest): object | undefined {
 export function sourceOf(
   request: ApiRequest,
   self: { node: string; datacenter: string },
-): object | undefined {
+): NodeChoice["Source"] {
   const near = request.text("near");
   if (near === undefined) return undefined;
   return { Datacenter: datacenterOf(request) ?? self.datacenter, Node: near === "_agent" ? self.node : near };

@@ -1,5 +1,6 @@
 import type { Agent } from "../../agent/agent.js";
-import { isRefusal } from "../../catalog/verdicts.js";
+import type { ArgsOf, Method } from "../../rpc/methods.js";
+import { isRefusal } from "../../rpc/server-errors.js";
 import { LruMap } from "../../runtime/lru-map.js";
 import type { CacheControl } from "../messages/read-options.js";
 import type { Headers } from "../messages/reply.js";
@@ -21,7 +22,7 @@ export class ReadCache {
     this.#agent = agent;
   }
 
-  async keep(method: string, args: { Token?: string }, control: CacheControl): Promise<Read<unknown>> {
+  async keep<M extends Method>(method: M, args: ArgsOf<M>, control: CacheControl): Promise<Read<unknown>> {
     const { servers, context, tokens, authorizer } = this.#agent;
     const request = { ...args, Token: args.Token ?? tokens.get("default") };
     const key =

@@ -1,8 +1,8 @@
 import type { Blocking } from "../../discovery/held-read.js";
 import type { Query } from "../../discovery/watches.js";
-import type { Method, ReplyOf } from "../../rpc/methods.js";
+import { type ArgsOf, type Method, type ReadMethod, type ReplyOf, withOptions } from "../../rpc/methods.js";
+import type { ReadOptions } from "../../rpc/requests.js";
 import type { QueryMeta } from "../../rpc/types.js";
-import { merge } from "../../runtime/merge.js";
 import {
   blockingOf,
   cacheControlOf,
@@ -26,9 +26,9 @@ export function forward<M extends Method>(
   { agent }: Api,
   request: ApiRequest,
   method: M,
-  args: object,
+  args: ArgsOf<M>,
 ): Promise<ReplyOf<M>> {
-  return agent.servers.call(method, merge(scopeOf(request), args));
+  return agent.servers.call(method, { ...scopeOf(request), ...args });
 }
 
 export interface ReadTraits {
@@ -44,11 +44,11 @@ export interface Read<Result> {
 }
 
 /** A call with blocking, consistency, filter and cache options, and the headers that go with its answer. */
-export async function read<M extends Method>(
+export async function read<M extends ReadMethod>(
   api: Api,
   request: ApiRequest,
   method: M,
-  ownArgs: object | undefined,
+  ownArgs: ArgsOf<M>,
   { discovery, cache }: ReadTraits = {},
 ): Promise<Read<ReplyOf<M>>> {
   const { agent, options } = api;
@@ -57,19 +57,21 @@ export async function read<M extends Method>(
   const mayDefaultToStale = discovery && !method.startsWith("PreparedQuery.");
   const consistency = consistencyOf(request, mayDefaultToStale ? options.discoveryMaxStaleMs : 0);
   const args = { Filter: request.text("filter"), ...scopeOf(request), ...ownArgs };
+  // The servers ignore the blocking options of a read that has no index, such as Status.Leader.
+  const queryWith = (fields?: ReadOptions): Query => ({ method, args: withOptions(args, fields) }) as Query;
   let { mode } = consistency;
   let result: unknown;
   let headers: Headers = {};
 
   if (cache && request.has("cached")) {
     ({ result, headers } = await (cache === "follow"
-      ? readCached(agent, method, args, blocking, () => request.signal)
-      : api.cache.keep(method, { ...args, ...CONSISTENCY_FIELDS[mode] }, control)));
+      ? readCached(agent, queryWith({ AllowStale: true }), blocking, () => request.signal)
+      : api.cache.keep(method, withOptions(args, CONSISTENCY_FIELDS[mode]), control)));
   } else {
-    result = await readFromServers(api, request, method, merge(args, CONSISTENCY_FIELDS[mode]), blocking);
+    result = await readFromServers(api, request, queryWith(CONSISTENCY_FIELDS[mode]), blocking);
     if (consistency.maxStaleMs > 0 && hasMeta(result) && result.LastContact > consistency.maxStaleMs * 1e6) {
       mode = "leader";
-      result = await readFromServers(api, request, method, args, blocking);
+      result = await readFromServers(api, request, queryWith(), blocking);
     }
   }
 
@@ -86,14 +88,13 @@ export async function read<M extends Method>(
 async function readFromServers(
   { agent }: Api,
   request: ApiRequest,
-  method: string,
-  args: Query["args"] & { RequireConsistent?: boolean },
+  { method, args }: Query,
   blocking: Blocking,
 ): Promise<unknown> {
   if (blocking.index === 0) return agent.servers.call(method, args);
   const { signal } = request;
   const mayStream = method === "Health.ServiceNodes" && !args.RequireConsistent;
-  const streamed = mayStream ? await readStreamed(agent, method, args, blocking, signal) : undefined;
+  const streamed = mayStream ? await readStreamed(agent, { method, args }, blocking, signal) : undefined;
   if (streamed === "stale") return agent.servers.call(method, args, { signal });
   return streamed ?? agent.watches.hold({ method, args }, blocking, signal);
 }
@@ -111,21 +112,28 @@ function hasMeta(result: unknown): result is QueryMeta {
 }
 
 /** A row in a table of GET routes that one call answers. */
-export interface ReadRow<M extends Method> extends ReadTraits {
+export interface ReadRow<M extends ReadMethod> extends ReadTraits {
   missing?: string;
-  args?(request: ApiRequest, api: Api): object;
+  args?(request: ApiRequest, api: Api): ArgsOf<M>;
   /** Undefined answers 404, with the index to block on. */
   json(result: ReplyOf<M>, request: ApiRequest): unknown;
 }
 
-export function readRoute<M extends Method>(path: string, method: M, row: ReadRow<M>): Route {
+type ArgsIfNeeded<M extends ReadMethod> =
+  Record<never, never> extends ArgsOf<M> ? unknown : Required<Pick<ReadRow<M>, "args">>;
+
+export function readRoute<M extends ReadMethod>(
+  path: string,
+  method: M,
+  row: ReadRow<M> & ArgsIfNeeded<M>,
+): Route {
   return {
     method: "GET",
     path,
     missing: row.missing,
     access: "servers",
     async handle(api, request): Promise<Reply> {
-      const { result, headers } = await read(api, request, method, row.args?.(request, api), row);
+      const { result, headers } = await read(api, request, method, row.args?.(request, api) ?? {}, row);
       const json = row.json(result, request);
       return { status: json === undefined ? 404 : 200, headers, json };
     },

@@ -3,6 +3,7 @@ import type { Agent } from "../../agent/agent.js";
 import { type Blocking, DEFAULT_WAIT_MS } from "../../discovery/held-read.js";
 import { hasNodeMeta, hasTags } from "../../discovery/services/selection.js";
 import { type Query, serviceQuery, type ServiceReply, type WatchState } from "../../discovery/watches.js";
+import type { ArgsOf } from "../../rpc/methods.js";
 import type { QueryMeta } from "../../rpc/types.js";
 import { merge } from "../../runtime/merge.js";
 import { waitFor } from "../../runtime/wait.js";
@@ -10,28 +11,18 @@ import { MAX_WAIT_MS } from "../messages/read-options.js";
 import { hit, miss } from "./cache.js";
 import type { Read } from "./forward.js";
 
-interface ServiceArgs {
-  ServiceName?: string;
-  Datacenter?: string;
-  PeerName?: string;
-  Token?: string;
-  ServiceTags?: string[];
-  NodeMetaFilters?: Record<string, string>;
-  Filter?: string;
-  Source?: object;
-}
-
 /** The open query that has the answer to a read, and how to cut that answer from it. */
 interface Share {
   query: Query;
   narrow(reply: QueryMeta): QueryMeta;
 }
 
-function shareOf(method: string, args: ServiceArgs): Share {
+function shareOf(asked: Query): Share {
+  const args: ArgsOf<"Health.ServiceNodes"> = asked.args;
   const { ServiceName, ServiceTags, NodeMetaFilters } = args;
   // Only the servers can evaluate a filter expression, or sort by distance.
-  if (method !== "Health.ServiceNodes" || args.Filter || args.Source)
-    return { query: { method, args: merge(args, { AllowStale: true }) }, narrow: (reply) => reply };
+  if (asked.method !== "Health.ServiceNodes" || args.Filter || args.Source)
+    return { query: asked, narrow: (reply) => reply };
   const narrow = (reply: QueryMeta): QueryMeta => {
     if (!ServiceTags && !NodeMetaFilters) return reply;
     const Nodes = (reply as ServiceReply).Nodes?.filter(
@@ -46,13 +37,12 @@ function shareOf(method: string, args: ServiceArgs): Share {
 /** `?cached`: it goes on answering while no server does. Its age is the time since we lost touch. */
 export async function readCached(
   agent: Agent,
-  method: string,
-  args: object,
+  asked: Query,
   blocking: Blocking,
   signal: () => AbortSignal,
 ): Promise<Read<unknown>> {
   const { watches, context } = agent;
-  const { query, narrow } = shareOf(method, args);
+  const { query, narrow } = shareOf(asked);
   const held = watches.peek(query);
   let state: WatchState = await watches.read(query);
   if (blocking.index !== 0) {
@@ -71,13 +61,12 @@ export async function readCached(
 /** A blocking read from a stream. Undefined if there is no current one, and "stale" if it stops being current. */
 export async function readStreamed(
   agent: Agent,
-  method: string,
-  args: object,
+  asked: Query,
   { index, waitMs = DEFAULT_WAIT_MS }: Blocking,
   signal: AbortSignal,
 ): Promise<QueryMeta | "stale" | undefined> {
   const { watches } = agent;
-  const { query, narrow } = shareOf(method, args);
+  const { query, narrow } = shareOf(asked);
   if (!watches.mayStream(query)) return undefined;
   const first = await watches.read(query, signal).catch(() => undefined);
   if (!first || first.staleSince !== undefined) return undefined;

@@ -51,7 +51,7 @@ export const aclRoutes = guarded(demandAclsEnabled, [
     path: "/v1/acl/token/self",
     access: "servers",
     async handle(api, request) {
-      const args = { TokenID: effectiveToken(api, request), TokenIDType: "secret" };
+      const args = { TokenID: effectiveToken(api, request), TokenIDType: "secret" as const };
       const { result, headers } = await read(api, request, "ACL.TokenRead", args);
       if (!result.Token) throw new HttpError(403, "ACL not found");
       return { headers, json: tokenJson(result.Token) };

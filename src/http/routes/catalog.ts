@@ -1,4 +1,5 @@
 import { boolean, ignored, list, type Reader, text } from "../../input/shape.js";
+import type { ByNode, ByService, NodeChoice } from "../../rpc/requests.js";
 import type { NodeService } from "../../rpc/types.js";
 import { catalogCheck, catalogService, nodeFields, struct, tenant, textMap } from "../messages/bodies.js";
 import { forward, readRoute } from "../reads/forward.js";
@@ -7,14 +8,14 @@ import type { ApiRequest } from "../messages/request.js";
 import { type Api, type Route, usualBody } from "../route.js";
 import { nodeJson, serviceJson, serviceNodeJson } from "../messages/shapes.js";
 
-export function nodeChoice(request: ApiRequest, { agent }: Api): object {
+export function nodeChoice(request: ApiRequest, { agent }: Api): NodeChoice {
   return { NodeMetaFilters: nodeMetaOf(request), Source: sourceOf(request, agent.identity) };
 }
 
 export const byService = {
   discovery: true,
   missing: "Missing service name",
-  args: (request: ApiRequest, api: Api): object => ({
+  args: (request: ApiRequest, api: Api): ByService => ({
     ServiceName: request.argument,
     ...nodeChoice(request, api),
     ...tagFieldsOf(request),
@@ -24,7 +25,7 @@ export const byService = {
 export const byNode = {
   discovery: true,
   missing: "Missing node name",
-  args: ({ argument }: ApiRequest): object => ({ Node: argument }),
+  args: ({ argument }: ApiRequest): ByNode => ({ Node: argument }),
 };
 
 /** Old examples put a token in the body. As in Consul, the request's own token is the one that counts. */

@@ -1,4 +1,5 @@
 import { text } from "../../input/shape.js";
+import { means } from "../../rpc/server-errors.js";
 import type { KeyringResponse } from "../../rpc/types.js";
 import { messageOf } from "../../runtime/errors.js";
 import { struct } from "../messages/bodies.js";
@@ -16,11 +17,8 @@ function failuresOf({ WAN, Datacenter, Error, Messages }: KeyringResponse): stri
   return [`${WAN ? "WAN" : `${Datacenter} (LAN)`} error: ${Error}`, ...byNode];
 }
 
-/** Older servers do not say "Permission denied" when they refuse a keyring request. */
 function rethrow(error: unknown): never {
-  throw /keyring denied (by|due to) ACLs$/.test(messageOf(error))
-    ? new HttpError(403, messageOf(error))
-    : error;
+  throw means(error, "keyring denied") ? new HttpError(403, messageOf(error)) : error;
 }
 
 /** A server carries out the operation by querying every member, this agent included. */

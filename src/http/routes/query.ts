@@ -1,4 +1,6 @@
 import { boolean, list, text } from "../../input/shape.js";
+import type { QueryExecution } from "../../rpc/requests.js";
+import { means } from "../../rpc/server-errors.js";
 import { messageOf } from "../../runtime/errors.js";
 import { struct, tenant, textMap, texts, uint64, whole } from "../messages/bodies.js";
 import { forward, read, readRoute } from "../reads/forward.js";
@@ -37,12 +39,12 @@ export const preparedQuery = struct({
   ModifyIndex: uint64,
 });
 
-function executionArgs(request: ApiRequest, { agent }: Api): object {
+function executionArgs(request: ApiRequest, { agent }: Api): QueryExecution {
   const { node, datacenter } = agent.identity;
   return {
     QueryIDOrName: request.argument,
-    Limit: request.text("limit") && request.uint64("limit"),
-    Connect: request.text("connect") && request.flag("connect"),
+    Limit: request.text("limit") ? request.uint64("limit") : undefined,
+    Connect: request.text("connect") ? request.flag("connect") : undefined,
     Agent: { Node: node, Datacenter: datacenter },
     Source: {
       Datacenter: datacenterOf(request) ?? datacenter,
@@ -60,7 +62,7 @@ function withNotFound(route: Route): Route {
       try {
         return await route.handle(api, request, input);
       } catch (error) {
-        throw messageOf(error).endsWith("Query not found") ? new HttpError(404, messageOf(error)) : error;
+        throw means(error, "no such prepared query") ? new HttpError(404, messageOf(error)) : error;
       }
     },
   };

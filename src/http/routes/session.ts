@@ -1,6 +1,7 @@
 import { SERF_HEALTH } from "../../catalog/entries.js";
 import { sessionDefaults } from "../../catalog/sessions.js";
 import { list, type Reader, text } from "../../input/shape.js";
+import type { BySession } from "../../rpc/requests.js";
 import type { Session } from "../../rpc/types.js";
 import { lenientStruct, nanoseconds, texts } from "../messages/bodies.js";
 import { forward, readRoute } from "../reads/forward.js";
@@ -37,7 +38,7 @@ function sessionFrom(body: ReturnType<typeof sessionBody>, node: string): object
 
 const json = ({ Sessions }: { Sessions: Session[] | null }): object[] => Sessions?.map(sessionJson) ?? [];
 const missing = "Missing session";
-const byId = ({ argument }: ApiRequest): object => ({ SessionID: argument, Session: argument });
+const byId = ({ argument }: ApiRequest): BySession => ({ SessionID: argument, Session: argument });
 
 async function create(api: Api, request: ApiRequest): Promise<Reply> {
   const Session = sessionFrom(request.body(sessionBody, {}), api.agent.identity.node);

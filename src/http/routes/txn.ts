@@ -14,7 +14,7 @@ import { forward, read } from "../reads/forward.js";
 import type { HttpOptions } from "../options.js";
 import { HttpError, type Reply } from "../messages/reply.js";
 import type { ApiRequest } from "../messages/request.js";
-import { type Api, type Route } from "../route.js";
+import type { Api, Route } from "../route.js";
 import { MAX_BODY_BYTES } from "../serving/limits.js";
 import { checkJson, kvEntryJson, nodeJson, serviceJson } from "../messages/shapes.js";
 import { maxValueBytes } from "./kv.js";

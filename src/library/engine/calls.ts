@@ -4,14 +4,13 @@ import type { EventRequest } from "../../agent/user-events.js";
 import type { Item } from "../../catalog/backlog.js";
 import type { CheckResult, NamedCheck, NamedService } from "../../catalog/definitions.js";
 import { type KvWrite, writeKv } from "../../catalog/kv.js";
-import type { QueryMeta } from "../../rpc/types.js";
 import { hasCode } from "../../runtime/errors.js";
 import { waitFor } from "../../runtime/wait.js";
 import { type Observation, toErrorData } from "../protocol.js";
 import type { MemberEvent, UserEvent } from "../types/data.js";
 import type { JoinGate } from "./join-gate.js";
 import { type Grant, holdLock, type LockRequest, releaseLock } from "./lock.js";
-import { keyAnswerFrom, type KeyQuestion, queryFor, type Question } from "./queries.js";
+import { keyAnswerFrom, keyQuery, type KeyQuestion, queryFor, type Question } from "./queries.js";
 import { memberOf, statusOf, userEventOf } from "./views.js";
 import { WatchFeed } from "./watch-feed.js";
 
@@ -129,8 +128,8 @@ export class Calls {
 
   async read(question: KeyQuestion, { signal }: Call): Promise<unknown> {
     await this.#gate.admit(signal);
-    const { method, args } = queryFor(question);
-    return keyAnswerFrom(question, await this.#agent.servers.call<QueryMeta>(method, args, { signal }));
+    const { method, args } = keyQuery(question);
+    return keyAnswerFrom(question, await this.#agent.servers.call(method, args, { signal }));
   }
 
   async writeKv(write: KvWrite, { signal }: Call): Promise<boolean> {

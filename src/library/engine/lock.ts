@@ -1,24 +1,20 @@
 import type { Agent } from "../../agent/agent.js";
 import { writeKv } from "../../catalog/kv.js";
 import { sessionDefaults } from "../../catalog/sessions.js";
-import { isRefusal } from "../../catalog/verdicts.js";
 import { formatDuration, toNanoseconds } from "../../codec/duration.js";
-import type { ReplyOf } from "../../rpc/methods.js";
+import { isRefusal, means } from "../../rpc/server-errors.js";
 import type { KvEntry } from "../../rpc/types.js";
 import type { Cancel } from "../../runtime/clock.js";
 import { hasCode, TsagentError } from "../../runtime/errors.js";
 import { backoffMs } from "../../runtime/random.js";
 import { sleep, waitFor } from "../../runtime/wait.js";
 import type { JoinGate } from "./join-gate.js";
-import { queryFor } from "./queries.js";
+import { keyQuery } from "./queries.js";
 
 /** How Consul's own clients mark a key as a lock. */
 const LOCK_FLAGS = 3304740253564472344n;
 const RETRY_MS = 1_000;
 const FIRST_RETRY_MS = 10;
-/** Server errors that pass: the leader has yet to list this node, the session ended, or forwarding failed. */
-const PASSING_ERRORS =
-  /Missing (check|node)|in critical state|invalid session|^rpc error.*(EOF|conn|stream|shutdown)/;
 
 export interface LockRequest {
   key: string;
@@ -38,7 +34,7 @@ const lost = (why: string): TsagentError => new TsagentError("LOCK_LOST", `the l
 
 const mayPass = (error: unknown): boolean =>
   hasCode(error, "NO_SERVERS", "NO_LEADER", "RATE_LIMITED", "CONNECTION_FAILED", "TIMEOUT", "LOCK_LOST") ||
-  (hasCode(error, "SERVER_ERROR") && PASSING_ERRORS.test(error.message));
+  means(error, "node cannot hold a session yet", "session has ended", "forwarding failed");
 
 /** Waits for the lock, tells `granted`, and holds it until `signal` fires. Rejects with LOCK_LOST if it is lost. */
 export async function holdLock(
@@ -134,7 +130,7 @@ class Attempt {
     const times = { TTL: formatDuration(ttlMs), LockDelay: toNanoseconds(ttlMs) };
     const Session = { ...sessionDefaults(identity.node), Name: "tsagent lock", ...times };
     const sentAt = context.clock.now();
-    this.#session = await servers.call<string>("Session.Apply", { Op: "create", Session, Token: token });
+    this.#session = await servers.call("Session.Apply", { Op: "create", Session, Token: token });
     this.#confirm(sentAt);
   }
 
@@ -146,11 +142,7 @@ class Attempt {
       await sleep(context.clock, pauseMs, signal);
       const sentAt = context.clock.now();
       const reply = await servers
-        .call<ReplyOf<"Session.Renew">>(
-          "Session.Renew",
-          { SessionID: this.#session, Token: token },
-          { signal },
-        )
+        .call("Session.Renew", { SessionID: this.#session, Token: token }, { signal })
         .catch(() => undefined);
       if (reply && !reply.Sessions?.length) throw lost("its session has ended");
       if (reply) this.#confirm(sentAt);
@@ -172,9 +164,9 @@ class Attempt {
     const { servers, context } = this.#agent;
     const { key, value, token } = this.#request;
     const { signal } = this.#ending;
-    const { method, args } = queryFor({ kind: "key", name: key, token });
+    const { method, args } = keyQuery({ kind: "key", name: key, token });
     for (;;) {
-      const { Entries, Index } = await servers.call<ReplyOf<"KVS.Get">>(method, args, { signal });
+      const { Entries, Index } = await servers.call(method, args, { signal });
       const entry = Entries?.[0];
       if (entry?.Session === this.#session) return entry;
       if (entry && entry.Flags !== LOCK_FLAGS) {
@@ -197,11 +189,11 @@ class Attempt {
   /** The watch is shared, so its first state may be older than what we have read: hence the index. */
   #untilKey(holds: (entry: KvEntry | undefined, index: number | bigint) => boolean): Promise<void> {
     const { key, token } = this.#request;
-    const query = queryFor({ kind: "key", name: key, token });
+    const query = keyQuery({ kind: "key", name: key, token });
     let highestIndex: number | bigint = 0;
     return waitFor(
       (resolve, reject) =>
-        this.#agent.watches.watch<ReplyOf<"KVS.Get">>(query, ({ reply, error }) => {
+        this.#agent.watches.watch(query, ({ reply, error }) => {
           // The default token may be replaced in a moment. Until then, the session's deadline guards the lock.
           if (isRefusal(error) && !(token === undefined && error.code === "TOKEN_NOT_FOUND")) reject(error);
           if (!reply) return;

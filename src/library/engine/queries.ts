@@ -29,10 +29,16 @@ export interface Answers {
 
 const SEVERITY = { passing: 0, warning: 1, critical: 2 };
 
-export function queryFor({ kind, name, datacenter, token }: Question): Query {
-  if (kind === "service") return serviceQuery(name, { datacenter, token });
-  const args = { Datacenter: datacenter, Token: token, Key: name };
-  return { method: kind === "key" ? "KVS.Get" : "KVS.List", args };
+export function queryFor(question: Question): Query {
+  if (question.kind !== "service") return keyQuery(question);
+  return serviceQuery(question.name, question);
+}
+
+export function keyQuery({ kind, name, datacenter, token }: KeyQuestion): Query<"KVS.Get" | "KVS.List"> {
+  return {
+    method: kind === "key" ? "KVS.Get" : "KVS.List",
+    args: { Datacenter: datacenter, Token: token, Key: name },
+  };
 }
 
 export function keyAnswerFrom({ kind }: KeyQuestion, reply: QueryMeta): Answers["key" | "prefix"] {

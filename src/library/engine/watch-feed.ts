@@ -1,7 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
 import { keyOf } from "../../discovery/services/instances.js";
 import type { ServiceReply, WatchState } from "../../discovery/watches.js";
+import { ReplyTooLarge } from "../../rpc/messages.js";
+import { isRefusal, means } from "../../rpc/server-errors.js";
 import type { ServiceHealth } from "../../rpc/types.js";
+import type { TsagentError } from "../../runtime/errors.js";
 import type { Change } from "../../runtime/sorted-list.js";
 import { type Observation, toErrorData } from "../protocol.js";
 import type { Instance } from "../types/data.js";
@@ -31,6 +34,7 @@ export class WatchFeed {
     const status = {
       stale: state.staleSince !== undefined,
       error: error && toErrorData(error),
+      isFinal: error && finalityOf(error),
       hidden: hidden && toErrorData(hidden),
     };
     // The index also moves for what the answer leaves out, such as a check's output.
@@ -75,6 +79,11 @@ export class WatchFeed {
     }
     return isFirst || differing.size > 0 ? { type: "instances", isFirst, changes: differing } : undefined;
   }
+}
+
+function finalityOf(error: TsagentError): Observation["isFinal"] {
+  if (error.code === "TLS_FAILED" || means(error, "no such datacenter")) return "at first";
+  return error instanceof ReplyTooLarge || isRefusal(error) ? "always" : undefined;
 }
 
 /** A whole reply, as changes to what is held. */

@@ -6,8 +6,8 @@ import { messageOf, TsagentError } from "../../runtime/errors.js";
 import { Topic } from "../../runtime/topic.js";
 import { waitFor } from "../../runtime/wait.js";
 import type { HealthEvent, Subscription } from "../caller.js";
-import { serverFailure } from "../failure.js";
 import { MAX_REPLY_BYTES } from "../messages.js";
+import { serverFailure } from "../server-errors.js";
 import { decodeEvent, encodeSubscription } from "./events.js";
 
 /** A dead connection is given up within four of these. Ticks are counted, so a pause of our own is only one. */

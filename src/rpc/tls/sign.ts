@@ -1,11 +1,11 @@
 import { formatEndpoint } from "../../runtime/address.js";
 import type { Clock } from "../../runtime/clock.js";
-import { hasCode, messageOf, TsagentError } from "../../runtime/errors.js";
+import { messageOf, TsagentError } from "../../runtime/errors.js";
 import { waitFor } from "../../runtime/wait.js";
 import type { Server } from "../caller.js";
-import { serverFailure } from "../failure.js";
 import { openLink } from "../link.js";
 import { encodeRequest, ReplyReader } from "../messages.js";
+import { isRefusal, serverFailure } from "../server-errors.js";
 import type { SignedCertificate } from "../types.js";
 import type { TlsCredentials } from "./credentials.js";
 import { type KeyPair, parseCertificate } from "./files.js";
@@ -40,7 +40,7 @@ export async function requestCertificate(
       const reply = (await callAnonymously(clock, server, bytes, request)) as SignedCertificate;
       return { pair: { cert: checkIssued(reply, key), key }, reply };
     } catch (error) {
-      if (request.signal?.aborted || hasCode(error, "PERMISSION_DENIED", "TOKEN_NOT_FOUND")) throw error;
+      if (request.signal?.aborted || isRefusal(error)) throw error;
       failure = error;
     }
   }

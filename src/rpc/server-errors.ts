@@ -1,0 +1,53 @@
+// The one place that reads the servers' errors. They cross the wire as text, which each forwarding server wraps.
+import { type ErrorCode, hasCode, messageOf, TsagentError } from "../runtime/errors.js";
+import { Failure, type Fate } from "./failure.js";
+
+/** The code of an error, and whether the call may be tried again. The first match counts. */
+const FAILURES: [RegExp, ErrorCode, Fate][] = [
+  [/Permission denied/, "PERMISSION_DENIED", "final"],
+  [/ACL not found/, "TOKEN_NOT_FOUND", "final"],
+  [/No cluster leader|Raft leader not found|Not ready to serve consistent reads/, "NO_LEADER", "declined"],
+  [/node is not the leader|leadership transfer in progress/, "NO_LEADER", "declined"],
+  [/leadership lost while committing log|raft is already shutdown/, "NO_LEADER", "unknown"],
+  [/try again later/, "RATE_LIMITED", "declined"],
+  [/failed to get conn|failed to start stream|resubmit call for rechunking/, "SERVER_ERROR", "declined"],
+  [
+    /^rpc error making call(:.*)?: ((unexpected )?EOF|stream closed|session shutdown|connection reset)$/,
+    "SERVER_ERROR",
+    "unknown",
+  ],
+];
+
+/** The errors that a caller acts on, beyond their code. */
+const MEANINGS = {
+  "ACLs are off": /ACL support disabled/,
+  "no such datacenter": /No path to datacenter/,
+  "no such prepared query": /Query not found/,
+  // Older servers do not say "Permission denied" to a keyring request.
+  "keyring denied": /keyring denied (by|due to) ACLs$/,
+  "entry has changed or gone": /index is stale|Missing (service|node) registration/,
+  // Since Consul 2.0, in `vetServiceTxnOp`.
+  "service ID has another name": /service name .*does not match/,
+  // The answer to removing what is not there, if the token may not write the whole node.
+  "entry is already gone": /Unknown (service|check)/,
+  "node cannot hold a session yet": /Missing (check|node)|in critical state/,
+  "session has ended": /invalid session/,
+  "forwarding failed": /^rpc error.*(EOF|conn|stream|shutdown)/,
+};
+
+/** For the error of a call, of a stream, or of one operation in a transaction. */
+export function serverFailure(text: string): Failure {
+  const [, code = "SERVER_ERROR", fate = "final"] = FAILURES.find(([pattern]) => pattern.test(text)) ?? [];
+  return new Failure(fate, new TsagentError(code, text));
+}
+
+export function means(error: unknown, ...meanings: (keyof typeof MEANINGS)[]): boolean {
+  return (
+    hasCode(error, "SERVER_ERROR") && meanings.some((meaning) => MEANINGS[meaning].test(messageOf(error)))
+  );
+}
+
+/** The servers' verdict on the token, as opposed to trouble in reaching a leader. */
+export function isRefusal(error: unknown): error is TsagentError {
+  return hasCode(error, "PERMISSION_DENIED", "TOKEN_NOT_FOUND");
+}
