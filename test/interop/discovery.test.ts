@@ -217,6 +217,15 @@ describe.concurrent("with one plain server", () => {
         expect(nodesOf(await http.get("/v1/health/service/db?cached&tag=b"))).toBe("B,b2"),
       );
 
+      for (const filter of [
+        'Service.Meta.m == "2"',
+        '"B" in Service.Tags or Node.Node == c',
+        "Checks is empty",
+      ]) {
+        const path = `/v1/health/service/db?filter=${encodeURIComponent(filter)}`;
+        expect(nodesOf(await http.get(`${path}&cached`)), filter).toBe(nodesOf(await server.http.get(path)));
+      }
+
       const question = () => ask({ host: ip, port: 8600 }, "a.db.service.consul", "SRV");
       for (let asked = 0; asked < OFTEN; asked++) await question();
       const before = await counter(http, "rpc_calls");

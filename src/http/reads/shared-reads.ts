@@ -7,6 +7,7 @@ import type { ArgsOf } from "../../rpc/methods.js";
 import type { QueryMeta } from "../../rpc/types.js";
 import { merge } from "../../runtime/merge.js";
 import { waitFor } from "../../runtime/wait.js";
+import { canFilterInstances, filterInstances } from "../filter/instances.js";
 import { MAX_WAIT_MS } from "../messages/read-options.js";
 import { hit, miss } from "./cache.js";
 import type { Read } from "./forward.js";
@@ -19,16 +20,16 @@ interface Share {
 
 function shareOf(asked: Query): Share {
   const args: ArgsOf<"Health.ServiceNodes"> = asked.args;
-  const { ServiceName, ServiceTags, NodeMetaFilters } = args;
-  // Only the servers can evaluate a filter expression, or sort by distance.
-  if (asked.method !== "Health.ServiceNodes" || args.Filter || args.Source)
+  const { ServiceName, ServiceTags, NodeMetaFilters, Filter } = args;
+  // Only the servers know the distances that `near` sorts by.
+  if (asked.method !== "Health.ServiceNodes" || args.Source || !canFilterInstances(Filter))
     return { query: asked, narrow: (reply) => reply };
   const narrow = (reply: QueryMeta): QueryMeta => {
-    if (!ServiceTags && !NodeMetaFilters) return reply;
-    const Nodes = (reply as ServiceReply).Nodes?.filter(
+    if (!ServiceTags && !NodeMetaFilters && !Filter) return reply;
+    const chosen = ((reply as ServiceReply).Nodes ?? []).filter(
       (instance) => hasTags(instance, ServiceTags ?? []) && hasNodeMeta(instance, NodeMetaFilters ?? {}),
     );
-    return merge(reply, { Nodes });
+    return merge(reply, { Nodes: filterInstances(Filter, chosen) });
   };
   const scope = { datacenter: args.Datacenter, peer: args.PeerName, token: args.Token };
   return { query: serviceQuery(ServiceName!, scope), narrow };
