@@ -2,15 +2,16 @@ import { Head } from "./msgpack-scan.js";
 
 /** In a longer list every item is compared with the one before it, and in a shorter one with its place in the last. */
 const SHORT_LIST = 8;
+const UINT8 = 0xcc;
+const UINT32 = 0xce;
 
 /** The value that was last read at one position in a row, such as `Service.Proxy`. */
 class Slot {
   start = 0;
   length = 0;
   value: unknown;
-  /** The keys of the last map, and an object that has them. */
-  keys: string[] | undefined;
-  shape: object | undefined;
+  /** How many it has, if it is a map whose keys are all different. */
+  fields: number | undefined;
   readonly #inner: Slot[] = [];
 
   inner(position: number): Slot {
@@ -24,12 +25,15 @@ class Slot {
  */
 export function decodeRows(bytes: Buffer, decodeLeaf: (bytes: Buffer) => unknown): unknown {
   const head = new Head();
+  const words = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
   let at = 0;
 
   function repeats({ start, length }: Slot): boolean {
     if (at + length > bytes.length) return false;
-    for (let same = 0; same < length; same++) if (bytes[start + same] !== bytes[at + same]) return false;
-    return length > 0;
+    let same = 0;
+    while (same + 4 <= length && words.getInt32(start + same) === words.getInt32(at + same)) same += 4;
+    while (same < length && bytes[start + same] === bytes[at + same]) same++;
+    return length > 0 && same === length;
   }
 
   function read(slot: Slot): unknown {
@@ -44,29 +48,42 @@ export function decodeRows(bytes: Buffer, decodeLeaf: (bytes: Buffer) => unknown
     if (kind === "map") slot.value = readMap(slot, size);
     else if (kind === "array")
       slot.value = Array.from({ length: size }, (_, item) => read(slot.inner(size > SHORT_LIST ? 0 : item)));
-    else
-      slot.value =
-        kind === "str" ? bytes.toString("utf8", bodyAt, at) : decodeLeaf(bytes.subarray(start, at));
+    else slot.value = kind === "str" ? bytes.toString("utf8", bodyAt, at) : readScalar(start, size);
+    if (kind !== "map") slot.fields = undefined;
     slot.start = start;
     slot.length = at - start;
     return slot.value;
   }
 
   function readMap(slot: Slot, size: number): object {
-    const keys: string[] = [];
-    const values: unknown[] = [];
+    // Copying the last map and storing what differs is much faster than adding one key after another.
+    let map = slot.fields === size ? { ...(slot.value as Record<string, unknown>) } : undefined;
     for (let field = 0; field < size; field++) {
-      keys.push(read(slot.inner(2 * field)) as string);
-      values.push(read(slot.inner(2 * field + 1)));
+      const keySlot = slot.inner(2 * field);
+      const valueSlot = slot.inner(2 * field + 1);
+      const lastKey = keySlot.value;
+      const lastValue = valueSlot.value;
+      if (read(keySlot) !== lastKey) map = undefined;
+      if (!Object.is(read(valueSlot), lastValue) && map) map[lastKey as string] = valueSlot.value;
     }
-    // Copying an object of the same shape is much faster than adding one key after another.
-    if (keys.length !== slot.keys?.length || keys.some((key, field) => key !== slot.keys![field])) {
-      slot.keys = keys;
-      slot.shape = Object.fromEntries(keys.map((key) => [key, null]));
-    }
-    const map: Record<string, unknown> = { ...slot.shape };
-    for (let field = 0; field < size; field++) map[keys[field]!] = values[field];
-    return map;
+    return map ?? buildMap(slot, size);
+  }
+
+  function buildMap(slot: Slot, size: number): object {
+    const entryAt = (_: unknown, field: number): unknown[] => [
+      slot.inner(2 * field).value,
+      slot.inner(2 * field + 1).value,
+    ];
+    const built: object = Object.fromEntries(Array.from({ length: size }, entryAt));
+    slot.fields = Object.keys(built).length === size ? size : undefined;
+    return built;
+  }
+
+  function readScalar(start: number, size: number): unknown {
+    const type = bytes[start]!;
+    // Indexes and ports, which are most of what differs.
+    if (type >= UINT8 && type <= UINT32) return bytes.readUIntBE(start + 1, size);
+    return type < 0x80 ? type : decodeLeaf(bytes.subarray(start, at));
   }
 
   return read(new Slot());
