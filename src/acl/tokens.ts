@@ -2,7 +2,7 @@ import { TsagentError } from "../runtime/errors.js";
 import { SerialQueue } from "../runtime/serial-queue.js";
 import { Topic } from "../runtime/topic.js";
 
-export type TokenKind = "default" | "agent" | "registration" | "recovery";
+export type TokenKind = "default" | "agent" | "registration" | "recovery" | "dns";
 export type TokenSet = Partial<Record<TokenKind, string>>;
 
 const MAX_TOKEN_LENGTH = 4096;

@@ -139,7 +139,7 @@ export class Agent {
     this.discovery = new Discovery(context, servers, tokens, settings);
     this.watches = this.discovery.watches;
     this.events = new UserEvents(context, servers, local);
-    this.authorizer = new Authorizer(context, servers, tokens, settings);
+    this.authorizer = new Authorizer(context, servers.unlimited, tokens, settings);
     this.#runner = new CheckRunner(context, {
       local,
       tokens,
@@ -155,7 +155,7 @@ export class Agent {
       settings,
     });
     this.#sync = new AntiEntropy(context, {
-      caller: servers,
+      caller: servers.unlimited,
       local,
       tokens,
       intervalMs: settings.syncIntervalMs,
@@ -163,7 +163,7 @@ export class Agent {
       promptLeader: () => membership.announce(),
     });
     if (!settings.disableCoordinates)
-      this.#stopCoordinates = publishCoordinates(context, membership, servers, tokens);
+      this.#stopCoordinates = publishCoordinates(context, membership, servers.unlimited, tokens);
     this.#follow(remembered);
     this.credentialFiles = new CredentialFiles(context, { tokens, tls: servers.tls, membership }, settings);
     this.credentialFiles.configure(settings);

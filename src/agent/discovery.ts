@@ -22,14 +22,15 @@ export class Discovery {
     tokens: Tokens,
     settings: { node: string; useStreamingBackend?: boolean },
   ) {
-    const freshness = new Freshness(context, servers, tokens);
+    const upstream = servers.unlimited;
+    const freshness = new Freshness(context, upstream, tokens);
     this.freshness = freshness;
     this.watches = new Watches(
-      { context, upstream: servers, freshness },
+      { context, upstream, freshness },
       { useStreaming: settings.useStreamingBackend },
     );
-    this.ownTokens = new OwnTokens(context, servers, tokens);
-    this.#alarm = new RestoreAlarm(context, servers, settings.node, () => {
+    this.ownTokens = new OwnTokens(context, upstream, tokens);
+    this.#alarm = new RestoreAlarm(context, upstream, settings.node, () => {
       freshness.noteRestore();
       this.restored.emit();
     });

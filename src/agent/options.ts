@@ -1,6 +1,7 @@
 import type { CheckDefinition, ServiceDefinition } from "../catalog/definitions.js";
 import type { TokenKind, TokenSet } from "../acl/tokens.js";
 import type { GossipTimings } from "../gossip/timings.js";
+import type { RateLimitOptions } from "../rpc/rate-limit.js";
 import type { TlsSettings } from "../rpc/tls/settings.js";
 import type { SecretFile } from "../runtime/secrets.js";
 
@@ -19,7 +20,7 @@ export interface AclOptions {
 }
 
 /** The agent core's settings. options/agent.ts gives each its config key, flag and name in the library. */
-export interface AgentOptions {
+export interface AgentOptions extends RateLimitOptions {
   /** Default: the host name. */
   node?: string;
   nodeId?: string;
@@ -50,6 +51,8 @@ export interface AgentOptions {
   /** When we ask others to forget us after we fail. Default 15 min. */
   advertiseReconnectTimeoutMs?: number;
   disableCoordinates?: boolean;
+  /** The networks that other members may be in. Default: any. */
+  allowedCidrs?: string[];
 
   /** Base64 gossip keys, the primary first. */
   encrypt?: string[];

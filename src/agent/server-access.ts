@@ -3,6 +3,7 @@ import type { Upstream } from "../discovery/upstream.js";
 import type { Caller, CallOptions, Server } from "../rpc/caller.js";
 import { RpcClient } from "../rpc/client.js";
 import { type ArgsOf, type Method, type ReplyOf, withOptions } from "../rpc/methods.js";
+import { RateLimit } from "../rpc/rate-limit.js";
 import type { StreamClient } from "../rpc/stream/client.js";
 import type { AutoEncrypt } from "../rpc/tls/auto-encrypt.js";
 import type { TlsCredentials } from "../rpc/tls/credentials.js";
@@ -14,6 +15,11 @@ import type { AgentSettings } from "./settings.js";
 
 /** The way to the servers: RPC with its TLS, and the datacenter and token that a call gets unless it names its own. */
 export class ServerAccess implements Upstream {
+  /**
+   * The same without the rate limit, for what keeps this node's health and its answers true: catalog writes, shared
+   * watches and their checks. Callers who use the limit up must not be able to hold back bad news.
+   */
+  readonly unlimited: Upstream;
   #streams: Promise<StreamClient> | undefined;
   #isClosed = false;
 
@@ -25,7 +31,16 @@ export class ServerAccess implements Upstream {
     readonly datacenter: string,
     private readonly tokens: Tokens,
     private readonly loadStreams: () => Promise<StreamClient>,
-  ) {}
+    readonly rateLimit: RateLimit,
+  ) {
+    this.unlimited = {
+      datacenter,
+      listChanged: this.listChanged,
+      list: () => this.list(),
+      subscribe: (...request) => this.subscribe(...request),
+      call: (method, args, options) => this.#call(method, args, options),
+    };
+  }
 
   /** `replacement` takes the calls in place of the network. */
   static async open(
@@ -58,7 +73,17 @@ export class ServerAccess implements Upstream {
     }
     const loadStreams = async (): Promise<StreamClient> =>
       new (await import("../rpc/stream/client.js")).StreamClient(context, { tls, localAddress });
-    return new ServerAccess(rpc, tls, autoEncrypt, replacement ?? rpc, datacenter, tokens, loadStreams);
+    const rateLimit = new RateLimit(context, settings);
+    return new ServerAccess(
+      rpc,
+      tls,
+      autoEncrypt,
+      replacement ?? rpc,
+      datacenter,
+      tokens,
+      loadStreams,
+      rateLimit,
+    );
   }
 
   get listChanged(): Topic {
@@ -74,7 +99,12 @@ export class ServerAccess implements Upstream {
     return (await (this.#streams ??= this.loadStreams())).subscribe(...request);
   }
 
-  call<M extends Method>(method: M, args: ArgsOf<M>, options?: CallOptions): Promise<ReplyOf<M>> {
+  async call<M extends Method>(method: M, args: ArgsOf<M>, options?: CallOptions): Promise<ReplyOf<M>> {
+    this.rateLimit.admit();
+    return this.#call(method, args, options);
+  }
+
+  #call<M extends Method>(method: M, args: ArgsOf<M>, options?: CallOptions): Promise<ReplyOf<M>> {
     const filled = withOptions(args, {
       Datacenter: args.Datacenter || this.datacenter,
       Token: args.Token ?? this.tokens.get("default"),
@@ -88,6 +118,7 @@ export class ServerAccess implements Upstream {
       throw new TsagentError("INVALID_CONFIG", "turning TLS on or off needs a restart");
     }
     this.tls?.reload(settings.tls!);
+    this.rateLimit.reconfigure(settings);
   }
 
   close(): void {

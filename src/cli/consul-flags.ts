@@ -54,7 +54,6 @@ export const CONSUL_FLAGS: ConfigFlag[] = [
   listed("join-wan", "start_join_wan"),
   listed("retry-join-wan", "retry_join_wan"),
   listed("primary-gateway", "primary_gateways"),
-  listed("serf-lan-allowed-cidrs", "serf_lan_allowed_cidrs"),
   listed("serf-wan-allowed-cidrs", "serf_wan_allowed_cidrs"),
 ];
 

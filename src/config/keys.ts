@@ -39,8 +39,8 @@ const HARMLESS = `
   acl.tokens.managed_service_provider addresses.grpc addresses.grpc_tls auto_config.intro_token
   auto_config.intro_token_file auto_config.server_addresses auto_config.dns_sans auto_config.ip_sans
   auto_config.authorization auto_encrypt.allow_tls http_config.use_cache http_config.max_header_bytes
-  limits.https_handshake_timeout limits.request_limits limits.rpc_client_timeout limits.rpc_handshake_timeout
-  limits.rpc_max_burst limits.rpc_max_conns_per_client ports.server ports.serf_wan ports.proxy_min_port
+  limits.request_limits limits.rpc_client_timeout limits.rpc_handshake_timeout
+  limits.rpc_max_conns_per_client ports.server ports.serf_wan ports.proxy_min_port
   ports.proxy_max_port ports.sidecar_min_port ports.sidecar_max_port ports.expose_min_port ports.expose_max_port
   tls.grpc`;
 
@@ -68,20 +68,11 @@ const REFUSED: Readers = {
     "ports.grpc ports.grpc_tls",
     unlessOff("the gRPC port is for service mesh (xDS), which is not supported"),
   ),
-  ...each(
-    "tls_cipher_suites tls.defaults.tls_cipher_suites tls.internal_rpc.tls_cipher_suites tls.https.tls_cipher_suites",
-    unsupported('choosing cipher suites is not supported: set tls_min_version to "TLSv1_3" instead'),
-  ),
   partition: defaultTenant,
   primary_gateways: serviceMesh,
   cloud: unsupported("linking to HCP is not supported"),
-  serf_lan_allowed_cidrs: unsupported("limiting gossip to some networks is not supported: use a firewall"),
   disable_remote_exec: (value, at) => unsupported("consul exec is not supported")(isEmpty(value), at),
-  "acl.tokens.dns": unsupported("a token for DNS alone is not supported: DNS uses acl.tokens.default"),
   "auto_config.enabled": unsupported("auto_config is not supported: use auto_encrypt and a token"),
-  "limits.rpc_rate": unlessOff(
-    "limiting the rate of RPC is not supported: use request_limits on the servers",
-  ),
 };
 
 /** Other spellings, each with the key that it stands for. Of two for one key, the later wins. */
@@ -93,6 +84,7 @@ const OTHER_SPELLINGS = {
   cert_file: "tls.defaults.cert_file",
   key_file: "tls.defaults.key_file",
   tls_min_version: "tls.defaults.tls_min_version",
+  tls_cipher_suites: "tls.defaults.tls_cipher_suites",
   verify_incoming: "tls.defaults.verify_incoming",
   verify_outgoing: "tls.defaults.verify_outgoing",
   verify_server_hostname: "tls.internal_rpc.verify_server_hostname",

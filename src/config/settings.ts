@@ -91,9 +91,11 @@ export async function toSettings(config: Config, asConsul: boolean): Promise<Hos
   ];
   const listen = (host.dnsIps ?? clientIps).map((ip) => ({ host: ip, port: dnsPort }));
 
+  const agent = agentOptions(await values.of(AGENT_OPTIONS), host, asConsul);
+
   return {
-    agent: agentOptions(await values.of(AGENT_OPTIONS), host, asConsul),
-    http: listeners.length > 0 ? await httpOptions(values, listeners) : undefined,
+    agent,
+    http: listeners.length > 0 ? await httpOptions(values, listeners, agent) : undefined,
     dns: isOn(dnsPort) ? { ...(await values.of<DnsSettings>(DNS_OPTIONS)), listen } : undefined,
     watches: host.watches ?? [],
     log: logSettings(host),
@@ -140,11 +142,18 @@ function withPort(address: string, defaultPort: number | undefined): string {
   return port === undefined && defaultPort ? formatEndpoint({ host, port: defaultPort }) : address;
 }
 
-async function httpOptions(values: Values, listeners: HttpListener[]): Promise<HttpOptions> {
+async function httpOptions(
+  values: Values,
+  listeners: HttpListener[],
+  agent: AgentOptions,
+): Promise<HttpOptions> {
   const { tls, ...options } = await values.of<HttpOptions>(HTTP_OPTIONS);
   if (!listeners.some(({ secure }) => secure)) return { ...options, listeners };
-  if (!tls?.certFile || !tls.keyFile)
-    throw new TsagentError("INVALID_CONFIG", "ports.https is on, and needs cert_file and key_file");
+  if (!(tls?.certFile && tls.keyFile) && !agent.tls?.autoEncrypt)
+    throw new TsagentError(
+      "INVALID_CONFIG",
+      "ports.https is on, and needs cert_file and key_file, or auto_encrypt",
+    );
   return { ...options, listeners, tls };
 }
 

@@ -19,6 +19,7 @@ import type { ValueTypes } from "../options/declaration.js";
 import { parseNetwork } from "../runtime/network.js";
 import { readTextFile } from "../runtime/text-file.js";
 import { advertised, ipList, ipsOrSockets, oneIp, peers } from "./addresses.js";
+import { cipherSuites } from "./cipher-suites.js";
 import { watch } from "./watches.js";
 
 /** `read` checks what one source gives. `finish` makes the option's value once all the sources are merged. */
@@ -53,6 +54,10 @@ function deferred<Value>(
   };
 }
 
+function ifPositive(read: Reader<number>): ValueType<number> {
+  return finished(read, (value) => (value > 0 ? value : undefined));
+}
+
 function lazy<Value>(resolve: (given: string, at: At) => Value | Promise<Value>): ValueType<Value> {
   return finished(deferred(resolve), (workOut) => workOut());
 }
@@ -61,6 +66,8 @@ const interval: Reader<number> = (value, at) => {
   const ms = duration(value, at);
   return ms < 0 ? refuse(at, "must not be negative") : ms;
 };
+
+const rate: Reader<number> = (value, at) => (typeof value === "number" ? value : integer()(value, at));
 
 const network = parsed((cidr) => {
   parseNetwork(cidr);
@@ -111,10 +118,12 @@ const SHARED_TYPES: { [Type in keyof ValueTypes]: ValueType<ValueTypes[Type]> } 
   textMap: plain(map(text)),
   count: plain(integer(0)),
   positive: plain(integer(1)),
-  limit: unlessZero(integer(0)),
+  limit: ifPositive(integer()),
+  rate: ifPositive(rate),
   port: plain(integer(0, 65535)),
   duration: plain(interval),
   period: unlessZero(interval),
+  timeout: ifPositive(duration),
   durationMap: plain(map(interval)),
   ip: lazy(oneIp),
   ips: plain(list(text)),
@@ -130,6 +139,7 @@ const SHARED_TYPES: { [Type in keyof ValueTypes]: ValueType<ValueTypes[Type]> } 
   tokenFile: lazy(tokenFile),
   // A minimum below 1.2 is raised to it. Every Consul speaks 1.2.
   tlsVersion: finished(tlsVersion, (name) => (name.endsWith("3") ? "TLSv1.3" : "TLSv1.2")),
+  ciphers: unlessZero(cipherSuites),
   downPolicy: finished(oneOf("extend-cache", "async-cache", "deny", "allow"), (name) =>
     name === "async-cache" ? "extend-cache" : name,
   ),

@@ -1,4 +1,5 @@
 import { isIPv4, isIPv6 } from "node:net";
+import type { Tokens } from "../acl/tokens.js";
 import { hasTags } from "../discovery/services/selection.js";
 import { type Query, serviceQuery, type Watches } from "../discovery/watches.js";
 import type { Caller } from "../rpc/caller.js";
@@ -14,6 +15,7 @@ export interface DnsAgent {
   readonly context: Context;
   readonly identity: { readonly node: string; readonly datacenter: string; readonly domain: string };
   readonly servers: Caller;
+  readonly tokens: Pick<Tokens, "get">;
   readonly watches: Pick<Watches, "read" | "streamed" | "mayStream" | "linger">;
 }
 
@@ -35,7 +37,7 @@ export class CatalogReader {
   async instances(datacenter: string, service: string, tag?: string): Promise<ServiceHealth[]> {
     const { watches } = this.#agent;
     const { useCache, allowStale } = this.#settings;
-    const view = serviceQuery(service, { datacenter });
+    const view = serviceQuery(service, { datacenter, token: this.#token });
     const streamed = allowStale ? watches.streamed(view) : undefined;
     const held = streamed ?? (useCache ? await this.#fromCache(view) : undefined);
     if (streamed) watches.linger(view);
@@ -81,8 +83,13 @@ export class CatalogReader {
     return reply.ServiceNodes?.find(({ ServiceAddress }) => ServiceAddress === ip);
   }
 
+  /** Undefined follows the default token. */
+  get #token(): string | undefined {
+    return this.#agent.tokens.get("dns") || undefined;
+  }
+
   async #cached<M extends BlockingMethod>(method: M, args: ArgsOf<M>): Promise<ReplyOf<M>> {
-    const query = { method, args: withOptions(args, { AllowStale: true }) };
+    const query = { method, args: withOptions(args, { AllowStale: true, Token: this.#token }) };
     return (this.#settings.useCache && (await this.#fromCache(query))) || this.#shared(method, args);
   }
 
@@ -119,8 +126,9 @@ export class CatalogReader {
   async #call<M extends BlockingMethod>(method: M, args: ArgsOf<M>): Promise<ReplyOf<M>> {
     const { servers, context } = this.#agent;
     const { allowStale } = this.#settings;
-    const reply = await servers.call(method, withOptions(args, { AllowStale: allowStale }));
-    if (allowStale && this.#isTooStale(reply)) return servers.call(method, args);
+    const asked = withOptions(args, { Token: this.#token });
+    const reply = await servers.call(method, withOptions(asked, { AllowStale: allowStale }));
+    if (allowStale && this.#isTooStale(reply)) return servers.call(method, asked);
     if (stalenessMs(reply) > STALE_COUNTER_MS) context.counters.add("dns_stale_queries");
     return reply;
   }

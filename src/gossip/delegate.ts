@@ -37,6 +37,8 @@ export interface PoolRules {
   isServer(node: GossipNode): boolean;
   /** Whether to accept an alive message about it. */
   admits(node: GossipNode): boolean;
+  /** Whether a member may have this IP, and whether alive messages from it count. Default: yes. */
+  allowsHost?(ip: string): boolean;
   /** Why we must not join a pool that has this member, if we must not. */
   refusalFor(record: NodeRecord): TsagentError | undefined;
   /** How long a member that has gone stays listed. */

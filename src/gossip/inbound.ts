@@ -27,6 +27,8 @@ export function inboundHandlers({ counters }: Context, pool: Pool, options: Pool
       case "indirectPing":
         return pinger.relay(body, from, pool.timings.probeTimeoutMs);
       case "alive":
+        if (options.rules.allowsHost?.(from.host) === false)
+          return counters.add("gossip_outside_allowed_cidrs");
         return swim.handleAlive(messenger.codec.nodeFromWire(body.Node, body), body.Incarnation, () => raw);
       case "suspect":
         return swim.handleSuspect(body, raw);

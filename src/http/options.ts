@@ -9,13 +9,25 @@ export type HttpListener = ({ host: string; port: number } | { path: string; mod
 
 export interface HttpsSettings extends Pick<
   TlsSettings,
-  "caFile" | "caPath" | "certFile" | "keyFile" | "minVersion"
+  "caFile" | "caPath" | "certFile" | "keyFile" | "minVersion" | "ciphers"
 > {
   /** Require a client certificate that the CA signed. */
   verifyIncoming?: boolean;
 }
 
-export interface HttpOptions {
+/** Each closes the connection when it passes. serving/limits.ts has the defaults. */
+export interface HttpTimeouts {
+  /** For a whole request to arrive. */
+  readTimeoutMs?: number;
+  readHeaderTimeoutMs?: number;
+  /** For the caller to take an answer once it is ready. The wait of a blocking query does not count. */
+  writeTimeoutMs?: number;
+  /** Between two requests. */
+  idleTimeoutMs?: number;
+  handshakeTimeoutMs?: number;
+}
+
+export interface HttpOptions extends HttpTimeouts {
   /** Default: 127.0.0.1:8500. */
   listeners?: HttpListener[];
   tls?: HttpsSettings;
@@ -54,7 +66,7 @@ export interface HttpHooks {
 export interface HttpServer {
   /** As clients write them: `http://127.0.0.1:8500`, `https://[::1]:8501`, `unix:///run/consul.sock`. */
   readonly addresses: string[];
-  /** Applies all but `listeners`, and rereads the certificate files. A failure changes nothing. */
+  /** Applies all but `listeners` and the time-outs, and rereads the certificate files. A failure changes nothing. */
   reload(options: HttpOptions): Promise<void>;
   close(): Promise<void>;
 }

@@ -4,13 +4,14 @@ import type { Server as TlsServer } from "node:tls";
 import type { Agent } from "../agent/agent.js";
 import { isLoopback } from "../runtime/address.js";
 import type { Cancel } from "../runtime/clock.js";
-import { TsagentError } from "../runtime/errors.js";
+import { messageOf, TsagentError } from "../runtime/errors.js";
 import { Topic } from "../runtime/topic.js";
 import { sleep } from "../runtime/wait.js";
 import { ReadCache } from "./reads/cache.js";
 import { Dispatcher } from "./serving/dispatch.js";
 import { Feeds } from "./reads/feeds.js";
-import { Connections, createListener, listen, loadHttps } from "./serving/listen.js";
+import { loadHttps } from "./serving/https.js";
+import { Connections, createListener, listen } from "./serving/listen.js";
 import type { HttpHooks, HttpListener, HttpOptions, HttpServer } from "./options.js";
 import { OwnWrites } from "./reads/own-writes.js";
 import type { Api } from "./route.js";
@@ -42,12 +43,15 @@ export async function startHttp(
   const dispatcher = new Dispatcher(api);
   const connections = new Connections();
   const servers = new Map<Server, HttpListener>();
-  const https = listeners.some(({ secure }) => secure) ? await loadHttps(options.tls) : undefined;
+  const issuer = agent.servers.tls?.settings.autoEncrypt ? agent.servers.tls : undefined;
+  const https = listeners.some(({ secure }) => secure) ? await loadHttps(options.tls, issuer) : undefined;
 
   let unfollowFiles: Cancel | undefined;
+  let unfollowIssuer: Cancel | undefined;
 
   async function close(): Promise<void> {
     unfollowFiles?.();
+    unfollowIssuer?.();
     const closed = [...servers.keys()].map((server) => new Promise((resolve) => server.close(resolve)));
     api.closing.emit();
     api.feeds.endAll();
@@ -71,8 +75,14 @@ export async function startHttp(
     unfollowFiles = agent.credentialFiles.followCertificates("the HTTPS certificates", current.tls, read);
   }
 
+  async function useIssued(): Promise<void> {
+    await readCertificates(api.options).catch((error: unknown) =>
+      log.warn({ reason: messageOf(error) }, "HTTPS cannot use the certificate that the servers issued"),
+    );
+  }
+
   async function readCertificates({ tls }: HttpOptions): Promise<void> {
-    const renewed = await loadHttps(tls);
+    const renewed = await loadHttps(tls, issuer);
     if (renewed.verifyIncoming !== https?.verifyIncoming) {
       throw new TsagentError("INVALID_CONFIG", "changing verify_incoming for HTTPS needs a restart");
     }
@@ -83,7 +93,7 @@ export async function startHttp(
 
   try {
     for (const listener of listeners) {
-      const server = createListener(listener.secure ? https : undefined, (message, response) => {
+      const server = createListener(listener.secure ? https : undefined, options, (message, response) => {
         void dispatcher.serve(message, response);
       });
       servers.set(server, listener);
@@ -106,6 +116,11 @@ export async function startHttp(
     throw error;
   }
   followCertificates(options);
+  if (https && issuer) {
+    unfollowIssuer = issuer.changed.on(() => void useIssued());
+    // One may have been issued while the listeners opened.
+    await useIssued();
+  }
   return { addresses: api.addresses, reload, close };
 }
 

@@ -19,11 +19,15 @@ export interface ValueTypes {
   positive: number;
   /** A count for which a config file's 0 means the default. */
   limit: number;
+  /** For each second, above 0. A config file's 0 or less means no limit. */
+  rate: number;
   port: number;
   /** Milliseconds, from 0. */
   duration: number;
   /** Milliseconds, above 0. A config file's 0 means the default. */
   period: number;
+  /** A period for which a config file's 0 or less means the default. */
+  timeout: number;
   durationMap: Record<string, number>;
   ip: string;
   ips: string[];
@@ -37,6 +41,8 @@ export interface ValueTypes {
   token: string;
   tokenFile: SecretFile<string>;
   tlsVersion: "TLSv1.2" | "TLSv1.3";
+  /** In OpenSSL's notation. */
+  ciphers: string;
   downPolicy: "extend-cache" | "deny" | "allow";
   recursorStrategy: "sequential" | "random";
   /** Given as a boolean. */

@@ -143,10 +143,6 @@ test.each([
   ["disable_remote_exec = false", "consul exec"],
   ['segment = "a"', "Enterprise"],
   ["auto_config { enabled = true }", "auto_config"],
-  ['serf_lan_allowed_cidrs = ["10.0.0.0/8"]', "limiting gossip"],
-  ['tls { defaults { tls_cipher_suites = "TLS_RSA_WITH_AES_256_CBC_SHA" } }', "cipher suites"],
-  ["limits { rpc_rate = 10 }", "rate of RPC"],
-  ['acl { tokens { dns = "a" } }', "a token for DNS alone"],
 ])("%s stops the start, by name", async (text, feature) => {
   await expect(loadHcl(text)).rejects.toMatchObject({
     code: "UNSUPPORTED",

@@ -1,3 +1,4 @@
+import { Tokens } from "../../src/acl/tokens.js";
 import type { DnsSettings } from "../../src/dns/options.js";
 import { startDns } from "../../src/dns/server.js";
 import { defer } from "../support/cleanup.js";
@@ -24,7 +25,8 @@ export function fakeAgent(reply: (method: string, args) => unknown) {
     },
   };
   const identity = { node: "me", datacenter: "dc1", domain: "consul" };
-  return { context, calls, servers, identity, watches: watchesOver(context, servers.call).watches };
+  const tokens = new Tokens();
+  return { context, calls, servers, tokens, identity, watches: watchesOver(context, servers.call).watches };
 }
 
 export async function serveDns(reply: Parameters<typeof fakeAgent>[0], settings: DnsSettings = {}) {

@@ -21,6 +21,7 @@ type GossipOption =
   | "reconnectTimeoutMs"
   | "advertiseReconnectTimeoutMs"
   | "disableCoordinates"
+  | "allowedCidrs"
   | "encryptVerifyIncoming"
   | "encryptVerifyOutgoing";
 

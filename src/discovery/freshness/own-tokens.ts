@@ -5,7 +5,7 @@ import { Topic } from "../../runtime/topic.js";
 import type { Upstream } from "../upstream.js";
 import { TokenAudit } from "./token-audit.js";
 
-const KINDS = ["default", "agent", "registration"] as const;
+const KINDS = ["default", "agent", "registration", "dns"] as const;
 
 /** Notices that one of the agent's own tokens is dead, before a write that matters is refused for it. */
 export class OwnTokens {

@@ -8,7 +8,7 @@ import type { NodeRecord } from "../wire/stream.js";
 import type { Broadcasts } from "./broadcasts.js";
 import { isLive, type Peer, type PeerState, PeerTable } from "./peer-table.js";
 
-type SwimDelegate = Pick<PoolRules, "admits" | "isServer"> & Pick<GossipDelegate, "isLeaving">;
+type SwimDelegate = Pick<PoolRules, "admits" | "allowsHost" | "isServer"> & Pick<GossipDelegate, "isLeaving">;
 
 /** memberlist's `GossipToTheDeadTime`: so long is a dead member gossiped to, and its name tied to its address. */
 export const GOSSIP_TO_THE_DEAD_MS = 30_000;
@@ -71,6 +71,8 @@ export class Swim {
     if (node.name === this.self.name) return this.#handleOwnAlive(node, incarnation);
     const known = this.peers.get(node.name);
     if (known && !this.#supersedes(node, incarnation, known)) return;
+    if (node.host !== known?.node.host && this.#delegate.allowsHost?.(node.host) === false)
+      return this.#context.counters.add("gossip_outside_allowed_cidrs");
     if (node.meta !== known?.node.meta && !this.#delegate.admits(node)) return;
     if (!known && this.peers.size >= MAX_MEMBERS) return this.#context.counters.add("gossip_members_refused");
 

@@ -19,6 +19,7 @@ const TOKEN_KINDS = new Map<string, TokenKind | null>([
   ["agent_master", "recovery"],
   ["acl_agent_master_token", "recovery"],
   ["config_file_service_registration", "registration"],
+  ["dns", "dns"],
   ["replication", null],
   ["acl_replication_token", null],
 ]);

@@ -1,4 +1,6 @@
 import type { IncomingMessage } from "node:http";
+import type { ServerOptions } from "node:https";
+import type { HttpTimeouts } from "../options.js";
 import { HUNG_UP } from "./hang-up.js";
 import { HttpError } from "../messages/reply.js";
 
@@ -13,14 +15,34 @@ export const MAX_BODY_BYTES = 512 * 1024;
 export const MAX_ARRIVING_BYTES = 32 * 1024 * 1024;
 const SMALL_BODY_BYTES = 16 * 1024;
 
-export const TIMEOUTS = {
-  headersTimeout: 10_000,
-  /** For a request to arrive. The wait for its answer does not count. */
-  requestTimeout: 30_000,
+const TIMEOUTS = {
+  readHeaderTimeoutMs: 10_000,
+  readTimeoutMs: 30_000,
   /** Longer than the 90 s of Go's clients, so that they close first and never write to a closing connection. */
-  keepAliveTimeout: 120_000,
-  connectionsCheckingInterval: 5_000,
+  idleTimeoutMs: 120_000,
+  handshakeTimeoutMs: 10_000,
 };
+/** Node's timers hold no more. */
+export const MAX_TIMEOUT_MS = 2 ** 31 - 2_000;
+
+/** Under Node's names. */
+export function serverTimeouts(given: HttpTimeouts): ServerOptions {
+  const msOf = (name: keyof typeof TIMEOUTS): number =>
+    Math.min(Math.ceil(given[name] ?? TIMEOUTS[name]), MAX_TIMEOUT_MS);
+  // Node refuses a limit on the headers that is longer than the one on the whole request.
+  const requestTimeout = given.readTimeoutMs
+    ? msOf("readTimeoutMs")
+    : Math.max(msOf("readTimeoutMs"), msOf("readHeaderTimeoutMs"));
+  const headersTimeout = Math.min(msOf("readHeaderTimeoutMs"), requestTimeout);
+  return {
+    requestTimeout,
+    headersTimeout,
+    keepAliveTimeout: msOf("idleTimeoutMs"),
+    handshakeTimeout: msOf("handshakeTimeoutMs"),
+    connectionsCheckingInterval: Math.ceil(Math.min(headersTimeout, TIMEOUTS.readHeaderTimeoutMs) / 2),
+  };
+}
+
 /** A connection with no traffic for this long is closed. It must exceed the longest blocking query. */
 export const STALLED_MS = 12 * 60_000;
 

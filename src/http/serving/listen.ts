@@ -1,40 +1,28 @@
 import { once } from "node:events";
 import { chmodSync, lstatSync, unlinkSync } from "node:fs";
-import { createServer, type RequestListener, type Server } from "node:http";
+import { createServer, type RequestListener, type Server, type ServerResponse } from "node:http";
 import { type AddressInfo, connect, type Socket } from "node:net";
-import type { SecureContextOptions } from "node:tls";
 import { formatEndpoint } from "../../runtime/address.js";
 import { errnoOf, messageOf, TsagentError } from "../../runtime/errors.js";
 import { phrase, setting, SettingError } from "../../runtime/setting-error.js";
-import { MAX_CONNECTIONS, MAX_HEAD_BYTES, STALLED_MS, TIMEOUTS } from "./limits.js";
-import type { HttpListener, HttpsSettings } from "../options.js";
+import type { Https } from "./https.js";
+import { MAX_CONNECTIONS, MAX_HEAD_BYTES, MAX_TIMEOUT_MS, serverTimeouts, STALLED_MS } from "./limits.js";
+import type { HttpListener, HttpTimeouts } from "../options.js";
 
 /** A longer path is truncated without an error, and the socket is created under the wrong name. */
 const MAX_SOCKET_PATH_BYTES = 103;
 
-export interface Https {
-  context: SecureContextOptions;
-  verifyIncoming: boolean;
-}
-
-export async function loadHttps(settings: HttpsSettings = {}): Promise<Https> {
-  const { invalidTls, readTlsFiles } = await import("../../rpc/tls/files.js");
-  const { authorities, pair } = readTlsFiles(settings);
-  const { verifyIncoming = false, minVersion = "TLSv1.2" } = settings;
-  if (!pair) throw invalidTls("HTTPS needs cert_file and key_file");
-  if (verifyIncoming && authorities.length === 0)
-    throw invalidTls("verify_incoming needs ca_file or ca_path");
-  return { context: { ...pair, ca: authorities, minVersion }, verifyIncoming };
-}
-
-export function createListener(https: Https | undefined, onRequest: RequestListener): Server {
-  const options = { ...TIMEOUTS, maxHeaderSize: MAX_HEAD_BYTES };
+export function createListener(
+  https: Https | undefined,
+  timeouts: HttpTimeouts,
+  onRequest: RequestListener,
+): Server {
+  const options = { ...serverTimeouts(timeouts), maxHeaderSize: MAX_HEAD_BYTES };
   const server = https
     ? process.getBuiltinModule("node:https").createServer(
         {
           ...options,
           ...https.context,
-          handshakeTimeout: TIMEOUTS.headersTimeout,
           requestCert: https.verifyIncoming,
           rejectUnauthorized: https.verifyIncoming,
         },
@@ -42,7 +30,17 @@ export function createListener(https: Https | undefined, onRequest: RequestListe
       )
     : createServer(options, onRequest);
   server.maxConnections = MAX_CONNECTIONS;
+  const { writeTimeoutMs } = timeouts;
+  if (writeTimeoutMs)
+    server.prependListener("request", (_, response) => limitDrain(response, writeTimeoutMs));
   return server.setTimeout(STALLED_MS);
+}
+
+function limitDrain(response: ServerResponse, timeoutMs: number): void {
+  response.once("prefinish", () => {
+    const timer = setTimeout(() => response.destroy(), Math.min(timeoutMs, MAX_TIMEOUT_MS)).unref();
+    response.once("close", () => clearTimeout(timer));
+  });
 }
 
 /** Resolves to the address as clients write it. */

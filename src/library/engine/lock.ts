@@ -62,7 +62,7 @@ export async function releaseLock(
   agent: Agent,
   { key, session, token }: Omit<Grant, "fence">,
 ): Promise<void> {
-  await writeKv(agent.servers, {
+  await writeKv(agent.servers.unlimited, {
     Op: "unlock",
     DirEnt: { Key: key, Session: session, Flags: LOCK_FLAGS },
     Token: token,
@@ -72,7 +72,7 @@ export async function releaseLock(
 
 /** A session that we cannot end runs out by itself. */
 async function endSession({ servers }: Agent, ID: string, Token: string | undefined): Promise<void> {
-  await servers.call("Session.Apply", { Op: "destroy", Session: { ID }, Token }).catch(() => {});
+  await servers.unlimited.call("Session.Apply", { Op: "destroy", Session: { ID }, Token }).catch(() => {});
 }
 
 /**
@@ -141,7 +141,7 @@ class Attempt {
     for (let pauseMs = ttlMs / 5; ;) {
       await sleep(context.clock, pauseMs, signal);
       const sentAt = context.clock.now();
-      const reply = await servers
+      const reply = await servers.unlimited
         .call("Session.Renew", { SessionID: this.#session, Token: token }, { signal })
         .catch(() => undefined);
       if (reply && !reply.Sessions?.length) throw lost("its session has ended");

@@ -59,6 +59,7 @@ const READERS: { [Type in LibraryRow["type"]]: Reader<ValueTypes[Type] | undefin
   ips: list(ip),
   advertised: name,
   peers: oneOrMore(name),
+  networks: list(text),
   gossipKeys: oneOrMore(gossipKey),
   keyFile,
   token,
@@ -159,7 +160,7 @@ const secret: Reader<string | ValueTypes["tokenFile"]> = (value, at) =>
     : token(value, at);
 
 const reloadFields = fields({
-  tokens: fields({ default: secret, agent: secret, registration: secret, recovery: secret }),
+  tokens: fields({ default: secret, agent: secret, registration: secret, recovery: secret, dns: secret }),
   nodeMeta: map(text),
 });
 

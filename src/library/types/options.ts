@@ -47,6 +47,8 @@ export interface AgentOptions {
   advertiseReconnectTimeout?: Duration;
   /** Keep no network coordinate, by which Consul sorts nodes by distance. */
   disableCoordinates?: boolean;
+  /** Accept other members only from these networks, such as `10.0.0.0/8`. Default: from any. */
+  allowedCidrs?: readonly string[];
   /** Consul's `gossip_lan`. Set it only to match a pool that does. */
   gossipLan?: {
     probeInterval?: Duration;
@@ -121,6 +123,8 @@ export interface Tokens {
   registration?: Secret;
   /** Admits its holder to the HTTP API's agent routes while no server answers. */
   recovery?: Secret;
+  /** For the lookups behind DNS answers. */
+  dns?: Secret;
 }
 
 export interface AclOptions {

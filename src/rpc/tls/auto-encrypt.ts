@@ -103,7 +103,8 @@ export class AutoEncrypt {
     const request = { credentials, token: token(), localAddress, signal: this.#stopping.signal };
     const { pair, reply } = await requestCertificate(clock, rpc.servers(), request);
     const { validFrom, validTo } = parseCertificate(pair.cert);
-    credentials.useIssued(pair, reply.VerifyServerHostname);
+    const roots = reply.ConnectCARoots.Roots?.map(({ RootCert }) => RootCert);
+    credentials.useIssued(pair, reply.VerifyServerHostname, roots);
     counters.add("auto_encrypt_certificates");
     log.info({ expires: new Date(validTo).toISOString() }, "auto_encrypt got a certificate");
     // From the certificate's own span, which a wrong wall clock cannot distort.

@@ -16,6 +16,13 @@ export interface TlsIdentity {
   readonly node: string;
 }
 
+/** What the servers gave us. */
+export interface Issued {
+  readonly pair: KeyPair;
+  /** The PEM roots of the CA that signs such certificates. */
+  readonly authorities: readonly string[];
+}
+
 /** Whom we trust and who we are, from files that may be replaced at any time and from auto_encrypt. */
 export class TlsCredentials {
   /** Connections that were made before should give way to new ones. */
@@ -25,7 +32,7 @@ export class TlsCredentials {
   readonly #issuing = new Topic();
   #settings: TlsSettings;
   #files: TlsFiles;
-  #issued: KeyPair | undefined;
+  #issued: Issued | undefined;
   #issueProblem: TsagentError | undefined;
   #serversWantHostname = false;
   #secureContext: SecureContext | undefined;
@@ -46,6 +53,10 @@ export class TlsCredentials {
   /** The PEM certificate that we present. */
   get certificate(): string | undefined {
     return this.#pair?.cert;
+  }
+
+  get issued(): Issued | undefined {
+    return this.#issued;
   }
 
   get verifiesServerName(): boolean {
@@ -88,8 +99,8 @@ export class TlsCredentials {
   }
 
   /** From auto_encrypt. Servers that verify each other's names ask us to do the same. */
-  useIssued(pair: KeyPair, verifyServerHostname: boolean): void {
-    this.#issued = pair;
+  useIssued(pair: KeyPair, verifyServerHostname: boolean, authorities: string[] = []): void {
+    this.#issued = { pair, authorities };
     this.#serversWantHostname ||= verifyServerHostname;
     this.#announce();
     this.#issuing.emit();
@@ -108,7 +119,7 @@ export class TlsCredentials {
   }
 
   get #pair(): KeyPair | undefined {
-    return this.#issued ?? this.#files.pair;
+    return this.#issued?.pair ?? this.#files.pair;
   }
 
   #announce(): void {
@@ -182,11 +193,16 @@ function readChecked(settings: TlsSettings): TlsFiles {
   return files;
 }
 
-function createContext({ minVersion }: TlsSettings, authorities: string[], pair?: KeyPair): SecureContext {
+function createContext(
+  { minVersion, ciphers }: TlsSettings,
+  authorities: string[],
+  pair?: KeyPair,
+): SecureContext {
   const options: SecureContextOptions & { allowPartialTrustChain: boolean } = {
     ...pair,
     ca: authorities,
     minVersion: minVersion ?? "TLSv1.2",
+    ciphers,
     // As in Go, a configured intermediate is trusted without its root.
     allowPartialTrustChain: true,
   };
