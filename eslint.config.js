@@ -4,6 +4,7 @@ import tseslint from "typescript-eslint";
 /** Top to bottom. A folder imports from later rows, and from its own row unless that row is `apart`. */
 const LAYERS = [
   { folders: ["cli"] },
+  { folders: ["templates"] },
   { folders: ["library", "load", "doctor"], apart: true },
   { folders: ["config"] },
   { folders: ["options"] },

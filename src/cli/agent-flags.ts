@@ -60,12 +60,15 @@ export const asFlag: SettingNamer = (key) => {
 
 export const SERVICE_FLAGS: Flag[] = [
   { name: "service", value: "name[:port]", repeatable: true, help: "register a service" },
+  { name: "service-tag", value: "tag", repeatable: true, help: "give each --service this tag" },
+  { name: "service-meta", value: "key=value", repeatable: true, help: "give each --service this metadata" },
   { name: "ttl", value: "duration", help: "each --service needs a heartbeat this often, such as 10s" },
 ];
 
 export function servicesFromFlags(line: CommandLine): ServiceDefinition[] {
   const ttlMs = line.duration("ttl");
   if (ttlMs !== undefined && ttlMs <= 0) throw usageError("--ttl must be longer than 0s");
+  const labels = serviceLabels(line);
   const services = line.list("service").map((text): ServiceDefinition => {
     const [, name, port] = /^([^:\s]+)(?::(\d{1,5}))?$/.exec(text) ?? [];
     if (name === undefined || Number(port) > 65535)
@@ -73,15 +76,28 @@ export function servicesFromFlags(line: CommandLine): ServiceDefinition[] {
         `--service: expected a name and a port, such as web:8080, got ${JSON.stringify(text)}`,
       );
     const checks = ttlMs === undefined ? [] : [{ probe: { kind: "ttl" as const, ttlMs } }];
-    return { name, port: Number(port ?? 0), checks };
+    return { name, port: Number(port ?? 0), checks, ...labels };
   });
-  if (ttlMs !== undefined && services.length === 0) throw usageError("--ttl needs a --service to apply to");
+  const stray = ["ttl", "service-tag", "service-meta"].find((flag) => line.last(flag));
+  if (stray && services.length === 0) throw usageError(`--${stray} needs a --service to apply to`);
   const repeated = services.find(
     ({ name }, index) => services.findIndex((other) => other.name === name) < index,
   );
   if (repeated)
     throw usageError(`--service ${repeated.name} is given twice. Use a config file to give each its own ID`);
   return services;
+}
+
+function serviceLabels(line: CommandLine): Pick<ServiceDefinition, "tags" | "meta"> {
+  const tags = [...new Set(line.list("service-tag"))];
+  if (tags.some((tag) => tag.trim() === "")) throw usageError("--service-tag is empty");
+  const pairs = line.list("service-meta").map((text) => {
+    // `consul services register -meta` takes an equals sign, and `-node-meta` a colon. No key may hold either.
+    const [, key, value] = /^([^=:]+)[=:](.*)$/s.exec(text) ?? [];
+    if (key === undefined) throw usageError("--service-meta: expected a key and a value, such as version=2");
+    return [key, value!] as const;
+  });
+  return { ...(tags.length > 0 && { tags }), ...(pairs.length > 0 && { meta: Object.fromEntries(pairs) }) };
 }
 
 function valueOf(flag: ConfigFlag, given: Given): unknown {

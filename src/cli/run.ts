@@ -3,13 +3,14 @@ import { formatDuration } from "../codec/duration.js";
 import { hasCode, messageOf, TsagentError } from "../runtime/errors.js";
 import { statusOfSignal } from "../runtime/program.js";
 import { settlesWithin } from "../runtime/wait.js";
+import { RenderedFile } from "../templates/rendered-file.js";
 import { Host } from "./host.js";
-import { ChangeHandler } from "./run/change-handler.js";
 import { Child } from "./run/child.js";
 import { DeferredServices } from "./run/deferred-services.js";
 import { allHealthy } from "./run/dependencies.js";
 import { Drain } from "./run/drain.js";
 import { FORWARDED_SIGNALS, parseRunFlags, type RunPlan } from "./run/flags.js";
+import { Follower } from "./run/follower.js";
 import { Listing } from "./run/listing.js";
 import { inheritedDescriptors } from "./run/processes.js";
 import { trapSignals } from "./signals.js";
@@ -44,6 +45,8 @@ class Supervisor {
   }
 
   async run(): Promise<number> {
+    // Before joining, so that a mistake in a template leaves no trace in the pool.
+    const files = await Promise.all(this.#plan.templates.map((paths) => RenderedFile.load(paths)));
     const host = await Host.start(() => this.#services.load(), {
       logTo: "stderr",
       prepare: (agent) => (this.#listing = new Listing(agent, !this.#plan.listsAtStart)),
@@ -57,13 +60,13 @@ class Supervisor {
     if (process.pid === 1)
       host.log.warn({}, "as PID 1, tsagent cannot reap orphaned processes: use docker run --init, or tini");
 
-    const handler = new ChangeHandler(host.agent, this.#plan.watch, this.#plan.onChange);
+    const follower = new Follower(host.agent, this.#plan, files);
     try {
-      const status = await this.#runCommand(host.agent, handler);
+      const status = await this.#runCommand(host.agent, follower);
       if (agentFailure) throw agentFailure;
       return status;
     } finally {
-      handler.stop();
+      follower.stop();
       await host.stop({ leave: true });
     }
   }
@@ -75,36 +78,46 @@ class Supervisor {
     else this.#requestStop(signal);
   }
 
-  async #runCommand(agent: Agent, handler: ChangeHandler): Promise<number> {
+  async #runCommand(agent: Agent, follower: Follower): Promise<number> {
     const { signal } = this.#stopping;
-    // A handler that is still running must not hold up a stop.
-    const stopHandler = (): void => handler.stop();
-    signal.addEventListener("abort", stopHandler);
-    await this.#awaitDependencies(agent);
+    const { log } = agent.context;
+    await this.#holdCommand(agent, follower).catch((error: unknown) => {
+      if (!signal.aborted) throw error;
+    });
+    if (signal.aborted) return statusOfSignal(await this.#stopRequested);
     let child: Child;
     try {
-      child = await handler.startCommand(() => {
-        signal.throwIfAborted();
-        signal.removeEventListener("abort", stopHandler);
-        return Child.start(this.#plan.command, this.#descriptors);
-      });
+      child = await Child.start(this.#plan.command, this.#descriptors);
     } catch (error) {
-      if (signal.aborted) return statusOfSignal(await this.#stopRequested);
-      agent.context.log.error({ error: messageOf(error) }, "the command cannot be started");
+      log.error({ error: messageOf(error) }, "the command cannot be started");
       return hasCode(error, "NOT_FOUND") ? NOT_FOUND : NOT_EXECUTABLE;
     }
+    void follower.follow(child);
     return this.#supervise(agent, child);
   }
 
-  /** Also returns when asked to stop. */
-  async #awaitDependencies(agent: Agent): Promise<void> {
+  /** Waits for `--wait-for`, and then for the command's configuration. Also ends when asked to stop. */
+  async #holdCommand(agent: Agent, follower: Follower): Promise<void> {
     const { clock, log } = agent.context;
-    const { waitFor, waitTimeoutMs = Infinity } = this.#plan;
-    if (waitFor.length === 0) return;
-    log.info({ services: waitFor.join() }, "holding the command until these are healthy");
+    const { signal } = this.#stopping;
+    const { waitFor, watch, templates, waitTimeoutMs = Infinity } = this.#plan;
     const missing = new Set(waitFor);
-    if (await settlesWithin(clock, waitTimeoutMs, allHealthy(agent, missing, this.#stopping.signal))) return;
-    const problem = `no healthy instance of ${[...missing].join(" or ")} after ${formatDuration(waitTimeoutMs)}`;
+    const getReady = async (): Promise<void> => {
+      if (waitFor.length > 0) {
+        log.info({ services: waitFor.join() }, "holding the command until these are healthy");
+        await allHealthy(agent, missing, signal);
+      }
+      if (watch.length + templates.length > 0) log.info({}, "holding the command until it is configured");
+      await follower.prepare();
+    };
+    // A handler that is still running must not hold up a stop.
+    const ready = Promise.race([getReady(), this.#stopRequested]);
+    if (await settlesWithin(clock, waitTimeoutMs, ready)) return void (await ready);
+    const after = `after ${formatDuration(waitTimeoutMs)}`;
+    const problem =
+      missing.size > 0
+        ? `no healthy instance of ${[...missing].join(" or ")} ${after}`
+        : `the command is not configured ${after}: ${follower.waitingFor}`;
     const reason = agent.notReadyReason();
     throw new TsagentError("TIMEOUT", reason ? `${problem}: ${reason}` : problem);
   }

@@ -6,7 +6,8 @@ import type { QueryMeta } from "../rpc/types.js";
 import type { Context } from "../runtime/context.js";
 import { hasCode, messageOf, TsagentError } from "../runtime/errors.js";
 import { backoffMs } from "../runtime/random.js";
-import { sleep } from "../runtime/wait.js";
+import { Topic } from "../runtime/topic.js";
+import { sleep, waitFor } from "../runtime/wait.js";
 import type { Doubt, Freshness, Hold } from "./freshness/freshness.js";
 import { explainEmptiness } from "./hidden.js";
 import { Answer } from "./state.js";
@@ -44,6 +45,8 @@ export abstract class SharedQuery<Reply extends QueryMeta = QueryMeta> {
   #pause: "none" | "outage" | "refused" | "too large" = "none";
   #failures = 0;
   #explained: AbortSignal | undefined;
+  #isExplaining = false;
+  readonly #explanationEnded = new Topic();
 
   constructor(
     protected readonly parts: QueryParts,
@@ -61,6 +64,11 @@ export abstract class SharedQuery<Reply extends QueryMeta = QueryMeta> {
   /** Ends the wait after an outage, for when a server has just arrived. */
   retryNow(): void {
     if (this.#pause === "outage") this.#attempt.abort();
+  }
+
+  /** Resolves once `hidden` can be relied on. An empty answer is given first, and explained afterwards. */
+  explained(): Promise<void> {
+    return this.#isExplaining ? waitFor((resolve) => this.#explanationEnded.on(resolve)) : Promise.resolve();
   }
 
   stop(reason?: TsagentError): void {
@@ -87,18 +95,25 @@ export abstract class SharedQuery<Reply extends QueryMeta = QueryMeta> {
     const { signal } = this.#attempt;
     if (!isEmpty || !this.hold.aclsAreOn) {
       this.#explained = undefined;
-      return this.answer.setHidden(undefined);
+      return this.#endExplanation(undefined);
     }
     // Rights stay the same within an attempt, so one explanation serves until the servers say more.
     if (this.#explained === signal && (!wasFiltered || this.answer.state?.hidden)) return;
     this.#explained = signal;
+    this.#isExplaining = true;
     const { upstream, context } = this.parts;
     void explainEmptiness(upstream, this.query, this.hold.token, wasFiltered).then((hidden) => {
       if (signal.aborted || this.#explained !== signal) return;
       if (hidden && hidden.message !== this.answer.state?.hidden?.message)
         context.log.warn({ reason: hidden.message }, "ACLs hide what is being watched");
-      this.answer.setHidden(hidden);
+      this.#endExplanation(hidden);
     });
+  }
+
+  #endExplanation(hidden: TsagentError | undefined): void {
+    this.answer.setHidden(hidden);
+    this.#isExplaining = false;
+    this.#explanationEnded.emit();
   }
 
   #doubt(reason: Doubt): void {

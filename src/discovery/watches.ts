@@ -82,6 +82,11 @@ export class Watches {
     return this.#queries.get(this.#keyOf(query))?.answer.state as WatchState<ReplyOf<M>> | undefined;
   }
 
+  /** Resolves once an open query knows whether ACLs are why its answer is empty. */
+  async explained(query: Query): Promise<void> {
+    await this.#queries.get(this.#keyOf(query))?.explained();
+  }
+
   /** A cached read: the query stays open for five minutes after its last use. Rejects only if there is no answer. */
   async read<M extends BlockingMethod>(
     query: Query<M>,

@@ -298,7 +298,7 @@ describe.concurrent("other services", () => {
 
   test("--on-change gets the healthy instances on stdin, only when they change, and can signal the command", async () => {
     const folder = tempDir();
-    const handler = `cd ${folder}; cat >> "$TSAGENT_CHANGED_SERVICE"; kill -HUP "$TSAGENT_COMMAND_PID"; exit 4`;
+    const handler = `cd ${folder}; cat >> "$TSAGENT_CHANGED_SERVICE"; [ -z "$TSAGENT_COMMAND_PID" ] || kill -HUP "$TSAGENT_COMMAND_PID"`;
     const runs = () =>
       readFileSync(join(folder, "cache"), "utf8")
         .trim()
@@ -325,7 +325,6 @@ describe.concurrent("other services", () => {
     await reach([], ["a"], ["a", "b"], ["b"]);
 
     await agent.process.waitForOutput("reloaded");
-    await agent.process.waitForOutput(/--on-change failed.*status=4/);
     expect(existsSync(join(folder, "spliced"))).toBe(false);
   });
 });

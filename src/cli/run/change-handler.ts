@@ -1,111 +1,60 @@
-import type { Agent } from "../../agent/agent.js";
+import { isDeepStrictEqual } from "node:util";
+import { isPassing } from "../../catalog/health.js";
 import { stringifyJson } from "../../http/messages/json.js";
 import { serviceHealthJson } from "../../http/messages/shapes.js";
-import type { ServiceHealth, Uint64 } from "../../rpc/types.js";
-import type { Cancel } from "../../runtime/clock.js";
+import type { ReplyOf } from "../../rpc/methods.js";
 import { runCommand, shellArgs } from "../../runtime/command.js";
-import { messageOf } from "../../runtime/errors.js";
-import { SerialQueue } from "../../runtime/serial-queue.js";
-import { sleep } from "../../runtime/wait.js";
-import { watchHealthy } from "./dependencies.js";
+import type { Context } from "../../runtime/context.js";
+import { TsagentError } from "../../runtime/errors.js";
+import type { Reading } from "../../templates/readings.js";
 
 const TIMEOUT_MS = 60_000;
 const LOGGED_OUTPUT_BYTES = 4096;
-/** Handlers often send SIGHUP, which ends a command that has not yet set up its own signal handlers. */
-const COMMAND_GRACE_MS = 1_000;
 
-interface Change {
-  instances: ServiceHealth[];
-  index: Uint64;
-}
-
-/** Runs `--on-change`, one run at a time. Changes that come meanwhile are folded into one run for each service. */
+/** Runs `--on-change`. A run that fails rejects. */
 export class ChangeHandler {
-  readonly #agent: Agent;
+  commandPid: number | undefined;
+  readonly #context: Context;
   readonly #line: string;
-  readonly #unwatch: Cancel[];
-  readonly #pending = new Map<string, Change>();
-  /** What the handler was last given for each service. */
-  readonly #handled = new Map<string, string>();
-  readonly #stopping = new AbortController();
-  readonly #queue = new SerialQueue();
-  #commandPid = "";
+  readonly #signal: AbortSignal;
+  /** What each service's last run was given, if it succeeded. */
+  readonly #handled = new Map<string, unknown>();
 
-  constructor(agent: Agent, services: string[], line: string) {
-    this.#agent = agent;
+  /** `signal` kills a handler that is running. */
+  constructor(context: Context, line: string, signal: AbortSignal) {
+    this.#context = context;
     this.#line = line;
-    this.#unwatch = services.map((service) =>
-      watchHealthy(agent, service, (instances, index) => {
-        if (!this.#pending.has(service)) this.#enqueue(() => this.#handle(service));
-        this.#pending.set(service, { instances, index });
-      }),
-    );
+    this.#signal = signal;
   }
 
-  /** Calls `start` once the changes so far are handled, and holds later ones until its command has settled in. */
-  startCommand<Command extends { pid: number }>(start: () => Promise<Command>): Promise<Command> {
-    const starting = this.#queue.run(start);
-    this.#enqueue(async () => {
-      const command = await starting.catch(() => undefined);
-      this.#commandPid = String(command?.pid ?? "");
-      await sleep(this.#agent.context.clock, COMMAND_GRACE_MS, this.#stopping.signal);
-    });
-    return starting;
+  /** Does nothing if the handler has already dealt with these instances. */
+  async serviceChanged(service: string, { value, reply }: Reading<"services">): Promise<void> {
+    if (isDeepStrictEqual(value, this.#handled.get(service))) return;
+    this.#handled.delete(service);
+    const { Nodes, Index } = reply as ReplyOf<"Health.ServiceNodes">;
+    const instances = (Nodes ?? []).filter(isPassing).map((instance) => serviceHealthJson(instance));
+    const env = { TSAGENT_CHANGED_SERVICE: service, CONSUL_INDEX: String(Index) };
+    await this.#run(service, env, `${stringifyJson(instances)}\n`);
+    this.#handled.set(service, value);
   }
 
-  /** Kills a handler that is running. */
-  stop(): void {
-    for (const unwatch of this.#unwatch) unwatch();
-    this.#stopping.abort();
+  filesChanged(paths: string[]): Promise<void> {
+    return this.#run(paths.join(", "), { TSAGENT_CHANGED_FILES: paths.join("\n") }, "");
   }
 
-  #enqueue(task: () => Promise<void>): void {
-    this.#queue.run(task).catch((error: unknown) => {
-      if (!this.#stopping.signal.aborted)
-        this.#agent.context.log.error({ error: messageOf(error) }, "--on-change cannot run");
-    });
-  }
-
-  async #handle(service: string): Promise<void> {
-    const { clock, log } = this.#agent.context;
-    const { instances, index } = this.#pending.get(service)!;
-    this.#pending.delete(service);
-    const fingerprint = fingerprintOf(instances);
-    if (fingerprint === this.#handled.get(service)) return;
-    this.#handled.set(service, fingerprint);
-
-    const { signal } = this.#stopping;
+  async #run(subject: string, env: Record<string, string>, stdin: string): Promise<void> {
+    const { clock, log } = this.#context;
     const { exitCode, killed, output } = await runCommand(clock, shellArgs(this.#line), {
-      stdin: `${stringifyJson(instances.map((instance) => serviceHealthJson(instance)))}\n`,
-      env: {
-        TSAGENT_CHANGED_SERVICE: service,
-        TSAGENT_COMMAND_PID: this.#commandPid,
-        CONSUL_INDEX: String(index),
-      },
+      stdin,
+      env: { ...env, TSAGENT_COMMAND_PID: String(this.commandPid ?? "") },
       outputMaxSize: LOGGED_OUTPUT_BYTES,
       timeoutMs: TIMEOUT_MS,
-      signal,
+      signal: this.#signal,
     });
-    if (signal.aborted) return;
-    const fields = { service, instances: instances.length, output: output || undefined };
-    if (killed) log.warn(fields, "--on-change timed out, and was killed");
-    else if (exitCode !== 0) log.warn({ ...fields, status: exitCode }, "--on-change failed");
-    else log.info(fields, "--on-change ran");
+    if (!killed && exitCode === 0)
+      return log.info({ for: subject, output: output || undefined }, "--on-change ran");
+    const ending = killed ? "was killed for taking too long" : `failed with status ${exitCode}`;
+    const problem = `--on-change for ${subject} ${ending}${output && `: ${output.trimEnd()}`}`;
+    throw new TsagentError(killed ? "TIMEOUT" : "INVALID_CONFIG", problem);
   }
-}
-
-/** What callers of the instances depend on. A check's output, or an index that moved, is no change. */
-function fingerprintOf(instances: ServiceHealth[]): string {
-  const each = instances.map(({ Node, Service: { ID, Address, Port, Tags, Meta, Weights } }) =>
-    JSON.stringify([
-      Node.Node,
-      ID,
-      Address || Node.Address,
-      Port,
-      Tags ?? [],
-      Object.entries(Meta ?? {}).sort(),
-      Weights?.Passing,
-    ]),
-  );
-  return each.sort().join();
 }

@@ -1,7 +1,10 @@
+import { constants } from "node:os";
+import { resolve } from "node:path";
 import type { CheckDefinition, Probe, ServiceDefinition } from "../../catalog/definitions.js";
 import { parseCheckAddress } from "../../checks/dial.js";
 import { shellArgs } from "../../runtime/command.js";
 import { messageOf } from "../../runtime/errors.js";
+import type { TemplatePaths } from "../../templates/rendered-file.js";
 import { AGENT_FLAGS, JOIN_FLAG, SERVICE_FLAGS, servicesFromFlags } from "../agent-flags.js";
 import { type CommandLine, type Flag, parseCommandLine, usageError } from "../command-line.js";
 import { isTerminal } from "../standard-streams.js";
@@ -41,9 +44,28 @@ const RUN_FLAGS: Flag[] = [
   },
   { name: "stop-timeout", value: "duration", help: "between signalling and killing (default: 5s)" },
   { name: "wait-for", value: "service", repeatable: true, help: "start once this has a healthy instance" },
-  { name: "wait-timeout", value: "duration", help: "give up on --wait-for after this (default: never)" },
+  {
+    name: "wait-timeout",
+    value: "duration",
+    help: "give up if the command is still held after this (default: never)",
+  },
+  {
+    name: "template",
+    value: "source:file",
+    repeatable: true,
+    help: "keep a file rendered from a Liquid template",
+  },
+  {
+    name: "reload-signal",
+    value: "name",
+    help: "what the command gets when a file changes, or none (default: HUP)",
+  },
   { name: "watch", value: "service", repeatable: true, help: "follow this service's healthy instances" },
-  { name: "on-change", value: "line", help: "a shell line that gets them as JSON on stdin when they change" },
+  {
+    name: "on-change",
+    value: "line",
+    help: "a shell line to run when they change (JSON on stdin), or a file does",
+  },
 ];
 
 export interface RunPlan {
@@ -58,6 +80,8 @@ export interface RunPlan {
   waitTimeoutMs: number | undefined;
   watch: string[];
   onChange: string;
+  templates: TemplatePaths[];
+  reloadSignal: NodeJS.Signals | undefined;
 }
 
 export function parseRunFlags(argv: string[]): RunPlan {
@@ -74,7 +98,7 @@ export function parseRunFlags(argv: string[]): RunPlan {
       examples: [
         "tsagent run --join consul.internal --service web:8080 -- nginx -g 'daemon off;'",
         "tsagent run --join consul.internal --service api:9000 --check-tcp :9000 --wait-for db -- ./api",
-        "tsagent run --join consul.internal --watch web --on-change ./render-upstreams -- ./proxy",
+        "tsagent run --join consul.internal --template upstreams.liquid:upstreams.conf -- ./proxy",
       ],
     },
     argv,
@@ -88,9 +112,10 @@ export function parseRunFlags(argv: string[]): RunPlan {
   for (const flag of checkFlags) needs(flag, "service");
   needs("check-interval", ...checkFlags);
   needs("check-timeout", ...checkFlags);
-  needs("wait-timeout", "wait-for");
+  needs("wait-timeout", "wait-for", "template", "watch");
   needs("watch", "on-change");
-  needs("on-change", "watch");
+  needs("on-change", "watch", "template");
+  needs("reload-signal", "template");
   for (const { name, value, source } of line.given) {
     if (value.trim() === "" && RUN_FLAGS.some((flag) => flag.name === name))
       throw usageError(`${source} is empty`);
@@ -109,7 +134,34 @@ export function parseRunFlags(argv: string[]): RunPlan {
     waitTimeoutMs: durationOf(line, "wait-timeout") || undefined,
     watch: serviceNames(line, "watch"),
     onChange: line.text("on-change") ?? "",
+    templates: templatesOf(line),
+    reloadSignal: reloadSignalOf(line),
   };
+}
+
+function templatesOf(line: CommandLine): TemplatePaths[] {
+  const templates = line.list("template").map((text) => {
+    const [, source, destination] = /^([^:]+):([^:]+)$/.exec(text) ?? [];
+    if (source && destination) return { source, destination };
+    throw usageError(
+      `--template: expected a template and a file, such as api.liquid:/etc/api.conf, got ${JSON.stringify(text)}`,
+    );
+  });
+  const taken = new Set(templates.map(({ source }) => resolve(source)));
+  for (const { destination } of templates) {
+    if (taken.has(resolve(destination)))
+      throw usageError(`--template: ${destination} is already a template, or is rendered from another`);
+    taken.add(resolve(destination));
+  }
+  return templates;
+}
+
+function reloadSignalOf(line: CommandLine): NodeJS.Signals | undefined {
+  const given = line.text("reload-signal") ?? (line.last("on-change") ? "none" : "HUP");
+  const name = given.toUpperCase().replace(/^(SIG)?/, "SIG");
+  if (name === "SIGNONE") return undefined;
+  if (name in constants.signals) return name as NodeJS.Signals;
+  throw usageError(`--reload-signal: expected none or a signal such as HUP, got ${JSON.stringify(given)}`);
 }
 
 function probesOf(line: CommandLine): Probe[] {

@@ -1,5 +1,6 @@
 // What Linux's /proc says about processes and their descriptors. Where there is none, every list is empty.
 import { constants, lstatSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
+import { constants as system } from "node:os";
 import { sendSignal } from "../../runtime/program.js";
 
 interface ProcessEntry {
@@ -41,6 +42,16 @@ export function isGroupRunning(group: number): boolean {
   if (!sendSignal(-group, 0)) return false;
   const members = processes().filter((entry) => entry.group === group);
   return members.length === 0 || members.some(({ isZombie }) => !isZombie);
+}
+
+/** Whether the process neither catches the signal nor blocks it to wait for it, and so would end or miss it. */
+export function wouldMishandle(pid: number, signal: NodeJS.Signals): boolean {
+  const status = unlessUnreadable(() => readFileSync(`/proc/${pid}/status`, "latin1")) ?? "";
+  const masks = [...status.matchAll(/^Sig(?:Cgt|Blk):\s*([0-9a-f]+)$/gm)].map(([, hex]) =>
+    BigInt(`0x${hex}`),
+  );
+  const bit = 1n << BigInt(system.signals[signal] - 1);
+  return masks.length > 0 && masks.every((mask) => (mask & bit) === 0n);
 }
 
 /** The processes in the session that `leader` leads, and their descendants. */

@@ -1,0 +1,36 @@
+import { isIPv6 } from "node:net";
+import { type FilterImplOptions, type Liquid, TypeGuards } from "liquidjs";
+
+type Handler = Extract<FilterImplOptions, (...args: never[]) => unknown>;
+
+export function addFilters(liquid: Liquid): void {
+  liquid.registerFilter("host_port", hostPort);
+  liquid.registerFilter("shell_quote", shellQuote);
+  for (const [name, filter] of Object.entries(liquid.filters)) {
+    if (name.endsWith("_exp")) liquid.registerFilter(name, withLiteralExpression(name, filter as Handler));
+  }
+}
+
+/** Consul takes any text as a service's address, so it is checked before it goes into a file unquoted. */
+function hostPort(instance: unknown, otherPort?: unknown): string {
+  const { address, port: ownPort } = (instance ?? {}) as { address?: unknown; port?: unknown };
+  if (typeof address !== "string") throw new Error("host_port takes an instance, as in {{ i | host_port }}");
+  const port = String(otherPort ?? ownPort);
+  if (!/^\d{1,5}$/.test(port)) throw new Error("host_port was given a port that is not a number");
+  if (isIPv6(address)) return `[${address}]:${port}`;
+  if (/^\w[\w.-]*$/.test(address)) return `${address}:${port}`;
+  throw new Error(`${JSON.stringify(address.slice(0, 100))} is not an IP address or a host name`);
+}
+
+function shellQuote(value: unknown): string {
+  return `'${String(value ?? "").replaceAll("'", "'\\''")}'`;
+}
+
+/** `where_exp` and its kin evaluate their second argument, which must therefore never come from the catalog. */
+function withLiteralExpression(name: string, filter: Handler): Handler {
+  return function (value, ...args) {
+    if (!TypeGuards.isQuotedToken(this.token.args[1]))
+      throw new Error(`the expression of ${name} must be written in the template, in quotes`);
+    return filter.call(this, value, ...args);
+  };
+}

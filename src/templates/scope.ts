@@ -1,0 +1,97 @@
+// The variables that a template sees.
+import { isUtf8 } from "node:buffer";
+import { Context, toValue } from "liquidjs";
+import { didYouMean } from "../input/suggest.js";
+import type { Kind, StoredKey, Values } from "./readings.js";
+
+export const MAX_OUTPUT_MIB = 4;
+export const KINDS: Kind[] = ["services", "kv", "kv_prefix"];
+
+/** Undefined while there is no answer. */
+export type Read = <K extends Kind>(kind: K, name: string) => Values[K] | undefined;
+
+export class UnknownField extends Error {}
+
+/** `services`, `kv` or `kv_prefix`. It can be asked for a name, and cannot be listed. */
+class Source {
+  constructor(readonly kind: Kind) {}
+
+  toString(): never {
+    throw new Error(`${this.kind} needs a name, as in ${this.kind}["name"]`);
+  }
+
+  toJSON(): never {
+    return this.toString();
+  }
+
+  [Symbol.iterator](): never {
+    return this.toString();
+  }
+}
+
+export const VARIABLES = Object.fromEntries(KINDS.map((kind) => [kind, new Source(kind)]));
+
+/**
+ * Liquid's own hook for computed names is a Drop, but that would answer `kv["size"]` or `services["constructor"]`
+ * itself. Every step of every variable passes through `readProperty`, so names are resolved there.
+ */
+export class Scope extends Context {
+  read!: Read;
+  /** The key that the latest step asked for in vain. */
+  missingKey: string | undefined;
+  /** Instances and entries. Their fields are fixed, so an unknown one is a mistake even in a condition. */
+  readonly #records = new WeakSet<object>();
+
+  override readProperty(...[owner, key]: Parameters<Context["readProperty"]>): unknown {
+    this.missingKey = undefined;
+    if (owner instanceof Source) return this.#lookUp(owner.kind, toValue(key));
+    const value: unknown = super.readProperty(owner, key);
+    if (value === undefined && this.#records.has(owner)) {
+      const field = String(key);
+      throw new UnknownField(`there is no field "${field}".${didYouMean(field, Object.keys(owner))}`);
+    }
+    // Liquid's memory limit does not count what `capture` builds.
+    if (typeof value === "string") checkSize(value.length);
+    return value;
+  }
+
+  #lookUp(kind: Kind, given: unknown): unknown {
+    const name = typeof given === "number" ? String(given) : given;
+    if (typeof name !== "string" || (name === "" && kind !== "kv_prefix"))
+      throw new Error(`the name in ${kind}[...] is empty, or is not text`);
+    if (kind === "services") return this.#asRecords(this.read(kind, name) ?? []);
+    const stored = this.read(kind, name);
+    if (kind === "kv_prefix") return this.#asRecords(entriesUnder(name, stored ?? []));
+    // A stand-in lets the rendering go on to the other names, so that all are fetched at once.
+    if (!stored) return "";
+    if (stored[0]) return textOf(stored[0]);
+    this.missingKey = name;
+    return undefined;
+  }
+
+  #asRecords(records: object[]): object[] {
+    for (const record of records) this.#records.add(record);
+    return records;
+  }
+}
+
+export function checkSize(size: number): void {
+  if (size > MAX_OUTPUT_MIB * 2 ** 20) throw new Error(`the text is larger than ${MAX_OUTPUT_MIB} MiB`);
+}
+
+function entriesUnder(prefix: string, stored: StoredKey[]): object[] {
+  // Consul's UI stores an empty key for each folder.
+  const files = stored.filter(({ key, bytes }) => !key.endsWith("/") || bytes.length > 0);
+  return files.map((entry) => ({
+    key: entry.key,
+    name: entry.key.slice(prefix.length),
+    get value() {
+      return textOf(entry);
+    },
+  }));
+}
+
+function textOf({ key, bytes }: StoredKey): string {
+  if (!isUtf8(bytes)) throw new Error(`the value of ${JSON.stringify(key)} is not UTF-8 text`);
+  return Buffer.from(bytes).toString();
+}

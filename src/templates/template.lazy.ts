@@ -1,0 +1,161 @@
+import { setImmediate } from "node:timers/promises";
+import { type Emitter, Liquid, LiquidError, type Template as Node, toValue } from "liquidjs";
+import { didYouMean } from "../input/suggest.js";
+import type { Instance } from "../library/types/data.js";
+import { messageOf, TsagentError } from "../runtime/errors.js";
+import { addFilters } from "./filters.js";
+import type { Values } from "./readings.js";
+import { checkSize, KINDS, type Read, Scope, UnknownField, VARIABLES } from "./scope.js";
+
+const MAX_RENDER_MS = 5_000;
+/** The characters and list items that filters and ranges may make in one rendering. */
+const MAX_ALLOCATED = 10_000_000;
+/** Gossip shares this thread, and must answer a probe within 500 ms. */
+const SLICE_MS = 10;
+/** These would read other files, by names that could come from the catalog, and evaluate them. */
+const FILE_TAGS = ["include", "render", "layout", "block"];
+
+const SAMPLE_INSTANCE: Instance = {
+  id: "id",
+  name: "name",
+  address: "127.0.0.1",
+  port: 1,
+  ports: {},
+  tags: [],
+  meta: {},
+  status: "passing",
+  weight: 1,
+  node: "node",
+  datacenter: "dc1",
+};
+const SAMPLE_KEYS = [{ key: "key", bytes: Buffer.from("1") }];
+const SAMPLES: Values = { services: [SAMPLE_INSTANCE], kv: SAMPLE_KEYS, kv_prefix: SAMPLE_KEYS };
+
+const liquid = new Liquid({
+  strictVariables: true,
+  strictFilters: true,
+  memoryLimit: MAX_ALLOCATED,
+  // Asking the system for its locale would load ICU's data.
+  locale: "en-US",
+});
+for (const tag of FILE_TAGS) delete liquid.tags[tag];
+addFilters(liquid);
+
+/** A Liquid template. Its errors name the file and line: NOT_FOUND for a missing key, and otherwise INVALID_CONFIG. */
+export class Template {
+  readonly #path: string;
+  readonly #nodes: Node[];
+
+  /** Also finds the misspelt names that today's catalog would not reach, such as those in a loop over no instances. */
+  static async compile(path: string, text: string): Promise<Template> {
+    const template = new Template(path, text);
+    template.#checkVariables();
+    await template.#checkFields();
+    return template;
+  }
+
+  private constructor(path: string, text: string) {
+    this.#path = path;
+    try {
+      this.#nodes = liquid.parse(text.replace(/\r\n?/g, "\n"));
+    } catch (error) {
+      throw this.#located(error);
+    }
+  }
+
+  async render(read: Read, limitMs = MAX_RENDER_MS): Promise<string> {
+    const scope = newScope(read, { renderLimit: limitMs });
+    try {
+      return await this.#run(scope);
+    } catch (error) {
+      const isUndefined = error instanceof LiquidError && error.name === "UndefinedVariableError";
+      if (!isUndefined || scope.missingKey === undefined) throw this.#located(error);
+      const problem = `the key ${JSON.stringify(scope.missingKey)} does not exist`;
+      throw new TsagentError("NOT_FOUND", `${this.#placeOf(error)}: ${problem}`);
+    }
+  }
+
+  async #run(scope: Scope): Promise<string> {
+    const output = new Output();
+    await runInSlices(liquid.renderer.renderTemplates(this.#nodes, scope, output));
+    return output.buffer;
+  }
+
+  #checkVariables(): void {
+    const { globals, locals } = liquid.analyzeSync(this.#nodes, { partials: false });
+    const known = [...KINDS, ...Object.keys(locals)];
+    for (const [name, [use]] of Object.entries(globals)) {
+      if (known.includes(name)) continue;
+      const problem = `undefined variable: ${name}.${didYouMean(name, known)}`;
+      throw new TsagentError("INVALID_CONFIG", `${this.#path}:${use!.location.row}: ${problem}`);
+    }
+  }
+
+  async #checkFields(): Promise<void> {
+    const scope = newScope((kind) => SAMPLES[kind], { strictVariables: false, renderLimit: MAX_RENDER_MS });
+    await this.#run(scope).catch((error: unknown) => {
+      // Any other failure may be the samples' fault.
+      if (error instanceof LiquidError && error.originalError instanceof UnknownField)
+        throw this.#located(error);
+    });
+  }
+
+  #located(error: unknown): TsagentError {
+    const problem = messageOf(error).replace(/, line:\d+, col:\d+$/, "");
+    return new TsagentError("INVALID_CONFIG", `${this.#placeOf(error)}: ${problem}`);
+  }
+
+  #placeOf(error: unknown): string {
+    return error instanceof LiquidError ? `${this.#path}:${error.token.getPosition()[0]}` : this.#path;
+  }
+}
+
+function newScope(read: Read, options: { renderLimit: number; strictVariables?: boolean }): Scope {
+  // Conditions and `default` may meet a name that is absent. Set on the engine, this would let `assign` pass one too.
+  const lenient = { ...liquid.options, lenientIf: true };
+  // A copy, because `increment` writes to it.
+  const scope = new Scope({ ...VARIABLES }, lenient, options, { liquid });
+  scope.read = read;
+  return scope;
+}
+
+/** Collects the text as Liquid's own emitter does, up to the limit. */
+class Output implements Emitter {
+  buffer = "";
+  #bytes = 0;
+
+  write(written: unknown): void {
+    const value: unknown = toValue(written);
+    if (Array.isArray(value)) return value.forEach((item) => this.write(item));
+    const text = String(value ?? "");
+    if (text === "[object Object]" && typeof value === "object")
+      throw new Error("this is not text: print one of its fields, or use the json filter");
+    checkSize((this.#bytes += Buffer.byteLength(text)));
+    this.buffer += text;
+  }
+}
+
+/** Liquid's work is a generator that yields others, and expects their results back. This runs it with breaks. */
+async function runInSlices(work: unknown): Promise<void> {
+  let sliceEndsAt = performance.now() + SLICE_MS;
+  const run = async (step: unknown): Promise<unknown> => {
+    if (!isGenerator(step)) return step;
+    let state = step.next();
+    while (!state.done) {
+      if (performance.now() > sliceEndsAt) {
+        await setImmediate();
+        sliceEndsAt = performance.now() + SLICE_MS;
+      }
+      state = await run(state.value).then(
+        (result) => step.next(result),
+        (error: unknown) => step.throw(error),
+      );
+    }
+    return run(state.value);
+  };
+  await run(work);
+}
+
+function isGenerator(value: unknown): value is Generator {
+  return typeof (value as Partial<Generator> | null | undefined)?.throw === "function";
+}
