@@ -61,6 +61,25 @@ describe.each([
     expect(view).toMatchObject({ text: "n1", hidden: undefined, stale: false });
   });
 
+  test("an edit shows though the servers keep the old rights for 30 s, as a secondary datacenter's do", async () => {
+    const { cluster, run, view } = await watchingDb({ streams });
+    const { rights } = cluster.state;
+    const visible = cluster.visible;
+    cluster.visible = (state, service, token) => visible({ ...state, rights }, service, token);
+    const audits = () => cluster.calls.filter(({ method }) => method === "ACL.TokenRead").length;
+    cluster.grant("first", ["web"]);
+    for (const before = audits(); audits() === before;) await run(500);
+    await run(29_000);
+    expect(view.text).toBe("n1");
+    cluster.visible = visible;
+    await run(17_000);
+    expect(view).toMatchObject({ text: "", stale: false });
+
+    const before = cluster.subscriptions.length;
+    await run(200_000);
+    expect(cluster.subscriptions).toHaveLength(before);
+  });
+
   test("the old token's answer is never given after the default token is replaced", async () => {
     const { cluster, run, tokens, watches, view } = await watchingDb({ streams });
     cluster.grant("second", ["web"]);

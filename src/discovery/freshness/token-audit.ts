@@ -8,6 +8,8 @@ import { Rounds } from "./rounds.js";
 
 /** An audit comes between three quarters of this and all of it after the last. */
 export const AUDIT_MS = 45_000;
+/** Servers outside the primary datacenter go on using a token's old rights for `acl.token_ttl`, 30 s by default. */
+const SERVER_CACHE_MS = 32_000;
 const CALL_OPTIONS = { timeoutMs: 5_000, retry: false };
 /** The secret under which the servers know a request with no token. */
 export const ANONYMOUS = "anonymous";
@@ -34,6 +36,8 @@ export class TokenAudit {
   readonly #options: TokenAuditOptions;
   /** Text that changes whenever the rights may have. */
   #revision: string | undefined;
+  /** When the last change is told a second time, because the answers that followed it may have had the old rights. */
+  #repeatAt = Infinity;
 
   constructor(context: Context, upstream: Upstream, secret: string, options: TokenAuditOptions) {
     this.#context = context;
@@ -60,7 +64,12 @@ export class TokenAudit {
   async #round(): Promise<void> {
     const before = this.#revision;
     this.#revision = (await this.#readRevision()) ?? before;
-    if (this.#revision !== before && !this.rounds.first) this.#options.changed();
+    const now = this.#context.clock.now();
+    const hasChanged = this.#revision !== before && !this.rounds.first;
+    if (!hasChanged && now < this.#repeatAt) return;
+    const mayBeCached = hasChanged && this.#options.depth === "rights" && this.aclsAreOn;
+    this.#repeatAt = mayBeCached ? now + SERVER_CACHE_MS : Infinity;
+    this.#options.changed();
   }
 
   /** Undefined if no server answers. */
