@@ -3,6 +3,7 @@ import { ReplyTooLarge } from "../../rpc/messages.js";
 import type { ReplyOf } from "../../rpc/methods.js";
 import type { ServiceHealth, Uint64 } from "../../rpc/types.js";
 import { hasCode, TsagentError } from "../../runtime/errors.js";
+import { backoffMs } from "../../runtime/random.js";
 import { type Change, SortedList } from "../../runtime/sorted-list.js";
 import { Topic } from "../../runtime/topic.js";
 import { sleep, waitFor } from "../../runtime/wait.js";
@@ -11,6 +12,7 @@ import { ANONYMOUS } from "../freshness/token-audit.js";
 import { poll } from "../poll.js";
 import { type Query, type QueryParts, SharedQuery } from "../shared-query.js";
 import type { Upstream } from "../upstream.js";
+import { watchForHiddenInstances } from "./hidden-instances.js";
 import { changesTo, nodeKeyOf } from "./instances.js";
 import type { StreamOffers } from "./stream-offers.js";
 import { NeedsWholeAnswers, streamReader } from "./stream-reader.js";
@@ -19,7 +21,8 @@ export const MAX_INSTANCES = 100_000;
 /** How long the followed server may take to reach the leader's index, before we download the leader's answer. */
 const CATCH_UP_MS = 1_000;
 const LEADER_TIMEOUT_MS = 2_000;
-const LEADER_RETRY_MS = 5_000;
+const FIRST_LEADER_RETRY_MS = 1_000;
+const MAX_LEADER_RETRY_MS = 5_000;
 /** Makes the servers give a service's index, and none of its instances. */
 const INDEX_ONLY = { TagFilter: true, ServiceTags: ["\0"] };
 
@@ -212,17 +215,21 @@ export class ServiceView extends SharedQuery<ServiceReply> {
       : { Index: this.#index, Nodes, isShared: true as const, isStreamed: this.#isStreamed, ...meta };
     this.answer.give(reply, changes, this.#unconfirmed);
     this.noteEmptiness(Nodes.length === 0, this.#wasFiltered);
-    if (Nodes.length === 0 && this.#following) this.#watchForHidden(this.#following.signal);
+    if (Nodes.length === 0 && this.#following) void this.#watchForHidden(this.#following.signal);
   }
 
   #startFollowing(): void {
-    const { signal } = (this.#following = new AbortController());
-    const confirmUntilDone = async (): Promise<void> => {
-      for (await this.#confirm(signal); this.#unconfirmed; await this.#confirm(signal)) {
-        await sleep(this.parts.context.clock, LEADER_RETRY_MS, signal);
-      }
-    };
-    confirmUntilDone().catch(() => {}); // Only the signal rejects it.
+    this.#following = new AbortController();
+    this.#confirmUntilDone(this.#following.signal).catch(() => {}); // Only the signal rejects it.
+  }
+
+  async #confirmUntilDone(signal: AbortSignal): Promise<void> {
+    const { clock, random } = this.parts.context;
+    for (let failures = 1; ; failures++) {
+      await this.#confirm(signal);
+      if (!this.#unconfirmed) return;
+      await sleep(clock, backoffMs(random, failures, FIRST_LEADER_RETRY_MS, MAX_LEADER_RETRY_MS), signal);
+    }
   }
 
   #stopFollowing(): void {
@@ -236,11 +243,7 @@ export class ServiceView extends SharedQuery<ServiceReply> {
     try {
       if (this.hold.staleSince !== undefined) throw new TsagentError("NO_LEADER", "No cluster leader");
       // An empty answer costs no more than its index, and says whether ACLs emptied it.
-      const mayBeCurrent = this.#instances.size > 0;
-      if (
-        !mayBeCurrent ||
-        !(await this.#reaches((await this.#askLeader(signal, INDEX_ONLY)).Index, signal))
-      ) {
+      if (this.#instances.size === 0 || !(await this.#reachesLeader(signal))) {
         const reply = await this.#askLeader(signal);
         if (!signal.aborted && reply.Index >= this.#index) this.#adopt(reply);
       }
@@ -257,8 +260,9 @@ export class ServiceView extends SharedQuery<ServiceReply> {
     return this.parts.upstream.call(this.query.method, args, { signal, server: this.hold.server, timeoutMs });
   }
 
-  /** A stream leaves out the events that the token may not read, so it may never reach `index`. */
-  async #reaches(index: Uint64, signal: AbortSignal): Promise<boolean> {
+  /** A stream leaves out the events that the token may not read, so it may never reach the leader's index. */
+  async #reachesLeader(signal: AbortSignal): Promise<boolean> {
+    const { Index: index } = await this.#askLeader(signal, INDEX_ONLY);
     if (this.#index >= index) return true;
     return waitFor<boolean>((resolve) => {
       const stopListening = this.#advanced.on(() => this.#index >= index && resolve(true));
@@ -267,19 +271,20 @@ export class ServiceView extends SharedQuery<ServiceReply> {
     }, signal);
   }
 
-  /** A stream never says that it left something out. While it is empty, a blocking query can, at little cost. */
-  #watchForHidden(signal: AbortSignal): void {
+  async #watchForHidden(signal: AbortSignal): Promise<void> {
     if (this.#isWatchingHidden || !this.#isStreamed || !this.hold.aclsAreOn) return;
     this.#isWatchingHidden = true;
-    const isOver = (): boolean => this.#instances.size > 0 || this.answer.state?.hidden !== undefined;
-    const onReply = ({ Nodes, ResultsFilteredByACLs }: ReplyOf<"Health.ServiceNodes">): void => {
-      if (!ResultsFilteredByACLs || Nodes?.length || isOver()) return;
-      this.#wasFiltered = true;
-      this.noteEmptiness(true, true);
-    };
-    const { context, upstream } = this.parts;
-    void poll(context, { caller: upstream, hold: this.hold, query: this.query, signal, onReply, isOver })
-      .catch(() => {}) // The stream has the same token and server, and reports their faults.
-      .then(() => signal.aborted || (this.#isWatchingHidden = false));
+    await watchForHiddenInstances(this.parts.context, {
+      caller: this.parts.upstream,
+      hold: this.hold,
+      query: this.query,
+      signal,
+      isOver: () => this.#instances.size > 0 || this.answer.state?.hidden !== undefined,
+      allFiltered: () => {
+        this.#wasFiltered = true;
+        this.noteEmptiness(true, true);
+      },
+    });
+    if (!signal.aborted) this.#isWatchingHidden = false;
   }
 }
