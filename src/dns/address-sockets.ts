@@ -4,19 +4,22 @@ import { createSocket, type Socket, type SocketOptions } from "node:dgram";
 import { once } from "node:events";
 import type { AddressInfo } from "node:net";
 import { networkInterfaces } from "node:os";
+import { type Cancel, repeat } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
 
 /** Some addresses reach us though no interface lists them, such as 127.0.0.2. They must not cost a scan each. */
 export const RESCAN_MS = 100;
+/** How often we look for new addresses where no wildcard socket can tell us of them. */
+export const POLL_MS = 1_000;
 
 /**
- * Lets our sockets share a port. SO_REUSEPORT admits only this user's sockets, and so is used where Node has it:
- * on Linux, from 22.12.
+ * The options that let our sockets share a port, and no other user's. Undefined on Linux before Node 22.12, which
+ * has only SO_REUSEADDR: with that, any local user could bind the port and answer in our place.
  */
-export function portSharing(): Partial<SocketOptions> & { reusePort?: boolean } {
+export function portSharing(): (Partial<SocketOptions> & { reusePort?: boolean }) | undefined {
+  if (process.platform !== "linux") return { reuseAddr: true };
   const [major = 0, minor = 0] = process.versions.node.split(".").map(Number);
-  const hasReusePort = process.platform === "linux" && (major > 23 || (major === 22 && minor >= 12));
-  return hasReusePort ? { reusePort: true } : { reuseAddr: true };
+  return major > 23 || (major === 22 && minor >= 12) ? { reusePort: true } : undefined;
 }
 
 /** One UDP socket for each local address, beside a wildcard socket that hears the addresses that came later. */
@@ -27,6 +30,7 @@ export class AddressSockets {
   readonly #byAddress = new Map<string, Socket>();
   #lastScan: Promise<Socket[]> = Promise.resolve([]);
   #scannedAt = -Infinity;
+  #stopPolling: Cancel | undefined;
   #closed = false;
 
   /** `serve` is given each socket before it is bound. */
@@ -34,6 +38,21 @@ export class AddressSockets {
     this.#context = context;
     this.#wildcard = wildcard;
     this.#serve = serve;
+  }
+
+  /** Binds the addresses. Resolves to whether `wildcard` was closed, because they cannot share its port. */
+  async start(wildcard: Socket): Promise<boolean> {
+    const replacesWildcard = !portSharing() && localAddresses().length > 0;
+    if (replacesWildcard) {
+      await once(wildcard.close(), "close");
+      this.#stopPolling = repeat(
+        this.#context.clock,
+        () => POLL_MS,
+        () => void this.#scan(),
+      );
+    }
+    await this.#scan();
+    return replacesWildcard;
   }
 
   /**
@@ -44,7 +63,7 @@ export class AddressSockets {
     const now = this.#context.clock.now();
     if (now - this.#scannedAt >= RESCAN_MS) {
       this.#scannedAt = now;
-      this.#lastScan = this.scan();
+      this.#lastScan = this.#scan();
     }
     const added = await this.#lastScan;
     const usable = [...this.#byAddress].filter(([address]) => isIpv6(address) === isIpv6(clientIp));
@@ -52,7 +71,7 @@ export class AddressSockets {
   }
 
   /** Follows the machine's addresses, and resolves to the sockets that it added. */
-  async scan(): Promise<Socket[]> {
+  async #scan(): Promise<Socket[]> {
     if (this.#closed) return [];
     const { family, port } = this.#wildcard;
     const addresses = localAddresses().filter((address) => family === "IPv6" || !isIpv6(address));
@@ -66,6 +85,7 @@ export class AddressSockets {
 
   async close(): Promise<void> {
     this.#closed = true;
+    this.#stopPolling?.();
     const closing = [...this.#byAddress.values()].map((socket) => once(socket.close(), "close"));
     this.#byAddress.clear();
     await Promise.all(closing);

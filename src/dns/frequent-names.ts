@@ -15,11 +15,14 @@ export class FrequentNames {
     this.#clock = clock;
   }
 
-  /** Whether, with this question, the name is asked often. */
+  /**
+   * Whether, with this question, the name is asked often. Its count then starts again: with more such names than
+   * streams are kept for, each question would otherwise open one and close another.
+   */
   note(name: string): boolean {
     const now = this.#clock.now();
     let tally = this.#counts.get(name);
     if (!tally || now - tally.since > WINDOW_MS) this.#counts.set(name, (tally = { since: now, count: 0 }));
-    return ++tally.count >= OFTEN;
+    return ++tally.count % OFTEN === 0;
   }
 }

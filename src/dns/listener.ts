@@ -57,15 +57,20 @@ export async function listen(context: Context, endpoint: Endpoint, responder: Re
     // This fails only when the client hangs up or times out, which is not worth counting.
     serveConnection(context, socket, responder).catch(() => {});
   });
-  await perAddress?.scan();
+  const { port } = udp.address();
+  const isUdpReplaced = await perAddress?.start(udp);
 
   return {
-    address: { host: endpoint.host, port: udp.address().port },
+    address: { host: endpoint.host, port },
     async close() {
       if (closed) return;
       closed = true;
       for (const socket of connections) socket.destroy();
-      await Promise.all([once(udp.close(), "close"), once(tcp.close(), "close"), perAddress?.close()]);
+      await Promise.all([
+        isUdpReplaced || once(udp.close(), "close"),
+        once(tcp.close(), "close"),
+        perAddress?.close(),
+      ]);
     },
   };
 }

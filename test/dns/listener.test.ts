@@ -3,12 +3,14 @@ import { Resolver } from "node:dns/promises";
 import { once } from "node:events";
 import { connect } from "node:net";
 import { expect, test } from "vitest";
+import { FrequentNames, OFTEN } from "../../src/dns/frequent-names.js";
 import { IDLE_MS, MAX_CONNECTIONS } from "../../src/dns/listener.js";
 import { MAX_PENDING_QUERIES, Responder } from "../../src/dns/responder.js";
 import { startDns } from "../../src/dns/server.js";
 import { frame, unframe } from "../../src/dns/wire/stream.js";
 import { newIp } from "../support/addresses.js";
 import { defer } from "../support/cleanup.js";
+import { manualContext } from "../support/context.js";
 import { eventually } from "../support/eventually.js";
 import { ask, describeReply, exchange, queryPacket } from "./client.js";
 import { fakeAgent, instance, serveDns } from "./fake-agent.js";
@@ -93,4 +95,19 @@ test("a taken port is named, and nothing stays bound", async () => {
   const server = await startDns(fakeAgent(one), { listen: [free] });
   defer(() => server.close());
   expect((await ask(free, WEB)).answers).toHaveLength(1);
+});
+
+test("on 0.0.0.0, SO_REUSEADDR, which admits any user, cannot take our UDP port", async () => {
+  const { port } = (await serveDns(one, { listen: [{ host: "0.0.0.0", port: 0 }] })).address;
+  for (const address of ["0.0.0.0", "127.0.0.1"]) {
+    const other = createSocket({ type: "udp4", reuseAddr: true });
+    defer(() => other.close());
+    await expect(once(other.bind(port, address), "listening")).rejects.toMatchObject({ code: "EADDRINUSE" });
+  }
+  expect((await ask({ host: "127.0.0.1", port }, WEB, "A")).rcode).toBe("NOERROR");
+});
+
+test("a name that stays frequent asks for its stream only once in several questions", () => {
+  const names = new FrequentNames(manualContext().clock);
+  expect(Array.from({ length: 3 * OFTEN }, () => names.note("web")).filter(Boolean)).toHaveLength(3);
 });

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { Network, spawnProcess, startServer, startTsagent } from "../support/index.js";
+import { portSharing } from "../../src/dns/address-sockets.js";
+import { eventually, Network, spawnProcess, startServer, startTsagent } from "../support/index.js";
 
 /** One try, from a connected socket, which hears a reply only from the address that it asked. */
 const ASK = `
@@ -35,7 +36,8 @@ test.each([
   await ask("10.200.0.53");
   for (const ip of ["10.200.0.54", ...ipv6]) {
     await addAddress(ip);
-    await ask(ip);
+    // With no wildcard socket, an address is served from the next look at the interfaces.
+    await (portSharing() ? ask(ip) : eventually(() => ask(ip)));
   }
   await ask(host.ip);
 });
