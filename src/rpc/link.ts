@@ -90,7 +90,8 @@ export function openLink({ host, port }: Endpoint, options: LinkOptions, events:
       else socket.write(bytes);
     },
     reset() {
-      if (connected && !ended && !tcp.destroyed) tcp.resetAndDestroy();
+      // No call is sent before then, and Node 20 can crash if the socket under a TLS handshake is destroyed first.
+      if (opened && !ended && !tcp.destroyed) tcp.resetAndDestroy();
       destroy();
     },
     close() {

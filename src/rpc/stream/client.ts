@@ -1,7 +1,7 @@
 import { formatEndpoint } from "../../runtime/address.js";
 import type { Context } from "../../runtime/context.js";
 import { TsagentError } from "../../runtime/errors.js";
-import { waitFor } from "../../runtime/wait.js";
+import { abortError, waitFor } from "../../runtime/wait.js";
 import type { HealthEvent, Server, Subscription } from "../caller.js";
 import { Protocol } from "../link.js";
 import { openRawSocket, type RawSocketOptions } from "../raw-socket.js";
@@ -29,6 +29,8 @@ export class StreamClient {
     signal: AbortSignal,
   ): Promise<void> {
     if (this.#isClosed) throw new TsagentError("CLOSED", "the agent has stopped");
+    // Nobody would hear how a connection that was opened for it ends.
+    if (signal.aborted) throw abortError(signal);
     for (const [label, session] of this.#sessions) if (!session.usable) this.#sessions.delete(label);
     const label = `${server.name} (${formatEndpoint(server)})`;
     const session = this.#sessions.get(label) ?? (await this.#connect(server, label, signal));

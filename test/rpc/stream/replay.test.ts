@@ -153,3 +153,11 @@ test("subscriptions share a connection, which is given up when it falls silent",
   expect(await Promise.all(endings)).toEqual(["TIMEOUT", "TIMEOUT"]);
   expect(context.clock.pending).toBe(0);
 });
+
+test("a subscription that is already cancelled opens no connection, whose failure nobody would handle", async () => {
+  const { server } = await startRpcPort();
+  const context = manualContext();
+  const subscribing = streamClient(context).subscribe(server, REQUEST, () => {}, AbortSignal.abort());
+  await expect(subscribing).rejects.toMatchObject({ code: "ABORTED" });
+  expect(context.clock.pending).toBe(0);
+});
