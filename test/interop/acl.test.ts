@@ -152,6 +152,26 @@ describe.concurrent("tokens", () => {
     await eventually(async () => expect(await cluster.servicesOf(node.name)).toEqual(["second"]));
   });
 
+  test("a watch in a config file follows CONSUL_HTTP_TOKEN_FILE when it is replaced", async () => {
+    const node = newNode();
+    const [first, second] = await Promise.all(
+      ["first", "second"].map((name) => cluster.token(write("key_prefix", `rotated/${name}`))),
+    );
+    const tokenFile = fileOf(first, "token");
+    const output = fileOf("", "output");
+    const watches = [{ type: "keyprefix", prefix: "rotated/", args: ["sh", "-c", 'cat > "$0"', output] }];
+    const { root } = await cluster.startAgent(
+      node,
+      { watches },
+      { env: { CONSUL_HTTP_TOKEN_FILE: tokenFile } },
+    );
+    for (const name of ["first", "second"]) await eventually(() => root.put(`/v1/kv/rotated/${name}`, "x"));
+    const keys = () => JSON.parse(readFileSync(output, "utf8")).map(({ Key }) => Key);
+    await eventually(() => expect(keys()).toEqual(["rotated/first"]));
+    writeFileSync(tokenFile, second);
+    await eventually(() => expect(keys()).toEqual(["rotated/second"]));
+  });
+
   test("auto_encrypt says that its token is refused, and goes on once it is given a good one", async () => {
     const node = newNode();
     const recovery = randomUUID();
