@@ -21,6 +21,9 @@ export const TOO_LARGE_PAUSE_MS = 60 * 60_000;
 /** An attempt that lasted this long was a good one, however it ended. */
 const GOOD_ATTEMPT_MS = 10_000;
 
+/** Why a query waits before its next attempt. */
+type Pause = "outage" | "refused" | "too large";
+
 /** A read without `MinQueryIndex` and `MaxQueryTime`. `args` must be plain JSON. */
 export interface Query<M extends BlockingMethod = BlockingMethod> {
   readonly method: M;
@@ -42,7 +45,7 @@ export abstract class SharedQuery<Reply extends QueryMeta = QueryMeta> {
   protected readonly hold: Hold;
   readonly #stopping = new AbortController();
   #attempt = new AbortController();
-  #pause: "none" | "outage" | "refused" | "too large" = "none";
+  #pause: Pause | "none" = "none";
   #failures = 0;
   #explained: AbortSignal | undefined;
   #isExplaining = false;
@@ -146,25 +149,35 @@ export abstract class SharedQuery<Reply extends QueryMeta = QueryMeta> {
     }
   }
 
+  /** Tells the listeners what they need to know of a failed attempt, and waits for the next. A doubt rejects it. */
   async #recover(error: TsagentError | undefined): Promise<void> {
     const { clock, random } = this.parts.context;
     this.#attempt.abort();
     const { signal } = (this.#attempt = new AbortController());
-    const isTooLarge = error instanceof ReplyTooLarge;
-    const isRefused = isRefusal(error);
-    this.#pause = isTooLarge ? "too large" : isRefused ? "refused" : "outage";
+    const pause = (this.#pause = pauseAfter(error));
+    const keepReply = pause === "outage";
     this.#failures++;
     this.answer.doubt();
-    if (isRefused || isTooLarge) this.forget("refused");
-    const isFinal = isRefused || isTooLarge || hasCode(error, "TLS_FAILED");
-    const isFirstOutcome =
-      !this.answer.state && (this.#failures > 1 || hasCode(error, "NO_SERVERS", "SERVER_ERROR"));
-    const { isInDoubt, state } = this.answer;
-    if (error && (isFinal || isFirstOutcome || (isInDoubt && state?.staleSince !== undefined)))
-      this.answer.fail(error, { keepReply: !isRefused && !isTooLarge });
-    if (isTooLarge) return sleep(clock, TOO_LARGE_PAUSE_MS, signal);
+    if (!keepReply) this.forget("refused");
+    if (error && (!keepReply || this.#isOutageNews(error))) this.answer.fail(error, { keepReply });
+
+    if (pause === "too large") return sleep(clock, TOO_LARGE_PAUSE_MS, signal);
     await this.hold.recheck();
-    const maxMs = isRefused || hasCode(error, "SERVER_ERROR") ? MAX_REFUSED_BACKOFF_MS : MAX_BACKOFF_MS;
+    const mayLast = pause === "refused" || hasCode(error, "SERVER_ERROR");
+    const maxMs = mayLast ? MAX_REFUSED_BACKOFF_MS : MAX_BACKOFF_MS;
     await sleep(clock, backoffMs(random, this.#failures, FIRST_BACKOFF_MS, maxMs), signal);
   }
+
+  /** One lost connection is kept from the listeners, since the next attempt usually mends it. */
+  #isOutageNews(error: TsagentError): boolean {
+    const { state, isInDoubt } = this.answer;
+    if (error.code === "TLS_FAILED") return true;
+    if (!state) return this.#failures > 1 || hasCode(error, "NO_SERVERS", "SERVER_ERROR");
+    return isInDoubt && state.staleSince !== undefined;
+  }
+}
+
+function pauseAfter(error: TsagentError | undefined): Pause {
+  if (error instanceof ReplyTooLarge) return "too large";
+  return isRefusal(error) ? "refused" : "outage";
 }
