@@ -1,13 +1,21 @@
 import { isIPv6 } from "node:net";
-import { type FilterImplOptions, type Liquid, TypeGuards } from "liquidjs";
+import { type FilterImplOptions, type Liquid, LiquidError, TypeGuards } from "liquidjs";
 
 type Handler = Extract<FilterImplOptions, (...args: never[]) => unknown>;
+
+/** Each parses an argument as a field's path, and has a twin ending in `_exp` that parses one as an expression. */
+const SELECTING_FILTERS = ["where", "reject", "group_by", "has", "find", "find_index"];
 
 export function addFilters(liquid: Liquid): void {
   liquid.registerFilter("host_port", hostPort);
   liquid.registerFilter("shell_quote", shellQuote);
-  for (const [name, filter] of Object.entries(liquid.filters)) {
-    if (name.endsWith("_exp")) liquid.registerFilter(name, withLiteralExpression(name, filter as Handler));
+  for (const name of SELECTING_FILTERS) {
+    const [byField, byExpression] = [liquid.filters[name], liquid.filters[`${name}_exp`]] as [
+      Handler,
+      Handler,
+    ];
+    liquid.registerFilter(name, withOuterLine(byField));
+    liquid.registerFilter(`${name}_exp`, withOuterLine(withLiteralExpression(`${name}_exp`, byExpression)));
   }
 }
 
@@ -24,6 +32,17 @@ function hostPort(instance: unknown, otherPort?: unknown): string {
 
 function shellQuote(value: unknown): string {
   return `'${String(value ?? "").replaceAll("'", "'\\''")}'`;
+}
+
+/** Liquid would count an error's line from the start of the argument. A bare error gets the line of its tag. */
+function withOuterLine(filter: Handler): Handler {
+  return function* (value, ...args): Generator {
+    try {
+      return yield filter.call(this, value, ...args);
+    } catch (error) {
+      throw error instanceof LiquidError ? (error.originalError ?? new Error(error.message)) : error;
+    }
+  };
 }
 
 /** `where_exp` and its kin evaluate their second argument, which must therefore never come from the catalog. */

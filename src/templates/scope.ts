@@ -40,7 +40,7 @@ export class Scope extends Context {
   /** The key that the latest step asked for in vain. */
   missingKey: string | undefined;
   /** Instances and entries. Their fields are fixed, so an unknown one is a mistake even in a condition. */
-  readonly #records = new WeakSet<object>();
+  #records = new WeakSet<object>();
 
   override readProperty(...[owner, key]: Parameters<Context["readProperty"]>): unknown {
     this.missingKey = undefined;
@@ -53,6 +53,13 @@ export class Scope extends Context {
     // Liquid's memory limit does not count what `capture` builds.
     if (typeof value === "string") checkSize(value.length);
     return value;
+  }
+
+  /** Filters such as `where` read each item through this. One that lacks the metadata simply does not match. */
+  override spawn(item: object = {}): Scope {
+    const scope = new Scope(item, this.opts, { strictVariables: false, globals: item }, this);
+    scope.#records = this.#records;
+    return scope;
   }
 
   #lookUp(kind: Kind, given: unknown): unknown {

@@ -68,7 +68,8 @@ export class Template {
     try {
       return await this.#run(scope);
     } catch (error) {
-      const isUndefined = error instanceof LiquidError && error.name === "UndefinedVariableError";
+      const isUndefined =
+        error instanceof LiquidError && error.originalError?.name === "InternalUndefinedVariableError";
       if (!isUndefined || scope.missingKey === undefined) throw this.#located(error);
       const problem = `the key ${JSON.stringify(scope.missingKey)} does not exist`;
       throw new TsagentError("NOT_FOUND", `${this.#placeOf(error)}: ${problem}`);

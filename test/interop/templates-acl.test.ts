@@ -19,6 +19,10 @@ test("an answer that ACLs have emptied is never rendered or handled, at the star
   const runs = join(tempDir(), "runs");
   const flags = ["--config-file", config, "--watch", "api", "--on-change", `cat >> ${runs}`];
   const agent = runTemplate(cluster.server, '{{ services["api"].size }}', flags);
+  const keyed = runTemplate(cluster.server, '{{ kv["secret"] | default: "none" }}', [
+    "--config-file",
+    config,
+  ]);
   const useToken = (Token: string) =>
     agent.http.put("/v1/agent/token/default", { Token }, { token: cluster.rootToken });
 
@@ -27,6 +31,8 @@ test("an answer that ACLs have emptied is never rendered or handled, at the star
   await agent.hasSeen("start 1");
   await useToken(blind);
   await agent.process.waitForOutput(/the command is running[^]*has to wait.*--watch api: ACLs hide/);
+  await keyed.process.waitForOutput(/has to wait.*secret.*Permission denied/i);
+  expect(keyed.seen()).toEqual([]);
   expect(agent.text()).toBe("1");
   expect(JSON.parse(readFileSync(runs, "utf8"))).toHaveLength(1);
 });

@@ -1,0 +1,120 @@
+import { execFileSync } from "node:child_process";
+import { filters } from "liquidjs";
+import { describe, expect, test } from "vitest";
+import { Template } from "../../src/templates/template.lazy.js";
+
+const instance = (fields) => ({ id: "a", address: "10.0.0.1", port: 80, tags: [], meta: {}, ...fields });
+
+async function render(text: string, { services = {}, keys = {}, limitMs = undefined } = {}) {
+  const stored = Object.entries<string | Buffer>(keys).map(([key, value]) => ({
+    key,
+    bytes: Buffer.from(value),
+  }));
+  const read = (kind, name) => {
+    if (kind === "services") return new Map(Object.entries(services)).get(name) ?? [];
+    return stored.filter(({ key }) => (kind === "kv" ? key === name : key.startsWith(name)));
+  };
+  return (await Template.compile("t.liquid", text)).render(read, limitMs);
+}
+
+const CATALOG = {
+  services: {
+    api: [instance({ tags: ["v2"], meta: { zone: "a" } }), instance({ id: "b", address: "fd00::1" })],
+    odd: [instance({ address: "a; } server { listen 1" })],
+  },
+  keys: {
+    "app/": "",
+    "app/a": "1",
+    "app/b": "{{ 2 }}",
+    size: "L",
+    constructor: "c",
+    binary: Buffer.of(0xff),
+  },
+};
+
+test.each([
+  ['{% for i in services["api"] %}{{ i | host_port }} {% endfor %}', "10.0.0.1:80 [fd00::1]:80 "],
+  ["{{ services.api.first | host_port: 81 }}", "10.0.0.1:81"],
+  ['{% for i in services["none"] %}x{% else %}down{% endfor %}', "down"],
+  ['{% for e in kv_prefix["app/"] %}{{ e.name }}={{ e.value }};{% endfor %}', "a=1;b={{ 2 }};"],
+  ['{{ kv["size"] }}{{ kv["constructor"] }}{{ services["first"] | size }}', "Lc0"],
+  ['{{ kv["absent"] | default: 5 }}{% if kv["absent"] %}x{% endif %}', "5"],
+  ['{% assign n = kv["absent"] | default: 5 %}{{ n }}', "5"],
+  ['{% for i in services.api %}{{ i.meta.zone | default: "-" }}{% endfor %}', "a-"],
+  ['{{ services.api | where: "meta.zone", "a" | map: "id" }}', "a"],
+  [`{{ services.api | where_exp: "i", "i.tags contains 'v2'" | map: "id" }}`, "a"],
+  ["{% for i in services.api %}{% if last %}{{ last }}{% endif %}{% assign last = i.id %}{% endfor %}", "a"],
+  ["{{ services.api.first.meta | json }}", '{"zone":"a"}'],
+  ["a\r\nb\r\n", "a\nb\n"],
+])("%j gives %j", async (text, expected) => {
+  expect(await render(text, CATALOG)).toBe(expected);
+});
+
+test.each([
+  ["{% if servces.api %}{% endif %}", "undefined variable: servces. Did you mean"],
+  ["{% if false %}{{ 1 | upcse }}{% endif %}", "undefined filter: upcse"],
+  ["{% for i in services.api %}{% if i.prot %}{% endif %}{% endfor %}", 'there is no field "prot"'],
+  ["{% for e in kv_prefix.a %}{{ e.valeu }}{% endfor %}", 'there is no field "valeu"'],
+  ['{{ services.api | where: "stauts", "passing" | size }}', 'there is no field "stauts"'],
+  ["{% for i in services.api %}", "tag {% for i in services.api %} not closed"],
+  ['{% include kv["file"] %}', 'tag "include" not found'],
+])("%j is refused before there is any data", async (text, problem) => {
+  await expect(Template.compile("t.liquid", `\n${text}`)).rejects.toThrow(`t.liquid:2: ${problem}`);
+});
+
+test.each([
+  ['{{ kv["absent"] }}', 'the key "absent" does not exist'],
+  ['{% assign secret = kv["absent"] %}', 'the key "absent" does not exist'],
+  ["{{ services.api.last.meta.zone }}", "undefined variable: services.api.last.meta.zone"],
+  ['{{ kv["binary"] }}', 'the value of "binary" is not UTF-8'],
+  [`{{ services.api | where_exp: "i", "i.id == kv.absent" }}`, 'the key "absent" does not exist'],
+  ["{% liquid echo services.api.last.meta.zone %}", "undefined variable"],
+  ["{% for s in services %}{% endfor %}", "services needs a name"],
+  ["{{ services.api }}", "this is not text"],
+  ["{{ services.odd.first | host_port }}", '"a; } server { listen 1" is not an IP address'],
+  ['{{ services.api | where_exp: "i", kv["app/a"] }}', "the expression of where_exp must be written"],
+])("%j fails with its line", async (text, problem) => {
+  await expect(render(`\n${text}`, CATALOG)).rejects.toThrow(`t.liquid:2: ${problem}`);
+});
+
+test("no filter takes its expression from the catalog", async () => {
+  const names = Object.keys(filters).filter((name) => name.endsWith("_exp"));
+  expect(names).toContain("where_exp");
+  for (const name of names)
+    await expect(render(`{{ services.api | ${name}: "i", kv.size }}`, CATALOG)).rejects.toThrow(
+      "must be written",
+    );
+});
+
+test("a shell reads back exactly what shell_quote was given", async () => {
+  const value = `it's "$HOME" \`echo x\` \\\n;`;
+  const script = await render("printf %s {{ kv.value | shell_quote }}", { keys: { value } });
+  expect(execFileSync("sh", ["-c", script], { encoding: "utf8" })).toBe(value);
+});
+
+describe("limits", () => {
+  const keys = { big: "x".repeat(500_000), n: "3000", huge: "100000000" };
+
+  test.each([
+    ["{% for n in (1..9) %}{{ kv.big }}{% endfor %}", "larger than 4 MiB"],
+    [
+      '{% assign a = "x" %}{% for n in (1..40) %}{% capture a %}{{ a }}{{ a }}{% endcapture %}{% endfor %}',
+      "4 MiB",
+    ],
+    ["{% for n in (1..kv.huge) %}{% endfor %}", "memory alloc limit exceeded"],
+  ])("%j is stopped", async (text, problem) => {
+    await expect(render(text, { keys })).rejects.toThrow(problem);
+  });
+
+  test("a long rendering lets timers run, and ends at its time limit", async () => {
+    const template = await Template.compile(
+      "t",
+      "{% for a in (1..kv.n) %}{% for b in (1..kv.n) %}{% endfor %}{% endfor %}",
+    );
+    let hasRun = false;
+    setTimeout(() => (hasRun = true));
+    const read = () => [{ key: "n", bytes: Buffer.from(keys.n) }];
+    await expect(template.render(read as never, 200)).rejects.toThrow("t:1: template render limit exceeded");
+    expect(hasRun).toBe(true);
+  });
+});
