@@ -1,5 +1,5 @@
 import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import type { BuildOptions, Plugin } from "esbuild";
 import { DECLARED_OPTIONS } from "../src/library/input/declared-options.js";
 import { bundle } from "./lib/bundle.js";
@@ -9,6 +9,8 @@ const ENGINES = {
   engine: "src/library/engine/main.ts",
   "engine-with-listeners": "src/library/engine/main-with-listeners.ts",
 };
+/** The package's entry points beside the main one. Each takes its types from that one. */
+const SIDE_ENTRIES = { grpc: "src/grpc.ts" };
 const FORMATS = [
   { format: "esm", extension: "js", exporting: "export const source" },
   { format: "cjs", extension: "cjs", exporting: "exports.source" },
@@ -26,8 +28,11 @@ const HAS_INSTANCE = /^( *\/\*\*.*\*\/\n)? *static \[Symbol\.hasInstance\].*\n/g
 
 /** Writes the library as ESM and as CommonJS, and returns the folders of the packages that went into it. */
 export async function buildLibrary(): Promise<string[]> {
+  const modules = Object.entries({ index: "src/index.ts", ...SIDE_ENTRIES }).flatMap(([name, entry]) =>
+    FORMATS.map((format) => buildModule(name, entry, format)),
+  );
   const [packages] = await Promise.all([
-    Promise.all([...Object.entries(ENGINES).map(buildEngine), ...FORMATS.map(buildIndex)]),
+    Promise.all([...Object.entries(ENGINES).map(buildEngine), ...modules]),
     writeDeclarations(),
   ]);
   return packages.flat();
@@ -51,7 +56,14 @@ async function buildEngine([name, entry]: [string, string]): Promise<string[]> {
   return bundle(entry, `dist/${name}.cjs`, { write: false, plugins: [asText] });
 }
 
-function buildIndex({ format, extension }: (typeof FORMATS)[number]): Promise<string[]> {
+/** A file named `*.lazy.ts` becomes a module of its own, so that only an application which uses it loads it. */
+async function buildModule(
+  name: string,
+  entry: string,
+  flavour: (typeof FORMATS)[number],
+): Promise<string[]> {
+  const { format, extension } = flavour;
+  const lazyEntries = new Map<string, string>();
   const imports: Plugin = {
     name: "imports",
     setup(build) {
@@ -59,6 +71,11 @@ function buildIndex({ format, extension }: (typeof FORMATS)[number]): Promise<st
         path: `./${path.slice("built:".length)}.${extension}`,
         external: true,
       }));
+      build.onResolve({ filter: /^\..*\.lazy\.js$/ }, ({ path, resolveDir }) => {
+        const lazyName = `${name}-${basename(path, ".lazy.js")}`;
+        lazyEntries.set(lazyName, join(resolveDir, path.replace(/js$/, "ts")));
+        return { path: `./${lazyName}.${extension}`, external: true };
+      });
       // Only the library's columns of the option tables go into an application.
       build.onLoad({ filter: /declared-options\.ts$/ }, () => ({
         contents: `export const DECLARED_OPTIONS = ${JSON.stringify(DECLARED_OPTIONS)};`,
@@ -79,25 +96,36 @@ function buildIndex({ format, extension }: (typeof FORMATS)[number]): Promise<st
     // Left readable, because it shows in the application's stack traces.
     minify: false,
     supported: { "dynamic-import": format === "esm" },
+    external: ["@grpc/grpc-js"],
     plugins: [imports],
   };
-  return bundle("src/index.ts", `dist/index.${extension}`, options);
+  const packages = await bundle(entry, `dist/${name}.${extension}`, options);
+  for (const [lazyName, lazyEntry] of lazyEntries)
+    packages.push(...(await buildModule(lazyName, lazyEntry, flavour)));
+  return packages;
 }
 
-/** One file that declares the public names and no others. */
+/** For each entry point, one file that declares its public names and no others. */
 async function writeDeclarations(): Promise<void> {
   const wanted: Record<string, string[] | undefined> = { ...OTHER_EXPORTS };
   for (const file of readdirSync(join(ROOT, TYPES_FOLDER))) wanted[`${TYPES_FOLDER}/${file}`] = undefined;
   const outputs = ["index.d.ts", "index.d.cts"].map((file) => join(DIST, file));
+  const sources = [...Object.keys(wanted), ...Object.values(SIDE_ENTRIES)];
   const changedAt = (path: string): number => (existsSync(path) ? statSync(path).mtimeMs : 0);
-  const inputs = [import.meta.filename, ...Object.keys(wanted).map((file) => join(ROOT, file))];
+  const inputs = [import.meta.filename, ...sources.map((file) => join(ROOT, file))];
   // Loading the compiler takes longer than all the rest of the build.
   if (Math.min(...outputs.map(changedAt)) > Math.max(...inputs.map(changedAt))) return;
 
   const { default: ts } = await import("typescript");
+  const declare = (fileName: string): string =>
+    ts.transpileDeclaration(readFileSync(join(ROOT, fileName), "utf8"), { fileName }).outputText;
+  for (const [name, entry] of Object.entries(SIDE_ENTRIES)) {
+    const declared = declare(entry);
+    writeFileSync(join(DIST, `${name}.d.ts`), declared);
+    writeFileSync(join(DIST, `${name}.d.cts`), declared.replaceAll('"./index.js"', '"./index.cjs"'));
+  }
   const declarations = Object.entries(wanted).flatMap(([fileName, names]) => {
-    const { outputText } = ts.transpileDeclaration(readFileSync(join(ROOT, fileName), "utf8"), { fileName });
-    const file = ts.createSourceFile(fileName, outputText, ts.ScriptTarget.Latest);
+    const file = ts.createSourceFile(fileName, declare(fileName), ts.ScriptTarget.Latest);
     return file.statements
       .filter((statement) => {
         const name = (statement as { name?: { text: string } }).name?.text;

@@ -1,4 +1,4 @@
-import type { Cancel } from "../runtime/clock.js";
+import type { Cancel, Clock } from "../runtime/clock.js";
 import type { ErrorCode, TsagentError } from "../runtime/errors.js";
 import { explain, type SettingNamer } from "../runtime/setting-error.js";
 import { Topic } from "../runtime/topic.js";
@@ -23,6 +23,7 @@ export interface Removal {
 /** One version of an item that the servers have not accepted yet. A further change replaces the object. */
 export interface Change extends Item {
   readonly sequence: number;
+  readonly madeAt: number;
   readonly removal?: Removal;
   /** It makes a service less healthy than the catalog has it, so it goes ahead of other changes. */
   readonly isBadNews: boolean;
@@ -55,6 +56,7 @@ export class Backlog {
   readonly grew = new Topic();
   /** `obstacle` or `refusal` may have changed. */
   readonly troubleChanged = new Topic();
+  readonly #clock: Clock;
   readonly #changes = new Map<string, Change>();
   /** The removals of checks, by the service that they belonged to. */
   readonly #removedChecks = new Map<string, Set<Change>>();
@@ -65,6 +67,10 @@ export class Backlog {
   #sequence = 0;
   #lastBadNews = 0;
   #closed: TsagentError | undefined;
+
+  constructor(clock: Clock) {
+    this.#clock = clock;
+  }
 
   get size(): number {
     return this.#changes.size;
@@ -112,7 +118,16 @@ export class Backlog {
     const sequence = ++this.#sequence;
     if (isBadNews) this.#lastBadNews = sequence;
     isBadNews ||= replaced?.isBadNews ?? false;
-    const change = { kind, id, removal, isBadNews, sequence, refusals: 0, retryAt: 0 };
+    const change = {
+      kind,
+      id,
+      removal,
+      isBadNews,
+      sequence,
+      madeAt: this.#clock.now(),
+      refusals: 0,
+      retryAt: 0,
+    };
     if (replaced) this.#unindex(replaced);
     this.#changes.set(keyOf(change), change);
     if (removal?.serviceId) {

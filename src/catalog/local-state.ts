@@ -43,7 +43,7 @@ export const catalogKeyOf = ({ kind, id }: Item): string => `${kind}:${id.toLowe
 
 /** What this node owns. Every change lands in the backlog, from which anti-entropy writes it. */
 export class LocalState {
-  readonly backlog = new Backlog();
+  readonly backlog: Backlog;
   /** A service or a check came, went or changed, other than in its output. `serviceId` is empty for the node's. */
   readonly changed = new Topic<Item & { serviceId: string }>();
   readonly #context: Context;
@@ -58,6 +58,7 @@ export class LocalState {
   #node: NodeEntry;
 
   constructor(context: Context, node: NodeEntry, policy: OutputPolicy) {
+    this.backlog = new Backlog(context.clock);
     this.#context = context;
     this.#node = node;
     this.#policy = policy;

@@ -212,7 +212,9 @@ export class CatalogWriter {
   #accept(change: Change): void {
     const level = change.refusals > 0 ? "info" : "debug";
     const message = change.removal ? "removed from the catalog" : "synced";
-    this.#context.log[level]({ [change.kind]: change.id }, message);
+    const { clock, log, counters } = this.#context;
+    log[level]({ [change.kind]: change.id }, message);
+    counters.observe("sync", clock.now() - change.madeAt);
     this.#local.backlog.accept(change);
   }
 

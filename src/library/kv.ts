@@ -1,5 +1,6 @@
 import type { KvWrite } from "../catalog/kv.js";
 import { type Fields, integer, type Reader, refuse, text } from "../input/shape.js";
+import type { Diagnostics } from "./diagnostics.js";
 import type { Answers } from "./engine/queries.js";
 import { argument, bytes, fields, name, OPTIONS, REQUEST_FIELDS, requestOptions } from "./input/readers.js";
 import type { EngineLink } from "./link.js";
@@ -16,7 +17,7 @@ const flags: Reader<number | bigint> = (value, at) => {
 const deleteOptions = fields({ ...REQUEST_FIELDS, cas: integer(0) });
 const putOptions = fields({ ...REQUEST_FIELDS, cas: integer(0), flags });
 
-export function createKv(link: EngineLink, watches: SharedWatches): Kv {
+export function createKv(link: EngineLink, watches: SharedWatches, diagnostics: Diagnostics): Kv {
   const read = <Kind extends "key" | "prefix">(
     kind: Kind,
     name: string,
@@ -40,7 +41,7 @@ export function createKv(link: EngineLink, watches: SharedWatches): Kv {
       options.signal,
     );
 
-  return {
+  const kv: Kv = {
     get: async (key, options) => (await read("key", name(key, KEY), options)).entry,
     list: async (prefix, options) => (await read("prefix", text(prefix, PREFIX), options)).entries,
     async put(key, value, options) {
@@ -67,5 +68,13 @@ export function createKv(link: EngineLink, watches: SharedWatches): Kv {
     },
     watch: (key, options) => watch("key", name(key, KEY), options),
     watchPrefix: (prefix, options) => watch("prefix", text(prefix, PREFIX), options),
+  };
+  return {
+    ...kv,
+    get: diagnostics.traced("kv.get", kv.get),
+    list: diagnostics.traced("kv.list", kv.list),
+    put: diagnostics.traced("kv.put", kv.put),
+    delete: diagnostics.traced("kv.delete", kv.delete),
+    deletePrefix: diagnostics.traced("kv.deletePrefix", kv.deletePrefix),
   };
 }

@@ -1,4 +1,5 @@
 import { type Reader, refuse, text } from "../input/shape.js";
+import type { Counters } from "../runtime/counters.js";
 import { hasCode, TsagentError } from "../runtime/errors.js";
 import { waitFor } from "../runtime/wait.js";
 import type { Grant, LockRequest } from "./engine/lock.js";
@@ -19,6 +20,7 @@ const lockOptions = fields({ signal, token: text, value: bytes, ttl });
 
 export async function acquireLock(
   link: EngineLink,
+  counters: Counters,
   node: string,
   key: unknown,
   options: unknown,
@@ -32,12 +34,22 @@ export async function acquireLock(
   const request = { key: name(key, argument("key")), value, ttlMs, token };
   for (;;) {
     try {
-      return await waitForLock(link, request, signal);
+      return counted(await waitForLock(link, request, signal), counters);
     } catch (error) {
       // The wait goes on with the next worker.
       if (!hasCode(error, "WORKER_FAILED")) throw error;
     }
   }
+}
+
+function counted(lock: Lock, counters: Counters): Lock {
+  const { signal } = lock;
+  const countEnd = (): void =>
+    counters.add(hasCode(signal.reason, "LOCK_LOST") ? "locks_lost" : "locks_released");
+  counters.add("locks_acquired");
+  if (signal.aborted) countEnd();
+  else signal.addEventListener("abort", countEnd, { once: true });
+  return lock;
 }
 
 function waitForLock(link: EngineLink, request: LockRequest, signal: AbortSignal | undefined): Promise<Lock> {

@@ -1,47 +1,40 @@
 import type { LookupAddress } from "node:dns";
-import { isIP } from "node:net";
+import { ipFamily } from "../runtime/address.js";
 import { messageOf } from "../runtime/errors.js";
 import { shuffle } from "../runtime/random.js";
+import { parseServiceName, type ServiceName } from "./service-name.js";
 import type { Agent, Lookup } from "./types/agent.js";
-
-const SERVICE_NAME = /^(?:(?<tag>.+)\.)?(?<service>[^.]+)\.service(?:\.(?<datacenter>[^.]+))?$/;
 
 const system = (): typeof import("node:dns") => process.getBuiltinModule("node:dns");
 
-/** Resolves `[tag.]name.service[.datacenter].<domain>` as Consul's DNS would: in random order, warnings included. */
+/** Resolves a service's name as Consul's DNS would: in random order, warnings included. */
 export function createLookup(discover: Agent["discover"], domain: string): Lookup {
-  const suffix = `.${domain.toLowerCase().replace(/^\.|\.$/g, "")}`;
-
   async function addressesOf(
     hostname: string,
-    parts: Record<string, string>,
+    { service, scope }: ServiceName,
     family: number,
   ): Promise<LookupAddress[]> {
-    const { tag, service, datacenter } = parts;
     const failure = (code: string, reason: string, cause?: unknown): Error =>
       Object.assign(new Error(`cannot resolve ${hostname}: ${reason}`, { cause }), { code, hostname });
-    const instances = await discover(service!, {
-      tags: tag ? [tag] : undefined,
-      datacenter,
+    const instances = await discover(service, {
+      ...scope,
       worstStatus: "warning",
     }).catch((error: unknown) => Promise.reject(failure("EAI_AGAIN", messageOf(error), error)));
-    const resolved = await Promise.all(
-      [...new Set(instances.map(({ address }) => address))].map(resolveHost),
-    );
-    const addresses = resolved.flat().filter((each) => family === 0 || each.family === family);
+    const hosts = new Set(instances.map(({ address }) => address));
+    const ips = (await Promise.all([...hosts].map(ipsOf))).flat();
+    const addresses = ips
+      .map((address) => ({ address, family: ipFamily(address) }))
+      .filter((each) => family === 0 || each.family === family);
     if (addresses.length > 0) return shuffle(Math.random, addresses);
     throw failure("ENOTFOUND", `no healthy instance has an ${family === 0 ? "" : `IPv${family} `}address`);
   }
 
   const lookup: Lookup = (hostname, options, callback) => {
-    const name = hostname.toLowerCase().replace(/\.$/, "");
-    const parts = name.endsWith(suffix)
-      ? SERVICE_NAME.exec(name.slice(0, -suffix.length))?.groups
-      : undefined;
-    if (!parts) return system().lookup(hostname, options, callback);
+    const name = parseServiceName(hostname, domain);
+    if (!name) return system().lookup(hostname, options, callback);
     const family = Number(String(options.family ?? 0).replace("IPv", ""));
     // On a tick of its own, so that a throw in the callback is no rejection of ours.
-    addressesOf(hostname, parts, family).then(
+    addressesOf(hostname, name, family).then(
       (all) => process.nextTick(callback, null, ...(options.all ? [all] : [all[0]!.address, all[0]!.family])),
       (error: unknown) => process.nextTick(callback, error),
     );
@@ -58,11 +51,8 @@ export function createLookup(discover: Agent["discover"], domain: string): Looku
 }
 
 /** A service may give a host name as its address. One that does not resolve leaves the other instances. */
-async function resolveHost(address: string): Promise<LookupAddress[]> {
-  const family = isIP(address);
-  return family
-    ? [{ address, family }]
-    : system()
-        .promises.lookup(address, { all: true })
-        .catch(() => []);
+async function ipsOf(address: string): Promise<string[]> {
+  if (ipFamily(address)) return [address];
+  const { resolveHost } = await import("./resolver.lazy.js");
+  return resolveHost(address).catch(() => []);
 }

@@ -78,6 +78,8 @@ export const SAFE_TO_REPLAY: readonly (keyof Calls)[] = [
   "joined",
   "status",
   "members",
+  "figures",
+  "rpc",
   "service",
   "check",
   "synced",
@@ -93,6 +95,7 @@ export const SAFE_TO_REPLAY: readonly (keyof Calls)[] = [
   "maintain",
   "unlock",
   "reload",
+  "withdraw",
   "leave",
 ];
 

@@ -1,4 +1,5 @@
 import { type Cancel, repeat, systemClock } from "../runtime/clock.js";
+import type { Counters } from "../runtime/counters.js";
 import { hasCode, TsagentError } from "../runtime/errors.js";
 import { LruMap } from "../runtime/lru-map.js";
 import { Topic } from "../runtime/topic.js";
@@ -49,6 +50,7 @@ export class SharedWatches {
   /** ACLs have emptied an answer. */
   readonly hidden = new Topic<TsagentError>();
   readonly #link: EngineLink;
+  readonly #counters: Counters;
   readonly #open = new Map<string, Shared>();
   readonly #lingering = new LruMap<Shared, Lingering>(MAX_LINGERING, ({ stopTimer }, shared) => {
     stopTimer();
@@ -56,13 +58,23 @@ export class SharedWatches {
   });
   #yieldedAt = 0;
 
-  constructor(link: EngineLink) {
+  constructor(link: EngineLink, counters: Counters) {
     this.#link = link;
+    this.#counters = counters;
     link.failures.on((error) => {
       for (const shared of this.#open.values()) {
         if (shared.state?.answer) this.#publish(shared, { answer: shared.state.answer, stale: true, error });
       }
     });
+  }
+
+  /** The answer that `read` would give, if it is in memory. The caller must see to it that the event loop turns. */
+  peek<Asked extends Question>(question: Asked): AnswerTo<Asked> | undefined {
+    const shared = this.#open.get(JSON.stringify(question));
+    if (!shared?.state?.answer) return undefined;
+    this.#linger(shared);
+    this.#countRead(shared.state);
+    return shared.state.answer as AnswerTo<Asked>;
   }
 
   async read<Asked extends Question>(
@@ -76,7 +88,9 @@ export class SharedWatches {
       if (systemClock.now() - this.#yieldedAt > MAX_UNYIELDING_MS) await this.#letNewsIn();
       if (!shared.state) await waitFor((resolve) => shared.changed.on(resolve), signal);
       const { answer, stale, error } = shared.state!;
+      this.#countRead(shared.state!);
       if (answer && (allowStale || !stale)) return answer as AnswerTo<Asked>;
+      this.#counters.add("discovery_reads_failed");
       // So that the next read asks afresh, unless that would download the same oversized reply.
       if (!answer && error?.code !== "LIMIT_EXCEEDED") this.#endLingering(shared);
       throw error ?? new TsagentError("NO_LEADER", "no server can confirm that its answer is current");
@@ -140,6 +154,11 @@ export class SharedWatches {
     }
   }
 
+  #countRead({ answer, stale }: State): void {
+    this.#counters.add("discovery_reads");
+    if (answer && stale) this.#counters.add("discovery_reads_stale");
+  }
+
   /** Answers from memory need no turn of the event loop, so a loop of awaited reads would never hear of a change. */
   async #letNewsIn(): Promise<void> {
     await new Promise((resolve) => nextTurn(resolve));
@@ -162,6 +181,7 @@ export class SharedWatches {
       const { stale, hidden, isFinal } = observation;
       const error = observation.error && fromErrorData(observation.error);
       const answer = mirror.update(observation.content);
+      if (observation.content && question.kind === "service") this.#counters.add("discovery_updates");
       // The agent's own token may be replaced at any moment, so a watch that has worked waits for that.
       const awaitsToken =
         shared.hasAnswered && question.token === undefined && hasCode(error, "TOKEN_NOT_FOUND");

@@ -1,35 +1,35 @@
-import { boolean, list, oneOf, text } from "../input/shape.js";
+import { boolean, oneOf, text } from "../input/shape.js";
 import { formatEndpoint } from "../runtime/address.js";
+import { Counters } from "../runtime/counters.js";
 import { hasCode, TsagentError } from "../runtime/errors.js";
 import { SerialQueue } from "../runtime/serial-queue.js";
 import { AgentEvents } from "./agent-events.js";
 import { Checkpoint } from "./checkpoint.js";
+import { Diagnostics } from "./diagnostics.js";
 import { readCheck, readService } from "./input/definitions.js";
 import { readChanges, readOptions } from "./input/options.js";
 import * as read from "./input/readers.js";
 import { createKv } from "./kv.js";
 import { launcherFor } from "./launch.js";
+import { createLeave } from "./leave.js";
 import { EngineLink } from "./link.js";
 import { acquireLock } from "./lock.js";
 import { createLookup } from "./lookup.js";
+import { Outgoing } from "./outgoing.js";
 import { Registrations } from "./registrations.js";
+import { bareDomain } from "./service-name.js";
 import { SharedWatches } from "./shared-watches.js";
 import type { Agent } from "./types/agent.js";
 import type { AgentOptions } from "./types/options.js";
 
-const { argument, fields, OPTIONS, REQUEST_FIELDS } = read;
+const { argument, fields, OPTIONS, REQUEST_FIELDS, WATCH_FIELDS } = read;
 const SERVICE = argument("service");
 const ID = argument("id");
 
-const WATCH_FIELDS = {
-  ...REQUEST_FIELDS,
-  tags: list(text),
-  worstStatus: oneOf("passing", "warning", "critical"),
-};
 const watchOptions = fields(WATCH_FIELDS);
 const discoverOptions = fields({ ...WATCH_FIELDS, allowStale: boolean });
 const eventOptions = fields({ ...REQUEST_FIELDS, nodeFilter: text, serviceFilter: text, tagFilter: text });
-const leaveOptions = fields({ drain: read.milliseconds, signal: read.signal });
+const metricsOptions = fields({ format: oneOf("data", "prometheus") });
 
 /**
  * Starts a Consul client node. It resolves after the first attempt to join, or after 2 s, and keeps trying in the
@@ -41,7 +41,9 @@ export async function startAgent(options: AgentOptions = {}): Promise<Agent> {
   const link = new EngineLink(await launcherFor(setup, inline), () => checkpoint.setup());
   const events = new AgentEvents(link, logger);
   const registrations = new Registrations(link);
-  const watches = new SharedWatches(link);
+  const counters = new Counters();
+  link.failures.on(() => counters.add("worker_failures"));
+  const watches = new SharedWatches(link, counters);
   watches.hidden.on((problem) => events.report(problem));
   link.notices.on((notice) => {
     checkpoint.note(notice);
@@ -56,6 +58,9 @@ export async function startAgent(options: AgentOptions = {}): Promise<Agent> {
       node = Object.freeze({ ...node, address: notice.address });
   });
   const closed = link.closed.then(() => registrations.close());
+  const domain = bareDomain(setup.agent.domain ?? "consul");
+  const diagnostics = new Diagnostics(link, node.name);
+  const outgoing = new Outgoing({ domain, watches, counters, diagnostics });
 
   const discover: Agent["discover"] = async (service, options) => {
     const { signal, allowStale, ...scope } = discoverOptions(options, OPTIONS);
@@ -67,6 +72,7 @@ export async function startAgent(options: AgentOptions = {}): Promise<Agent> {
     get node() {
       return node;
     },
+    domain,
     httpAddress: started.httpAddress,
     dnsAddress: started.dnsEndpoint && formatEndpoint(started.dnsEndpoint),
     closed,
@@ -74,6 +80,7 @@ export async function startAgent(options: AgentOptions = {}): Promise<Agent> {
     joined: async (options) => link.call("joined", undefined, read.waitOptions(options, OPTIONS).signal),
     status: () => link.call("status", undefined),
     members: () => link.call("members", undefined),
+    metrics: createMetrics(link, counters),
     on: (name, listener) => events.on(name, listener),
 
     register: async (service) => registrations.addService(readService(service)),
@@ -88,30 +95,31 @@ export async function startAgent(options: AgentOptions = {}): Promise<Agent> {
       }),
     disableMaintenance: () => link.call("maintain", { serviceId: "", enable: false }),
 
-    discover,
+    discover: diagnostics.traced("discover", discover),
     watch(service, options) {
       const { signal, ...scope } = watchOptions(options, OPTIONS);
       return watches.iterate({ kind: "service", name: read.name(service, SERVICE), ...scope }, signal);
     },
-    lookup: createLookup(discover, setup.agent.domain ?? "consul"),
+    lookup: createLookup(discover, domain),
+    fetch: outgoing.fetch,
+    call: outgoing.call,
 
-    kv: createKv(link, watches),
-    lock: (key, options) => acquireLock(link, started.node.name, key, options),
+    kv: createKv(link, watches, diagnostics),
+    lock: (key, options) =>
+      diagnostics.trace("lock", key, () => acquireLock(link, counters, node.name, key, options)),
     async fireEvent(name, payload = "", options) {
       const { signal, ...rest } = eventOptions(options, OPTIONS);
       const event = {
         name: read.name(name, argument("name")),
         payload: read.bytes(payload, argument("payload")),
       };
-      return link.call("fireEvent", { ...event, ...rest }, signal);
+      return diagnostics.trace("fireEvent", name, () =>
+        link.call("fireEvent", { ...event, ...rest }, signal),
+      );
     },
 
     reload: createReload(link, checkpoint),
-    async leave(options) {
-      const { drain = 0, signal } = leaveOptions(options, OPTIONS);
-      await leave(link, drain, signal);
-      await closed;
-    },
+    leave: createLeave({ link, closed, outgoingSettled: () => outgoing.settled() }),
   };
 }
 
@@ -120,16 +128,16 @@ function blameOptions(error: unknown): never {
   throw hasCode(error, "INVALID_ARGUMENT") ? new TsagentError("INVALID_CONFIG", error.message) : error;
 }
 
-async function leave(link: EngineLink, drainMs: number, signal?: AbortSignal): Promise<void> {
-  try {
-    await link.call("leave", drainMs, signal);
-  } catch (error) {
-    // The abort may have come before the engine heard of the leave, and its reason may have any code.
-    if (signal?.aborted) return leave(link, 0);
-    if (hasCode(error, "CLOSED")) return;
-    // With no worker to leave through, all that remains is to stop trying for one.
-    link.close();
-  }
+function createMetrics(link: EngineLink, counters: Counters): Agent["metrics"] {
+  return (async (options: unknown) => {
+    const { format } = metricsOptions(options, OPTIONS);
+    const [figures, { metricsOf, prometheusText }] = await Promise.all([
+      link.call("figures", undefined),
+      import("./metrics.lazy.js"),
+    ]);
+    const metrics = metricsOf(figures, counters);
+    return format === "prometheus" ? prometheusText(metrics) : metrics;
+  }) as Agent["metrics"];
 }
 
 function createReload(link: EngineLink, checkpoint: Checkpoint): Agent["reload"] {

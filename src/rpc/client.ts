@@ -1,6 +1,6 @@
 import { type Cancel, repeat } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
-import { TsagentError } from "../runtime/errors.js";
+import { type ErrorCode, TsagentError } from "../runtime/errors.js";
 import { randomInt } from "../runtime/random.js";
 import { Topic } from "../runtime/topic.js";
 import { abortError, waitFor } from "../runtime/wait.js";
@@ -51,11 +51,20 @@ export interface RpcStats {
   abandoned: number;
 }
 
+export interface FinishedCall {
+  method: Method;
+  durationMs: number;
+  /** Set if it failed. */
+  code?: ErrorCode;
+}
+
 /** Calls the servers that gossip has found: one at a time, moving on when it fails, and retrying what is safe. */
 export class RpcClient implements Caller {
   readonly serversChanged = new Topic();
   /** Calls now go to another server, although the last one works. */
   readonly rebalanced = new Topic();
+  /** Blocking queries are left out, since their time is mostly a wait for a change. */
+  readonly finished = new Topic<FinishedCall>();
   readonly #context: Context;
   readonly #datacenter: string | undefined;
   readonly #tls: TlsCredentials | undefined;
@@ -105,6 +114,7 @@ export class RpcClient implements Caller {
     const wait = BlockingWait.of(clock, args);
     const kind = this.#admit(wait !== undefined);
     let retries: Retries | undefined;
+    let code: ErrorCode | undefined;
     try {
       if (this.#tls?.awaitsCertificate) {
         this.#firstServer(options.signal);
@@ -132,9 +142,11 @@ export class RpcClient implements Caller {
       }
     } catch (error) {
       counters.add(options.signal?.aborted ? "rpc_calls_abandoned" : "rpc_calls_failed");
+      code = error instanceof TsagentError ? error.code : "INTERNAL";
       throw error;
     } finally {
       this.#inFlight[kind]--;
+      if (!wait) this.#noteFinished({ method, durationMs: clock.now() - startedAt, code });
     }
   }
 
@@ -144,6 +156,11 @@ export class RpcClient implements Caller {
     this.#stopRebalancing?.();
     this.#closing.emit();
     for (const connection of this.#pool.connections) connection.close();
+  }
+
+  #noteFinished(call: FinishedCall): void {
+    this.#context.counters.observe("rpc", call.durationMs);
+    this.finished.emit(call);
   }
 
   #admit(blocking: boolean): "calls" | "blockingQueries" {

@@ -14,6 +14,7 @@ export type ErrorCode =
   | "MALFORMED"
   | "NO_SERVERS"
   | "NO_LEADER"
+  | "NO_INSTANCES"
   | "RATE_LIMITED"
   | "CONNECTION_FAILED"
   | "TLS_FAILED"

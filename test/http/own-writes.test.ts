@@ -8,7 +8,8 @@ import { ManualClock } from "../support/manual-clock.js";
 const web = { kind: "service", id: "web" } as const;
 
 function afterAWrite() {
-  const [clock, backlog] = [new ManualClock(), new Backlog()];
+  const clock = new ManualClock();
+  const backlog = new Backlog(clock);
   const writes = new OwnWrites(clock, backlog);
   backlog.add({ kind: "check", id: "not ours" });
   backlog.add(web);

@@ -1,11 +1,13 @@
 import type { Agent } from "../../agent/agent.js";
+import { type Figures, figuresOf } from "../../agent/metrics/figures.js";
 import type { AgentOptions } from "../../agent/options.js";
 import type { EventRequest } from "../../agent/user-events.js";
 import type { Item } from "../../catalog/backlog.js";
 import type { CheckResult, NamedCheck, NamedService } from "../../catalog/definitions.js";
 import { type KvWrite, writeKv } from "../../catalog/kv.js";
+import type { FinishedCall } from "../../rpc/client.js";
 import { hasCode } from "../../runtime/errors.js";
-import { waitFor } from "../../runtime/wait.js";
+import { sleep, waitFor } from "../../runtime/wait.js";
 import { type Observation, toErrorData } from "../protocol.js";
 import type { MemberEvent, UserEvent } from "../types/data.js";
 import type { JoinGate } from "./join-gate.js";
@@ -68,8 +70,18 @@ export class Calls {
     this.#flushWatches();
   }
 
-  leave(drainMs: number, { signal }: Call): Promise<void> {
-    return this.#agent.leave({ drainMs, signal });
+  figures(): Figures {
+    return figuresOf(this.#agent);
+  }
+
+  /** Takes the services out of the catalog, and then waits. */
+  async withdraw(drainMs: number, { signal }: Call): Promise<void> {
+    await this.#agent.withdraw();
+    if (drainMs > 0) await sleep(this.#agent.context.clock, drainMs, signal);
+  }
+
+  leave(): Promise<void> {
+    return this.#agent.leave();
   }
 
   async register({ service, checks }: ServiceWithChecks): Promise<void> {
@@ -170,6 +182,10 @@ export class Calls {
 
   userEvent(_: undefined, { signal, items }: Call<UserEvent>): Promise<void> {
     return waitFor(() => this.#agent.events.received.on((event) => items.add(userEventOf(event))), signal);
+  }
+
+  rpc(_: undefined, { signal, items }: Call<FinishedCall>): Promise<void> {
+    return waitFor(() => this.#agent.servers.rpc.finished.on((call) => items.add(call)), signal);
   }
 
   lock(request: LockRequest, { signal, items }: Call<Grant>): Promise<void> {

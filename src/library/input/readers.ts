@@ -1,6 +1,6 @@
 // Checks what callers pass, since JavaScript callers have no type checks. Each reader returns a copy.
 import { isRecord } from "../../input/document.js";
-import { type At, duration, type Fields, type Reader, refuse, text } from "../../input/shape.js";
+import { type At, duration, type Fields, list, oneOf, type Reader, refuse, text } from "../../input/shape.js";
 import { didYouMean } from "../../input/suggest.js";
 
 const MAX_DURATION_MS = 100 * 365 * 24 * 3_600_000;
@@ -83,5 +83,10 @@ export function callback<Callback>(value: unknown, at: At): Callback {
 
 export const OPTIONS = argument("options");
 export const REQUEST_FIELDS = { signal, datacenter: text, token: text };
+export const WATCH_FIELDS = {
+  ...REQUEST_FIELDS,
+  tags: list(text),
+  worstStatus: oneOf("passing", "warning", "critical"),
+};
 export const waitOptions = fields({ signal });
 export const requestOptions = fields(REQUEST_FIELDS);

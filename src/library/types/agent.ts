@@ -1,11 +1,14 @@
 import type { TsagentError } from "../../runtime/errors.js";
 import type { AgentStatus, Instance, KvEntry, Member, MemberEvent, NodeIdentity, UserEvent } from "./data.js";
+import type { Metrics } from "./observing.js";
 import type { Duration, ReloadOptions, RequestOptions, WaitOptions } from "./options.js";
 import type { Check, CheckDefinition, CheckStatus, Service, ServiceDefinition } from "./services.js";
 
-/** One Consul client node. Every failure is a `TsagentError`. */
+/** One Consul client node. Every failure of its own is a `TsagentError`. */
 export interface Agent {
   readonly node: NodeIdentity;
+  /** What the names of services end in, such as `consul`. */
+  readonly domain: string;
   /** Such as `http://127.0.0.1:8500`, with the `http` option. */
   readonly httpAddress: string | undefined;
   /** Such as `127.0.0.1:8600`, with the `dns` option. */
@@ -17,6 +20,9 @@ export interface Agent {
   joined(options?: WaitOptions): Promise<void>;
   status(): Promise<AgentStatus>;
   members(): Promise<Member[]>;
+  /** What the agent has done since it started, as data or as the text that Prometheus scrapes. */
+  metrics(options?: { format?: "data" }): Promise<Metrics>;
+  metrics(options: { format: "prometheus" }): Promise<string>;
   /** Returns the function that removes the listener. */
   on<Name extends keyof AgentEvents>(name: Name, listener: (event: AgentEvents[Name]) => void): () => void;
 
@@ -35,8 +41,17 @@ export interface Agent {
   discover(service: string, options?: DiscoverOptions & { allowStale?: boolean }): Promise<Instance[]>;
   /** The healthy instances now, and again after each change. */
   watch(service: string, options?: DiscoverOptions): Watch<{ instances: readonly Instance[] }>;
-  /** For the `lookup` option of `net`, `http` and undici. It resolves `*.service.consul`, and passes other names on. */
+  /** A `dns.lookup` that knows `*.service.consul`. It is asked once for a connection: `fetch` and `call` pick for each request. */
   readonly lookup: Lookup;
+
+  /** `fetch`, which sends each request for `*.service.consul` to a healthy instance, and retries where that is safe. */
+  readonly fetch: typeof fetch;
+  /** Runs `work` with a healthy instance, and again with another where that is safe. Rejects with its last error. */
+  call<Result>(
+    service: string,
+    work: (instance: Instance, signal: AbortSignal) => Result | PromiseLike<Result>,
+    options?: CallOptions,
+  ): Promise<Result>;
 
   readonly kv: Kv;
   /** Waits, through outages too, until this node holds the lock. */
@@ -46,8 +61,30 @@ export interface Agent {
 
   /** Reads the token and certificate files again, and applies `changes`. If it fails, nothing has changed. */
   reload(changes?: ReloadOptions): Promise<void>;
-  /** Takes the services out of the catalog, waits for `drain`, leaves the pool and stops. `signal` cuts the drain short. */
-  leave(options?: { drain?: Duration; signal?: AbortSignal }): Promise<void>;
+  /** Takes the services out of the catalog, lets requests finish, leaves the pool and stops. */
+  leave(options?: LeaveOptions): Promise<void>;
+}
+
+export interface LeaveOptions {
+  /** How long callers get to notice that the services have gone. Default 0. */
+  drain?: Duration;
+  /** Called after the drain, and awaited while discovery still works: close your server here. */
+  finish?: () => unknown;
+  /** The longest wait for `finish`, and for `fetch` and `call` in flight. Default 10 s. */
+  finishTimeout?: Duration;
+  /** Cuts these waits short. */
+  signal?: AbortSignal;
+}
+
+export interface CallOptions extends DiscoverOptions {
+  /** The worst status to include. Default `warning`. */
+  worstStatus?: CheckStatus;
+  /** The work may be repeated even after it has reached an instance. Default false. */
+  idempotent?: boolean;
+  /** Ends an attempt after this long, with TIMEOUT, and fires its signal. Default: no limit. */
+  attemptTimeout?: Duration;
+  /** False for an error that is a sound instance's answer, such as a rejected query. By default all are failures. */
+  isFailure?: (error: unknown) => boolean;
 }
 
 export interface AgentEvents {

@@ -1,0 +1,112 @@
+import { boolean } from "../input/shape.js";
+import { systemClock } from "../runtime/clock.js";
+import type { Counters } from "../runtime/counters.js";
+import type { FetchContext, Router } from "./calling/router.lazy.js";
+import { type Dispatcher, fail } from "./calling/undici.js";
+import type { Diagnostics } from "./diagnostics.js";
+import * as read from "./input/readers.js";
+import { parseServiceName } from "./service-name.js";
+import type { SharedWatches } from "./shared-watches.js";
+import type { Agent } from "./types/agent.js";
+
+const HAS_PORT = /^\s*https?:\/\/[^/?#]*:\d+(?:[/?#]|\s*$)/i;
+
+const callOptions = read.fields({
+  ...read.WATCH_FIELDS,
+  idempotent: boolean,
+  attemptTimeout: read.positiveMilliseconds,
+  isFailure: read.callback<(error: unknown) => boolean>,
+});
+
+interface Parts {
+  domain: string;
+  watches: SharedWatches;
+  counters: Counters;
+  diagnostics: Diagnostics;
+}
+
+/** `agent.fetch` and `agent.call`. They take their arguments here, and load `calling/` for the rest. */
+export class Outgoing {
+  readonly #parts: Parts;
+  /** Taken now, so that an application can put `agent.fetch` in its place. */
+  readonly #fetch = globalThis.fetch;
+  readonly #inFlight = new Set<Promise<unknown>>();
+  #router: Router | undefined;
+
+  constructor(parts: Parts) {
+    this.#parts = parts;
+  }
+
+  readonly fetch: Agent["fetch"] = async (input, init) => {
+    const text = input instanceof Request ? input.url : String(input);
+    const url = URL.parse(text);
+    if (!url || !parseServiceName(url.hostname, this.#parts.domain)) return this.#fetch(input, init);
+    const context: FetchContext = {
+      dispatcher: init?.dispatcher as Dispatcher | undefined,
+      originWithPort: url.port === "" && HAS_PORT.test(text) ? url.origin : undefined,
+    };
+    const options = { ...asPlainInit(input, init), dispatcher: this.#dispatcher(context) };
+    return this.#track("fetch", url.host, () => this.#fetch(input, options as RequestInit));
+  };
+
+  readonly call: Agent["call"] = async (service, work, options) => {
+    const name = read.name(service, read.argument("service"));
+    const checked = read.callback<typeof work>(work, read.argument("work"));
+    const { idempotent, attemptTimeout, isFailure, signal, ...selection } = callOptions(
+      options,
+      read.OPTIONS,
+    );
+    const policy = { idempotent, attemptTimeout, isFailure, signal };
+    return this.#track("call", name, async () =>
+      (this.#router ?? (await this.#load())).call(name, checked, selection, policy),
+    );
+  };
+
+  /** Waits for those that are in flight now, and for no later ones. */
+  settled(): Promise<unknown> {
+    return Promise.allSettled(this.#inFlight);
+  }
+
+  async #track<Result>(operation: string, target: string, run: () => Promise<Result>): Promise<Result> {
+    const running = this.#parts.diagnostics.trace(operation, target, run);
+    this.#inFlight.add(running);
+    try {
+      return await running;
+    } finally {
+      this.#inFlight.delete(running);
+    }
+  }
+
+  #dispatcher(context: FetchContext): Dispatcher {
+    return {
+      dispatch: (options, handler) => {
+        const send = (router: Router): void => router.dispatch(options, handler, context);
+        if (this.#router) send(this.#router);
+        else
+          this.#load()
+            .then(send)
+            .catch((error: unknown) => fail(handler, error));
+        return true;
+      },
+    };
+  }
+
+  async #load(): Promise<Router> {
+    const { Router } = await import("./calling/router.lazy.js");
+    const { domain, watches, counters, diagnostics } = this.#parts;
+    const publishAttempt = diagnostics.publishAttempt.bind(diagnostics);
+    const parts = { clock: systemClock, random: Math.random, watches, counters, publishAttempt };
+    return (this.#router ??= new Router(parts, domain));
+  }
+}
+
+/** The options as an object to which we can add, with no change in what `fetch` makes of them. */
+function asPlainInit(input: unknown, init: RequestInit | undefined): object {
+  // Any option at all makes `fetch` forget these two of a Request.
+  if (!init && input instanceof Request)
+    return { referrer: input.referrer, referrerPolicy: input.referrerPolicy };
+  const plain: Record<string, unknown> = {};
+  // Inherited ones too, since a Request may stand for the options.
+  for (const key in init) plain[key] = init[key as keyof RequestInit];
+  return plain;
+}
