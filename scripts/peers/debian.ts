@@ -31,7 +31,7 @@ export const debian11: Source = {
   },
 };
 
-async function mirror(): Promise<string> {
+export async function mirror(): Promise<string> {
   const codename = /^VERSION_CODENAME=(\w+)/m.exec(readFileSync("/etc/os-release", "utf8"))?.[1];
   const filters = [`Release: ${codename}`, "Component: main"];
   const uris = await run("apt-get", [

@@ -2,6 +2,7 @@ import type { Agent } from "../agent/agent.js";
 import { formatDuration } from "../codec/duration.js";
 import { hasCode, messageOf, TsagentError } from "../runtime/errors.js";
 import { statusOfSignal } from "../runtime/program.js";
+import { emitRealTimeSignals } from "../runtime/real-time-signals.js";
 import { settlesWithin } from "../runtime/wait.js";
 import { RenderedFile } from "../templates/rendered-file.js";
 import { Host } from "./host.js";
@@ -42,6 +43,7 @@ class Supervisor {
     void this.#stopRequested.then(() => this.#stopping.abort());
     void trapSignals().stop.then(this.#requestStop);
     for (const signal of FORWARDED_SIGNALS) process.on(signal, () => this.#forward(signal));
+    emitRealTimeSignals();
   }
 
   async run(): Promise<number> {
@@ -58,7 +60,10 @@ class Supervisor {
       this.#requestStop("SIGTERM");
     });
     if (process.pid === 1)
-      host.log.warn({}, "as PID 1, tsagent cannot reap orphaned processes: use docker run --init, or tini");
+      host.log.warn(
+        {},
+        "as PID 1, tsagent cannot reap orphaned processes: use docker run --init, or the single executable",
+      );
 
     const follower = new Follower(host.agent, this.#plan, files);
     try {

@@ -1,14 +1,16 @@
-// Starts other programs. Node alone gets three things wrong, so where it can, a shell starts them and waits:
+// Starts other programs. Node alone gets three things wrong, so where it can, a parent starts them and waits:
 // - Node reports a death by a real-time signal as exit status 0.
 // - Its "pipes" are sockets, which Linux refuses to open as /dev/stdin, /dev/stdout or /dev/stderr.
 // - It raises the limit on open files, and cannot lower it again for a child.
+// That parent is a shell, or in the single executable src/launcher/parent.c.
 import type { ChildProcess, StdioOptions } from "node:child_process";
 import { once } from "node:events";
 import { accessSync, constants, realpathSync, statSync } from "node:fs";
 import { resolve } from "node:path";
 import type { Readable } from "node:stream";
-import { inheritedEnvironment, originalOpenFilesLimit } from "./environment.js";
+import { inheritedEnvironment, isSingleExecutable, originalOpenFilesLimit } from "./environment.js";
 import { errnoOf, messageOf, TsagentError } from "./errors.js";
+import { realTimeNumberOf } from "./real-time-signals.js";
 
 export type Streams =
   /** It reads `input`, and `onOutput` gets its stdout and stderr. */
@@ -32,12 +34,12 @@ export interface Program {
 const SYSTEM_PATH = "/usr/bin:/bin";
 /** The highest descriptor that dash can redirect. */
 const DASH_MAX_DESCRIPTOR = 9;
-/** How long an abandoned shell has to reap its children. Killed at once, it would leave zombies under a PID 1. */
+/** How long an abandoned parent has to reap its children. Killed at once, it would leave zombies under a PID 1. */
 const REAP_MS = 1_000;
 
 /** As a shell reports it. */
 export function statusOfSignal(signal: NodeJS.Signals): number {
-  return 128 + process.getBuiltinModule("node:os").constants.signals[signal];
+  return 128 + (realTimeNumberOf(signal) ?? process.getBuiltinModule("node:os").constants.signals[signal]);
 }
 
 /** Runs `args` as they are: no shell interprets them. `addedEnv` goes on top of what it inherits. */
@@ -50,7 +52,9 @@ export async function startProgram(
   const env = { ...inheritedEnvironment(), ...addedEnv };
   try {
     // Node says best why a program cannot start.
-    const shell = findProgram(name, env.PATH) && shellFor(streams, env);
+    if (!findProgram(name, env.PATH)) return await startDirectly(args, streams, env);
+    if (isSingleExecutable()) return await startUnderLauncher(args, streams, env);
+    const shell = shellFor(streams, env);
     return await (shell ? startUnderShell(shell, args, streams, env) : startDirectly(args, streams, env));
   } catch (error) {
     throw startFailure(name, error);
@@ -70,7 +74,29 @@ async function startDirectly(args: string[], streams: Streams, env: NodeJS.Proce
   };
 }
 
-/** The shell tells us the program's process ID, and later its status, on its own standard error. */
+async function startUnderLauncher(
+  args: string[],
+  streams: Streams,
+  env: NodeJS.ProcessEnv,
+): Promise<Program> {
+  const isShared = "descriptors" in streams;
+  const [reportsAt] = spareDescriptors(isShared ? streams.descriptors : []);
+  const stdio = isShared
+    ? sharing([...streams.descriptors, reportsAt])
+    : [stdinFor(streams), "pipe", "ignore"];
+  stdio[reportsAt] = "pipe";
+  const mode = isShared ? "shared" : streams.input === undefined ? "piped" : "piped-with-input";
+  // This path still leads to our file after an upgrade has replaced it.
+  const parent = await spawnDetached(
+    ["/proc/self/exe", String(reportsAt), mode, ...args],
+    stdio as StdioOptions,
+    { ...env, TSAGENT_LAUNCHER_OPEN_FILES: originalOpenFilesLimit()?.toString() },
+    "tsagent-parent",
+  );
+  return programUnder(parent, streams, reportsAt);
+}
+
+/** The shell reports on its own standard error. */
 async function startUnderShell(
   shell: string[],
   args: string[],
@@ -107,25 +133,30 @@ async function startUnderShell(
     stdio as StdioOptions,
     env,
   );
-  connect(child, streams, [child.stdout]);
-  const closed = once(child, "close").then(() => {});
-  const reports = (child.stdio[reportsAt] as Readable).setEncoding("utf8");
+  return programUnder(child, streams, reportsAt);
+}
+
+/** The parent tells us the program's process ID, and later its status, on the descriptor `reportsAt`. */
+async function programUnder(parent: ChildProcess, streams: Streams, reportsAt: number): Promise<Program> {
+  connect(parent, streams, [parent.stdout]);
+  const closed = once(parent, "close").then(() => {});
+  const reports = (parent.stdio[reportsAt] as Readable).setEncoding("utf8");
   const exited = reported(reports, "status").then((status) => status ?? statusOfSignal("SIGKILL"));
   const pid = await reported(reports, "pid");
-  if (pid === undefined) throw new Error(`${shell[0]} could not start it`);
+  if (pid === undefined) throw new Error(`${parent.spawnargs[0]} could not start it`);
   return {
     pid,
     exited,
     closed,
     signalGroup: (signal) => void sendSignal(-pid, signal),
     abandon() {
-      const timer = setTimeout(() => sendSignal(-child.pid!, "SIGKILL"), REAP_MS);
+      const timer = setTimeout(() => sendSignal(-parent.pid!, "SIGKILL"), REAP_MS);
       void closed.then(() => clearTimeout(timer));
     },
   };
 }
 
-/** The number that follows `word` in the shell's reports, or undefined if it ends without saying. */
+/** The number that follows `word` in the parent's reports, or undefined if it ends without saying. */
 function reported(reports: Readable, word: string): Promise<number | undefined> {
   let text = "";
   return new Promise((resolve) => {
@@ -193,9 +224,10 @@ async function spawnDetached(
   [program = "", ...args]: string[],
   stdio: StdioOptions,
   env: NodeJS.ProcessEnv,
+  argv0 = program,
 ): Promise<ChildProcess> {
   const { spawn } = process.getBuiltinModule("node:child_process");
-  const child = spawn(program, args, { stdio, env, detached: process.platform !== "win32" });
+  const child = spawn(program, args, { stdio, env, argv0, detached: process.platform !== "win32" });
   await once(child, "spawn");
   return child;
 }
@@ -203,7 +235,7 @@ async function spawnDetached(
 /** Whether it was delivered. A negative `pid` is a process group, and signal 0 only tests for one. */
 export function sendSignal(pid: number, signal: NodeJS.Signals | 0): boolean {
   try {
-    return process.kill(pid, signal);
+    return process.kill(pid, realTimeNumberOf(signal) ?? signal);
   } catch {
     return false;
   }

@@ -4,6 +4,7 @@ import type { CheckDefinition, Probe, ServiceDefinition } from "../../catalog/de
 import { parseCheckAddress } from "../../checks/dial.js";
 import { shellArgs } from "../../runtime/command.js";
 import { messageOf } from "../../runtime/errors.js";
+import { REAL_TIME_SIGNALS } from "../../runtime/real-time-signals.js";
 import type { TemplatePaths } from "../../templates/rendered-file.js";
 import { AGENT_FLAGS, JOIN_FLAG, SERVICE_FLAGS, servicesFromFlags } from "../agent-flags.js";
 import { type CommandLine, type Flag, parseCommandLine, usageError } from "../command-line.js";
@@ -14,8 +15,8 @@ const DEFAULT_DRAIN_MS = 1_000;
 const DEFAULT_STOP_TIMEOUT_MS = 5_000;
 const DEFAULT_CHECK_INTERVAL_MS = 2_000;
 
-/** Passed on to the command. Servers give meanings of their own to all of these. */
-export const FORWARDED_SIGNALS: NodeJS.Signals[] = [
+/** Servers give meanings of their own to all of these. */
+const SERVER_SIGNALS: NodeJS.Signals[] = [
   "SIGHUP",
   "SIGQUIT",
   "SIGUSR1",
@@ -27,6 +28,8 @@ export const FORWARDED_SIGNALS: NodeJS.Signals[] = [
   "SIGTTOU",
   "SIGPWR",
 ];
+/** Passed on to the command. */
+export const FORWARDED_SIGNALS = [...SERVER_SIGNALS, ...REAL_TIME_SIGNALS];
 
 const RUN_FLAGS: Flag[] = [
   { name: "check-http", value: "url", help: "each --service is healthy only while this answers 2xx" },
@@ -40,7 +43,7 @@ const RUN_FLAGS: Flag[] = [
     name: "drain-signal",
     value: "name",
     repeatable: true,
-    help: "drain before passing this on, or none (default: QUIT, WINCH, USR1)",
+    help: "drain before passing this on, or none (default: QUIT, WINCH, USR1, RTMIN+3)",
   },
   { name: "stop-timeout", value: "duration", help: "between signalling and killing (default: 5s)" },
   { name: "wait-for", value: "service", repeatable: true, help: "start once this has a healthy instance" },
@@ -197,12 +200,16 @@ function withChecks(service: ServiceDefinition, probes: Probe[]): ServiceDefinit
   return { ...service, checks };
 }
 
-/** The official images of nginx and php-fpm stop on SIGQUIT, Apache's on SIGWINCH and HAProxy's on SIGUSR1. */
+/**
+ * The official images of nginx and php-fpm stop on SIGQUIT, Apache's on SIGWINCH and HAProxy's on SIGUSR1.
+ * Those of systemd stop on SIGRTMIN+3.
+ */
 function drainSignalsOf(line: CommandLine): NodeJS.Signals[] {
   const names = line.list("drain-signal").map((name) => name.toUpperCase());
   if (names.length === 0) {
+    const always = ["SIGQUIT", "SIGUSR1", "SIGRTMIN+3"] as NodeJS.Signals[];
     // A terminal sends SIGWINCH whenever it is resized.
-    return [0, 1, 2].some(isTerminal) ? ["SIGQUIT", "SIGUSR1"] : ["SIGQUIT", "SIGUSR1", "SIGWINCH"];
+    return [0, 1, 2].some(isTerminal) ? always : [...always, "SIGWINCH"];
   }
   return names
     .filter((name) => !/^(NONE|(SIG)?(TERM|INT))$/.test(name))
@@ -210,7 +217,7 @@ function drainSignalsOf(line: CommandLine): NodeJS.Signals[] {
       const signal = FORWARDED_SIGNALS.find((known) => known === name || known === `SIG${name}`);
       if (signal) return signal;
       throw usageError(
-        `--drain-signal: expected none or one of ${FORWARDED_SIGNALS.join(", ")}, got ${JSON.stringify(name)}`,
+        `--drain-signal: expected none or one of ${SERVER_SIGNALS.join(", ")}, SIGRTMIN+n, got ${JSON.stringify(name)}`,
       );
     });
 }

@@ -1,6 +1,7 @@
 // What Linux's /proc says about processes and their descriptors. Where there is none, every list is empty.
 import { constants, lstatSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { constants as system } from "node:os";
+import { signalPipe } from "../../runtime/environment.js";
 import { sendSignal } from "../../runtime/program.js";
 
 interface ProcessEntry {
@@ -87,7 +88,9 @@ export function inheritedDescriptors(): number[] {
   const firstOfNode = Math.min(
     ...open.filter(([, target]) => target.endsWith("[eventpoll]")).map(([fd]) => fd),
   );
+  const launchersPipe = open.find(([fd]) => fd === signalPipe())?.[1];
   const isOfNode = (fd: number, target: string): boolean => {
+    if (target === launchersPipe) return true;
     if (fd < firstOfNode) return false;
     // libuv keeps a spare /dev/null, and OpenSSL may keep /dev/urandom.
     if (target === "/dev/null" || target === "/dev/urandom") return !isWritable(fd);
