@@ -273,6 +273,7 @@ export class Agent {
     const onServers = (): void => {
       const alive = membership.servers();
       const addresses = alive.map(({ host, gossipPort }) => formatEndpoint({ host, port: gossipPort }));
+      servers.release.update(alive.map(({ name }) => membership.member(name)?.tags.build));
       servers.rpc.setServers(alive);
       if (membership.state.phase === "member") remembered.saveServers(addresses);
       if (addresses.some((address) => !knownServers.has(address))) onNewChance();

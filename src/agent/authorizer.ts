@@ -92,8 +92,11 @@ export class Authorizer {
 
   /** Rejects with PERMISSION_DENIED unless the token is allowed every one. */
   async demand(token: string | undefined, questions: readonly AclQuestion[]): Promise<void> {
-    if ((await this.allows(token, questions)).every(Boolean)) return;
-    throw new TsagentError("PERMISSION_DENIED", "Permission denied");
+    const denied = questions[(await this.allows(token, questions)).indexOf(false)];
+    if (!denied) return;
+    const { Resource, Access, Segment } = denied;
+    const lacking = `'${Resource}:${Access}'${Segment && ` on ${JSON.stringify(Segment)}`}`;
+    throw new TsagentError("PERMISSION_DENIED", `Permission denied: the token lacks permission ${lacking}`);
   }
 
   async #ask(token: string, questions: readonly AclQuestion[]): Promise<boolean[]> {

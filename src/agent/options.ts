@@ -1,4 +1,4 @@
-import type { CheckDefinition, ServiceDefinition } from "../catalog/definitions.js";
+import type { CheckDefinition, Locality, ServiceDefinition } from "../catalog/definitions.js";
 import type { TokenKind, TokenSet } from "../acl/tokens.js";
 import type { GossipTimings } from "../gossip/timings.js";
 import type { RateLimitOptions } from "../rpc/rate-limit.js";
@@ -30,6 +30,7 @@ export interface AgentOptions extends RateLimitOptions {
   domain?: string;
   nodeMeta?: Record<string, string>;
   taggedAddresses?: Record<string, string>;
+  locality?: Locality;
   dataDir?: string;
 
   /** The IP that gossip listens on. Default: every interface. */

@@ -11,6 +11,7 @@ import { isUnspecified } from "../runtime/address.js";
 import type { Context } from "../runtime/context.js";
 import { TsagentError } from "../runtime/errors.js";
 import type { Topic } from "../runtime/topic.js";
+import { ServerRelease } from "./server-release.js";
 import type { AgentSettings } from "./settings.js";
 
 /** The way to the servers: RPC with its TLS, and the datacenter and token that a call gets unless it names its own. */
@@ -20,6 +21,7 @@ export class ServerAccess implements Upstream {
    * watches and their checks. Callers who use the limit up must not be able to hold back bad news.
    */
   readonly unlimited: Upstream;
+  readonly release = new ServerRelease();
   #streams: Promise<StreamClient> | undefined;
   #isClosed = false;
 
@@ -32,6 +34,8 @@ export class ServerAccess implements Upstream {
     private readonly tokens: Tokens,
     private readonly loadStreams: () => Promise<StreamClient>,
     readonly rateLimit: RateLimit,
+    /** The IP that connections come from. */
+    readonly localAddress: string | undefined,
   ) {
     this.unlimited = {
       datacenter,
@@ -83,6 +87,7 @@ export class ServerAccess implements Upstream {
       tokens,
       loadStreams,
       rateLimit,
+      localAddress,
     );
   }
 
@@ -96,6 +101,7 @@ export class ServerAccess implements Upstream {
 
   async subscribe(...request: Parameters<Upstream["subscribe"]>): Promise<void> {
     if (this.#isClosed) throw new TsagentError("CLOSED", "the agent has stopped");
+    this.release.demandPeering(request[1].peer);
     return (await (this.#streams ??= this.loadStreams())).subscribe(...request);
   }
 
@@ -104,8 +110,9 @@ export class ServerAccess implements Upstream {
     return this.#call(method, args, options);
   }
 
-  #call<M extends Method>(method: M, args: ArgsOf<M>, options?: CallOptions): Promise<ReplyOf<M>> {
-    const filled = withOptions(args, {
+  async #call<M extends Method>(method: M, args: ArgsOf<M>, options?: CallOptions): Promise<ReplyOf<M>> {
+    this.release.demandPeering(args.PeerName);
+    const filled = withOptions(this.release.adapt(method, args), {
       Datacenter: args.Datacenter || this.datacenter,
       Token: args.Token ?? this.tokens.get("default"),
     });

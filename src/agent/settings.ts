@@ -1,6 +1,6 @@
 import { isIP } from "node:net";
 import { hostname } from "node:os";
-import type { NodeEntry } from "../catalog/entries.js";
+import { localityField, type NodeEntry } from "../catalog/entries.js";
 import { UUID, validateMeta } from "../catalog/validate.js";
 import { TsagentError } from "../runtime/errors.js";
 import type { AgentOptions } from "./options.js";
@@ -68,5 +68,6 @@ export function nodeEntry(settings: AgentSettings, nodeId: string, address: stri
       ...settings.taggedAddresses,
     },
     Meta: { "consul-network-segment": "", ...settings.nodeMeta },
+    ...localityField(settings.locality),
   };
 }

@@ -4,6 +4,7 @@ import { type Item, NODE_ITEM, type Removal } from "./backlog.js";
 import { CONSUL_SERVICE, holds, same, SERF_HEALTH } from "./entries.js";
 import { isWorse, worstStatus } from "./health.js";
 import type { LocalState } from "./local-state.js";
+import { mainPort } from "./ports.js";
 
 /** What the catalog holds under our node's name, as far as our token may read it. */
 export interface RemoteState {
@@ -75,7 +76,13 @@ export function findDifferences(local: LocalState, remote: RemoteState): Differe
 
   compare(NODE_ITEM, local.node, remote.node);
   for (const [id, { entry }] of local.services) {
-    if (!local.isWithheld(id)) compare({ kind: "service", id }, entry, remote.services.get(id));
+    if (local.isWithheld(id)) continue;
+    const theirs = remote.services.get(id);
+    compare(
+      { kind: "service", id },
+      entry,
+      theirs && { ...theirs, Port: mainPort(theirs.Port, theirs.Ports) },
+    );
   }
   for (const [id, { entry }] of local.checks) {
     if (local.isWithheld(entry.ServiceID)) continue;

@@ -3,6 +3,12 @@ export type CheckStatus = "passing" | "warning" | "critical";
 /** Who asked for a registration. A reload replaces the `config` ones, and the others go to the data directory. */
 export type Source = "config" | "api" | "library";
 
+/** Where a node or a service runs, in a cloud's terms. */
+export interface Locality {
+  region?: string;
+  zone?: string;
+}
+
 export interface ServiceDefinition {
   name: string;
   /** Defaults to the name. */
@@ -10,6 +16,11 @@ export interface ServiceDefinition {
   tags?: string[];
   address?: string;
   port?: number;
+  /** In place of `port`. Exactly one is the default. */
+  ports?: { name: string; port: number; default?: boolean }[];
+  /** A Unix socket that it listens on. */
+  socketPath?: string;
+  locality?: Locality;
   meta?: Record<string, string>;
   taggedAddresses?: Record<string, { address: string; port: number }>;
   weights?: { passing: number; warning: number };

@@ -1,7 +1,8 @@
 import { formatDuration } from "../codec/duration.js";
 import type * as Go from "../rpc/types.js";
 import { ipFamily } from "../runtime/address.js";
-import type { CheckResult, CheckStatus, NamedCheck, NamedService } from "./definitions.js";
+import type { CheckResult, CheckStatus, Locality, NamedCheck, NamedService } from "./definitions.js";
+import { mainPort } from "./ports.js";
 
 /** The leader owns this check and this service. We never write or delete them. */
 export const SERF_HEALTH = "serfHealth";
@@ -15,6 +16,7 @@ export interface NodeEntry {
   Datacenter: string;
   TaggedAddresses: Record<string, string>;
   Meta: Record<string, string>;
+  Locality?: Go.Locality;
 }
 
 export interface ServiceEntry {
@@ -24,7 +26,11 @@ export interface ServiceEntry {
   Address: string;
   TaggedAddresses: Record<string, Go.ServiceAddress>;
   Meta: Record<string, string>;
+  /** With named ports, the default one. */
   Port: number;
+  Ports?: Go.NamedPort[];
+  SocketPath?: string;
+  Locality?: Go.Locality;
   Weights: Go.Weights;
   EnableTagOverride: boolean;
 }
@@ -46,7 +52,13 @@ export interface CheckEntry {
 }
 
 export function serviceEntry(service: NamedService): ServiceEntry {
-  const { address = "", port = 0, weights } = service;
+  const { address = "", socketPath, locality, weights } = service;
+  const Ports = service.ports?.map((named) => ({
+    Name: named.name,
+    Port: named.port,
+    Default: named.default ?? false,
+  }));
+  const port = mainPort(service.port ?? 0, Ports);
   const family = ipFamily(address);
   const own = { Address: address, Port: port };
   const given = Object.entries(service.taggedAddresses ?? {}).map(
@@ -63,9 +75,16 @@ export function serviceEntry(service: NamedService): ServiceEntry {
     },
     Meta: service.meta ?? {},
     Port: port,
+    ...(Ports?.length && { Ports }),
+    ...(socketPath && { SocketPath: socketPath }),
+    ...localityField(locality),
     Weights: { Passing: weights?.passing ?? 1, Warning: weights?.warning ?? 1 },
     EnableTagOverride: service.enableTagOverride ?? false,
   };
+}
+
+export function localityField({ region = "", zone = "" }: Locality = {}): { Locality?: Go.Locality } {
+  return region || zone ? { Locality: { Region: region, Zone: zone } } : {};
 }
 
 export function checkEntry(
@@ -91,10 +110,17 @@ export function checkEntry(
   };
 }
 
+/** A server sends every field that it has. One that predates these drops them, which no write can mend. */
+const NEWER_FIELDS = ["Ports", "SocketPath", "Locality"];
+
 /** Whether `theirs` agrees with every field of `ours`. Newer servers add fields, which do not count. */
 export function holds(theirs: object, ours: object): boolean {
-  return Object.entries(ours).every(([field, value]) =>
-    same(value, (theirs as Record<string, unknown>)[field]),
+  const [stored, wanted] = [theirs, ours] as Record<string, unknown>[];
+  return (
+    Object.keys(ours).every(
+      (field) => NEWER_FIELDS.includes(field) || same(wanted![field], stored![field]),
+    ) &&
+    NEWER_FIELDS.every((field) => !(field in theirs) || same(wanted![field], stored![field] || undefined))
   );
 }
 

@@ -14,6 +14,7 @@ const MAX_META_PAIRS = 64;
 const MAX_META_KEY_LENGTH = 128;
 const MAX_META_VALUE_BYTES = 512;
 const MAX_WEIGHT = 65535;
+const MAX_NAMED_PORTS = 256;
 const STATUSES = ["passing", "warning", "critical"];
 
 /** A definition that can never be sent, unlike a limit that may have room again later. */
@@ -125,12 +126,13 @@ export function nameService(definition: ServiceDefinition): { service: NamedServ
 function validateService(service: NamedService): void {
   const { id, name, address, token, tags = [], port = 0, meta = {}, weights, taggedAddresses = {} } = service;
   const subject = `service ${JSON.stringify(id)}`;
-  demandText(subject, { id, name, address, token });
+  demandText(subject, { id, name, address, token, socketPath: service.socketPath, ...service.locality });
   demandAddressable("service", id);
   demand(id.toLowerCase() !== CONSUL_SERVICE, `the service ID "${CONSUL_SERVICE}" belongs to the servers`);
   demand(Array.isArray(tags), `${subject}: tags must be a list of strings`);
   for (const tag of tags) demandText(subject, { "a tag": tag ?? null });
   demand(isWithin(port, 0, 65535), `${subject}: the port must be a whole number from 0 to 65535`);
+  validateNamedPorts(subject, service);
   demand(
     !["0.0.0.0", "::", "[::]"].includes(address ?? ""),
     `Invalid service address: nobody can reach ${subject} at ${address}`,
@@ -153,6 +155,27 @@ function validateService(service: NamedService): void {
     demandText(subject, { "the name of a tagged address": tag, "a tagged address": tagged.address });
   }
   demandSmall(subject, service);
+}
+
+function validateNamedPorts(subject: string, { port, ports = [] }: NamedService): void {
+  if (ports.length === 0) return;
+  demand(!port, `${subject}: give either port or ports, not both`);
+  demand(ports.length <= MAX_NAMED_PORTS, `${subject}: it has more than ${MAX_NAMED_PORTS} named ports`);
+  for (const named of ports) {
+    demand(named.name.trim(), `${subject}: each of its ports needs a name`);
+    demandText(subject, { "the name of a port": named.name });
+    demand(
+      isWithin(named.port, 1, 65535),
+      `${subject}: the port ${JSON.stringify(named.name)} must be a whole number from 1 to 65535`,
+    );
+  }
+  // DNS asks for a port without regard to case.
+  const names = new Set(ports.map(({ name }) => name.toLowerCase()));
+  demand(names.size === ports.length, `${subject}: two of its ports have the same name`);
+  demand(
+    ports.filter((named) => named.default).length === 1,
+    `${subject}: exactly one of its ports must be the default`,
+  );
 }
 
 export function nameCheck(definition: CheckDefinition): NamedCheck {

@@ -6,6 +6,7 @@ import { Head, malformed, ValueScanner } from "./msgpack-scan.js";
 /**
  * Where a value holds bytes. Go writes byte slices as str, which msgpackr would read as UTF-8 and damage.
  * `true` marks bytes, an object follows map keys, and arrays pass through: `{ Entries: { Value: true } }`.
+ * The key `*` stands for any other.
  * `"encoded"` gives a map as its own msgpack, for a caller that will decode only a few of many.
  * `"rows"`, for a whole value with no bytes in it, says that it may be a long list which nobody will change.
  */
@@ -136,5 +137,5 @@ function fieldAt(bytes: Buffer, key: Head, fields: Extract<ByteFields, object>):
     while (same < size && bytes[bodyAt + same] === name.charCodeAt(same)) same++;
     if (same === size) return fields[name];
   }
-  return undefined;
+  return fields["*"];
 }

@@ -24,17 +24,17 @@ export const DECLARATIONS: Declaration<ConfigType>[] = [
 
 /** Keys for servers, the UI, tuning that we do not need, and things that we always or never do. */
 const HARMLESS = `
-  acl_default_policy acl_enable_key_list_policy acl_enforce_version_8 acl_master_token acl_replication_token
+  acl_enable_key_list_policy acl_enforce_version_8 acl_master_token acl_replication_token
   autopilot cache config_entries connect default_query_time disable_anonymous_signature disable_host_node_id
   disable_http_unprintable_char_filter disable_update_check enable_acl_replication enable_central_service_config
-  enable_debug enable_syslog experiments gossip_wan license_path locality max_query_time peering performance
-  primary_datacenter protocol raft_boltdb raft_logstore raft_protocol raft_snapshot_interval
+  enable_debug enable_syslog experiments gossip_wan license_path max_query_time peering performance
+  protocol raft_boltdb raft_logstore raft_protocol raft_snapshot_interval
   raft_snapshot_threshold raft_trailing_logs reconnect_timeout_wan rejoin_after_leave reporting
   retry_interval_wan retry_max_wan rpc serf_wan serf_wan_allowed_cidrs server_name server_rejoin_age_max
   session_ttl_min snapshot_agent syslog_facility telemetry tls_prefer_server_cipher_suites ui ui_config
   ui_content_path ui_dir verify_incoming_rpc xds primary_gateways_interval
 
-  acl.default_policy acl.policy_ttl acl.role_ttl acl.disabled_ttl acl.enable_key_list_policy
+  acl.policy_ttl acl.role_ttl acl.disabled_ttl acl.enable_key_list_policy
   acl.enable_token_replication acl.tokens.initial_management acl.tokens.master acl.tokens.replication
   acl.tokens.managed_service_provider addresses.grpc addresses.grpc_tls auto_config.intro_token
   auto_config.intro_token_file auto_config.server_addresses auto_config.dns_sans auto_config.ip_sans
@@ -95,6 +95,7 @@ const OTHER_SPELLINGS = {
   "acl.tokens.agent_master": "acl.tokens.agent_recovery",
   acl_ttl: "acl.token_ttl",
   acl_down_policy: "acl.down_policy",
+  acl_default_policy: "acl.default_policy",
 };
 
 /** The key that holds for every protocol, if `key` is one protocol's TLS setting. Otherwise `key` itself. */

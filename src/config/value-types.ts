@@ -143,6 +143,7 @@ const SHARED_TYPES: { [Type in keyof ValueTypes]: ValueType<ValueTypes[Type]> } 
   downPolicy: finished(oneOf("extend-cache", "async-cache", "deny", "allow"), (name) =>
     name === "async-cache" ? "extend-cache" : name,
   ),
+  aclPolicy: plain(oneOf("allow", "deny")),
   recursorStrategy: plain(oneOf("sequential", "random")),
   localScripts: finished(boolean, (isOn) => (isOn ? "local" : undefined)),
   services: plain(blocks(serviceDefinition)),

@@ -8,6 +8,7 @@ import type { Node, PreparedQueryResult, QueryMeta, ServiceHealth, ServiceNode }
 import { canonicalIp } from "../runtime/address.js";
 import type { Context } from "../runtime/context.js";
 import { FrequentNames } from "./frequent-names.js";
+import type { Place } from "./names.js";
 import type { ResolvedDnsSettings } from "./settings.js";
 
 /** What DNS needs of the agent. */
@@ -34,26 +35,31 @@ export class CatalogReader {
     this.#frequent = new FrequentNames(agent.context.clock);
   }
 
-  async instances(datacenter: string, service: string, tag?: string): Promise<ServiceHealth[]> {
+  async instances({ datacenter, peer }: Place, service: string, tag?: string): Promise<ServiceHealth[]> {
     const { watches } = this.#agent;
     const { useCache, allowStale } = this.#settings;
-    const view = serviceQuery(service, { datacenter, token: this.#token });
+    const view = serviceQuery(service, { datacenter, peer, token: this.#token });
     const streamed = allowStale ? watches.streamed(view) : undefined;
     const held = streamed ?? (useCache ? await this.#fromCache(view) : undefined);
     if (streamed) watches.linger(view);
     if (held) return (held.Nodes ?? []).filter((instance) => !tag || hasTags(instance, [tag]));
 
     const tagged = tag ? { ServiceTags: [tag], TagFilter: true } : {};
-    const args = { Datacenter: datacenter, ServiceName: service, ...tagged };
+    const args = { Datacenter: datacenter, PeerName: peer, ServiceName: service, ...tagged };
     const { Nodes } = await this.#shared("Health.ServiceNodes", args);
     // A name that gives nothing is cheap to ask for, and any client can make up more of those.
-    if (allowStale && Nodes?.length && watches.mayStream(view) && this.#frequent.note(service))
+    if (
+      allowStale &&
+      Nodes?.length &&
+      watches.mayStream(view) &&
+      this.#frequent.note(peer ? `${service}.${peer}` : service)
+    )
       watches.linger(view);
     return Nodes ?? [];
   }
 
-  async node(datacenter: string, node: string): Promise<Node | undefined> {
-    const args = { Datacenter: datacenter, Node: node };
+  async node({ datacenter, peer }: Place, node: string): Promise<Node | undefined> {
+    const args = { Datacenter: datacenter, PeerName: peer, Node: node };
     return (await this.#cached("Catalog.NodeServices", args)).NodeServices?.Node;
   }
 

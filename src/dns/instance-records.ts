@@ -1,4 +1,5 @@
 import { worstStatus } from "../catalog/health.js";
+import { portNamed } from "../catalog/ports.js";
 import type { ServiceHealth } from "../rpc/types.js";
 import { ipToBytes } from "../runtime/address.js";
 import {
@@ -17,8 +18,11 @@ import { type DnsRecord, isEncodable, type Reply, Type } from "./wire/records.js
 export interface InstanceQuestion extends View {
   name: string;
   ttl: number;
-  /** `<datacenter>.<domain>` of the instances. */
-  zone: string;
+  /** What follows `.node.` and `.addr.` in the names of the instances. */
+  nodeZone: string;
+  addressZone: string;
+  /** The port that SRV records give. Default: each instance's main one. */
+  portName?: string;
   /** More answers than this would not be sent. */
   enough: number;
   settings: ResolvedDnsSettings;
@@ -50,7 +54,7 @@ export async function addressRecords(
 }
 
 export async function srvRecords(instances: ServiceHealth[], question: InstanceQuestion): Promise<Records> {
-  const { name, ttl, zone } = question;
+  const { name, ttl, nodeZone, addressZone, portName } = question;
   const answers = new Map<string, DnsRecord>();
   const glue = new Map<string, DnsRecord[]>();
   const hosts = new Set<string>();
@@ -58,16 +62,16 @@ export async function srvRecords(instances: ServiceHealth[], question: InstanceQ
   for (const instance of instances) {
     if (answers.size === question.enough) break;
     const { Node: node, Service: service } = instance;
-    const nodeName = `${node.Node}.node.${zone}`;
+    const nodeName = `${node.Node}.node.${nodeZone}`;
     const isNamed = isEncodable(nodeName);
     const address = addressOf(instance, question);
     const ipRecord = addressRecord(nodeName, address, ttl);
     if (ipRecord && !(isNamed && address === node.Address && address !== service.Address))
-      ipRecord.name = `${ipToBytes(ipRecord.ip).toString("hex")}.addr.${zone}`;
+      ipRecord.name = `${ipToBytes(ipRecord.ip).toString("hex")}.addr.${addressZone}`;
     const target = ipRecord?.name ?? hostName(address);
     if (!target) continue;
 
-    const port = servicePort(instance, question);
+    const port = portName ? portNamed(service, portName) : servicePort(instance, question);
     const key = `${node.Node} ${target} ${port}`;
     if (answers.has(key)) continue;
     answers.set(key, { name, ttl, type: Type.SRV, weight: weightOf(instance), port, target });

@@ -1,11 +1,18 @@
 import { isIPv4 } from "node:net";
 import { ipFromBytes } from "../runtime/address.js";
 
-/** What a name under our domain asks for. No `datacenter` means our own. */
+/** Where to look. With neither, in our own datacenter. */
+export interface Place {
+  datacenter?: string;
+  /** A cluster peer, among whose exported entries to look. */
+  peer?: string;
+}
+
+/** What a name under our domain asks for. */
 export type Lookup =
-  | { kind: "service"; service: string; tag?: string; datacenter?: string }
-  | { kind: "node"; node: string; datacenter?: string }
-  | { kind: "query"; query: string; datacenter?: string }
+  | ({ kind: "service"; service: string; tag?: string; portName?: string } & Place)
+  | ({ kind: "node"; node: string } & Place)
+  | ({ kind: "query"; query: string } & Place)
   | { kind: "addr"; ip: string };
 
 /** `connect`, `ingress` and `virtual` belong to the service mesh. They are recognised, and give NXDOMAIN. */
@@ -23,21 +30,38 @@ export function parseName(labels: string[], isSrvQuestion: boolean): Lookup | un
   if (parts.length === 0) return undefined;
   if (kind === "addr") return parseHexAddress(parts);
 
-  if (after.length > 1 && !(after.length === 2 && after[1] === "dc")) return undefined;
-  const [datacenter] = after;
+  const qualifiers = parseQualifiers(after);
+  if (!qualifiers) return undefined;
+  const { dc: datacenter, peer, port: portName } = qualifiers;
+  if ((peer && datacenter) || (peer && kind === "query") || (portName && kind !== "service"))
+    return undefined;
   const underscored = parts.length >= 2 && parts[0]!.startsWith("_") && parts.at(-1)!.startsWith("_");
-  if (kind === "node") return { kind, node: parts.join("."), datacenter };
+  if (kind === "node") return { kind, node: parts.join("."), datacenter, peer };
   if (kind === "query") {
     const query = underscored ? parts.slice(0, -1).join(".").slice(1) : parts.join(".");
     return query === "" ? undefined : { kind, query, datacenter };
   }
   if (kind !== "service") return undefined;
 
+  const where = { datacenter, peer, portName };
   if (underscored && parts.length === 2) {
     const [service, tag] = parts.map((part) => part.slice(1)) as [string, string];
-    return service === "" ? undefined : { kind, service, tag: tag === "tcp" ? undefined : tag, datacenter };
+    return service === "" ? undefined : { kind, service, tag: tag === "tcp" ? undefined : tag, ...where };
   }
-  return { kind, service: parts.at(-1)!, tag: parts.slice(0, -1).join(".") || undefined, datacenter };
+  return { kind, service: parts.at(-1)!, tag: parts.slice(0, -1).join(".") || undefined, ...where };
+}
+
+type Qualifiers = Partial<Record<"dc" | "peer" | "port", string>>;
+
+/** Pairs such as `east.peer`, each at most once. A last label on its own is a datacenter. */
+function parseQualifiers(labels: string[]): Qualifiers | undefined {
+  const found: Qualifiers = {};
+  for (let at = 0; at < labels.length; at += 2) {
+    const key = labels[at + 1] ?? "dc";
+    if ((key !== "dc" && key !== "peer" && key !== "port") || key in found) return undefined;
+    found[key] = labels[at];
+  }
+  return found;
 }
 
 function parseHexAddress([hex = "", ...more]: string[]): Lookup | undefined {

@@ -1,12 +1,14 @@
 import { worstStatus } from "../catalog/health.js";
+import { portNamed } from "../catalog/ports.js";
 import { parseDuration } from "../codec/duration.js";
 import { means } from "../rpc/server-errors.js";
 import type { ServiceHealth } from "../rpc/types.js";
+import { hasCode } from "../runtime/errors.js";
 import { shuffle } from "../runtime/random.js";
 import { addressRecord, hostName, metaRecords, nodeAddress } from "./addresses.js";
 import { CatalogReader, type DnsAgent } from "./catalog-reader.js";
 import { addressRecords, srvRecords } from "./instance-records.js";
-import { parseName, parseReverseName } from "./names.js";
+import { parseName, parseReverseName, type Place } from "./names.js";
 import type { Recursors } from "./recursors.js";
 import { serviceTtl, type ResolvedDnsSettings, toTtl } from "./settings.js";
 import type { Question } from "./wire/query.js";
@@ -69,7 +71,7 @@ export class Zone {
     try {
       return await this.#lookUp(asking);
     } catch (error) {
-      if (means(error, "no such datacenter", "no such prepared query"))
+      if (means(error, "no such datacenter", "no such prepared query") || hasCode(error, "UNSUPPORTED"))
         return this.#nothing(asking, Rcode.NXDOMAIN);
       throw error;
     }
@@ -100,21 +102,27 @@ export class Zone {
     }
 
     const datacenter = lookup.datacenter ?? this.#agent.identity.datacenter;
-    if (lookup.kind === "node") return this.#node(asking, datacenter, lookup.node);
+    const place = { datacenter, peer: lookup.peer };
+    if (lookup.kind === "node") return this.#node(asking, place, lookup.node);
     if (lookup.kind === "service") {
-      const instances = await this.#serving(datacenter, lookup.service, lookup.tag);
-      return this.#instances(asking, instances, datacenter, serviceTtl(this.#settings, lookup.service));
+      const { service, tag, portName } = lookup;
+      const serving = await this.#serving(place, service, tag);
+      const instances = portName ? serving.filter(({ Service }) => portNamed(Service, portName)) : serving;
+      return this.#instances(asking, instances, { ...place, portName }, serviceTtl(this.#settings, service));
     }
     const result = await this.#catalog.execute(datacenter, lookup.query, asking.clientIp);
     const ttl = result.DNS.TTL
       ? toTtl(parseDuration(result.DNS.TTL))
       : serviceTtl(this.#settings, result.Service);
-    return { ...(await this.#instances(asking, result.Nodes ?? [], result.Datacenter, ttl)), bySubnet: true };
+    const instances = result.Nodes ?? [];
+    // A query may have failed over, to another datacenter or to a peer.
+    const found = { datacenter: result.Datacenter, peer: instances[0]?.Node.PeerName || undefined };
+    return { ...(await this.#instances(asking, instances, found, ttl)), bySubnet: true };
   }
 
   /** The instances that DNS may name, shuffled. */
-  async #serving(datacenter: string, service: string, tag?: string): Promise<ServiceHealth[]> {
-    const instances = await this.#catalog.instances(datacenter, service, tag);
+  async #serving(place: Place, service: string, tag?: string): Promise<ServiceHealth[]> {
+    const instances = await this.#catalog.instances(place, service, tag);
     const serving = instances.filter(({ Checks }) => {
       const status = worstStatus(Checks);
       return status === "passing" || (status === "warning" && !this.#settings.onlyPassing);
@@ -125,7 +133,7 @@ export class Zone {
   async #instances(
     asking: Asking,
     instances: ServiceHealth[],
-    datacenter: string,
+    { datacenter, peer, portName }: Place & { portName?: string },
     ttl: number,
   ): Promise<Findings> {
     if (instances.length === 0) return this.#nothing(asking, Rcode.NXDOMAIN);
@@ -135,8 +143,10 @@ export class Zone {
       type,
       enough,
       ttl,
-      wan: this.#usesWan(datacenter),
-      zone: `${datacenter}.${asking.domain}`,
+      portName,
+      wan: this.#usesWan({ datacenter, peer }),
+      nodeZone: `${peer ? `${peer}.peer` : datacenter}.${asking.domain}`,
+      addressZone: peer ? asking.domain : `${datacenter}.${asking.domain}`,
       settings: this.#settings,
       follow: (host) => this.#follow(host, asking),
     });
@@ -145,17 +155,14 @@ export class Zone {
       : this.#nothing(asking, Rcode.NOERROR);
   }
 
-  async #node(asking: Asking, datacenter: string, nodeName: string): Promise<Findings> {
+  async #node(asking: Asking, place: Place, nodeName: string): Promise<Findings> {
     const { name, type } = asking;
     if (!NODE_TYPES.includes(type)) return { rcode: Rcode.NOERROR, answers: [] };
-    const node = await this.#catalog.node(datacenter, nodeName);
+    const node = await this.#catalog.node(place, nodeName);
     if (!node) return this.#nothing(asking, Rcode.NXDOMAIN);
     const meta = metaRecords(name, node, toTtl(this.#settings.nodeTtlMs));
     if (type === Type.TXT) return { rcode: Rcode.NOERROR, answers: meta };
-    const addresses = await this.#nodeRecords(
-      asking,
-      nodeAddress(node, { type, wan: this.#usesWan(datacenter) }),
-    );
+    const addresses = await this.#nodeRecords(asking, nodeAddress(node, { type, wan: this.#usesWan(place) }));
     if (type === Type.ANY) return { rcode: Rcode.NOERROR, answers: [...addresses, ...meta] };
     return { rcode: Rcode.NOERROR, answers: addresses, extras: this.#settings.nodeMetaTxt ? meta : [] };
   }
@@ -174,7 +181,7 @@ export class Zone {
     const ttl = toTtl(this.#settings.nodeTtlMs);
     const answers: DnsRecord[] = [];
     const extras: DnsRecord[] = [];
-    for (const { Node: node } of await this.#serving(datacenter, "consul")) {
+    for (const { Node: node } of await this.#serving({ datacenter }, "consul")) {
       const target = `${node.Node}.node.${datacenter}.${asking.domain}`.toLowerCase();
       if (!/^[a-z\d-]+$/i.test(node.Node) || !isEncodable(target)) continue;
       const address = nodeAddress(node, { type: Type.ANY, wan: false });
@@ -196,8 +203,9 @@ export class Zone {
     return found?.answers.filter((record) => record.type !== Type.TXT) ?? [];
   }
 
-  #usesWan(datacenter: string): boolean {
-    return this.#settings.translateWanAddresses === true && datacenter !== this.#agent.identity.datacenter;
+  #usesWan({ datacenter, peer }: Place): boolean {
+    const isElsewhere = peer !== undefined || datacenter !== this.#agent.identity.datacenter;
+    return this.#settings.translateWanAddresses === true && isElsewhere;
   }
 
   /** NXDOMAIN says that the name has no records of any type; NOERROR, only that it has none of this one. */

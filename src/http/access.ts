@@ -37,11 +37,17 @@ export function writeIfCheck({ agent }: Api, id: string): AclQuestion[] {
   return check ? [onCheck(check.entry, "write")] : [];
 }
 
-/** Permissions go by name. An unknown ID has none, so it is refused with Consul's status and text. */
-function writeExisting(kind: string, find: typeof writeIfCheck) {
+/** In Consul's words, by which some clients know to register again. */
+export function unknownId(kind: "service" | "check", id: string): HttpError {
+  const hint = `Ensure that the ${kind} ID is passed, not the ${kind} name.`;
+  return new HttpError(404, `Unknown ${kind} ID ${JSON.stringify(id)}. ${hint}`);
+}
+
+/** Permissions go by name, and an unknown ID has none. */
+function writeExisting(kind: "service" | "check", find: typeof writeIfCheck) {
   return (api: Api, { argument }: ApiRequest): AclQuestion[] => {
     const needs = find(api, argument);
-    if (needs.length === 0) throw new HttpError(500, `Unknown ${kind} ${JSON.stringify(argument)}`);
+    if (needs.length === 0) throw unknownId(kind, argument);
     return needs;
   };
 }

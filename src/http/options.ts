@@ -45,6 +45,10 @@ export interface HttpOptions extends HttpTimeouts {
   txnMaxRequestSize?: number;
   /** `discovery_max_stale`: catalog and health reads that name no consistency may be this stale. */
   discoveryMaxStaleMs?: number;
+  /** `acl.default_policy`. It is only reported, in a header: the servers' own setting decides. Default `allow`. */
+  defaultAclPolicy?: "allow" | "deny";
+  /** `primary_datacenter`, for `agent/self`. Default: our own. */
+  primaryDatacenter?: string;
   /** `translate_wan_addrs`: give other datacenters' WAN addresses. */
   translateWanAddresses?: boolean;
 }

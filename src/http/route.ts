@@ -43,7 +43,7 @@ export interface Route<Input = unknown> {
   readonly missing?: string;
   /** The text of the 400 for a write whose `*` has an unescaped `//`, `.` or `..`, where that is ambiguous. */
   readonly untidy?: string;
-  /** The cap on the body. A route without one takes no body. */
+  /** The cap on the body. A route without one takes no body, or reads it itself. */
   readonly maxBodyBytes?: (options: HttpOptions) => number;
   /** Reads what both `access` and `handle` need from the request. */
   input?(request: ApiRequest): Input;

@@ -46,7 +46,9 @@ function probeOf(given: Given, at: At): Probe {
   if (intervalMs > 0 && ttlMs > 0) refuse(at, "Interval and TTL cannot both be specified");
   if (periodicKind && intervalMs <= 0) refuse(at, `Interval must be > 0 for ${periodicKind} checks`);
   if (kinds.includes("alias") && ttlMs > 0) refuse(at, "TTL must not be set for Alias checks");
-  if (kinds.length > 1) refuse(at, `a check is of one kind, and this is ${kinds.join(" and ")}`);
+  if (kinds.includes("alias") && periodicKind) refuse(at, "Interval cannot be set for Alias checks");
+  // Of several kinds, Consul runs the first in the table's order.
+  for (const kind of kinds.slice(1)) at.ignored?.add(`${at.path}.${kind === "script" ? "args" : kind}`);
   if (asked[0]) {
     const [kind, fields] = asked[0];
     return { kind, ...valuesOf<object>(fields, given) } as Probe;

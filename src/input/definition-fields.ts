@@ -1,7 +1,7 @@
 // Each field of a service or a check, declared once. The tables are typed by the core's definitions, so a field that
 // is missing here does not compile. A reload applies all of them, and none has a flag of its own.
 import type { CheckDefinition, Probe, ServiceDefinition } from "../catalog/definitions.js";
-import { boolean, duration, integer, list, map, object, oneOf, type Reader, text } from "./shape.js";
+import { blocks, boolean, duration, integer, list, map, object, oneOf, type Reader, text } from "./shape.js";
 
 export interface Field<Value = unknown> {
   read: Reader<Value | undefined>;
@@ -25,6 +25,10 @@ const status: Reader<CheckDefinition["status"]> = (value, at) =>
 const addressKeys = object({ address: text, port: whole });
 const taggedAddresses = map((value, at) => ({ address: "", port: 0, ...addressKeys(value, at) }));
 
+const portKeys = object({ name: text, port: whole, default: boolean });
+const ports = blocks((value, at) => ({ name: "", port: 0, ...portKeys(value, at) }));
+const locality = object({ region: text, zone: text });
+
 const weightKeys = object({ passing: whole, warning: whole });
 const weights: Reader<ServiceDefinition["weights"]> = (value, at) => {
   // Consul's two decoders differ in what a weight is that was left out.
@@ -38,6 +42,9 @@ export const SERVICE_FIELDS = {
   tags: { read: texts, key: "tags", library: "tags" },
   address: { read: text, key: "address", library: "address" },
   port: { read: whole, key: "port", library: "port" },
+  ports: { read: ports, key: "ports", library: "ports" },
+  socketPath: { read: text, key: "socket_path", library: "socketPath" },
+  locality: { read: locality, key: "locality", library: "locality" },
   meta: { read: map(text), key: "meta", library: "meta" },
   taggedAddresses: { read: taggedAddresses, key: "tagged_addresses", library: "taggedAddresses" },
   weights: { read: weights, key: "weights", library: "weights" },
@@ -106,15 +113,15 @@ export const PROBE_FIELDS = {
     ...PERIODIC_FIELDS,
     ...TLS_FIELDS,
   },
+  script: {
+    args: { read: texts, key: "args", library: "args", setsKind: true },
+    ...PERIODIC_FIELDS,
+  },
   h2ping: {
     address: { read: text, key: "h2ping", library: "h2ping", setsKind: true },
     useTls: { read: boolean, key: "h2ping_use_tls", library: "h2pingUseTls", default: true },
     ...PERIODIC_FIELDS,
     ...TLS_FIELDS,
-  },
-  script: {
-    args: { read: texts, key: "args", library: "args", setsKind: true },
-    ...PERIODIC_FIELDS,
   },
   alias: {
     node: { read: text, key: "alias_node", library: "aliasNode", setsKind: true },

@@ -5,7 +5,7 @@ import { ALL_CHECK_FIELDS, type Field, SERVICE_FIELDS } from "./definition-field
 import { type At, blocks, ignored, isEmpty, object, type Reader, unsupported } from "./shape.js";
 
 /** The root of a request body, for any reader in shape.ts. */
-export const REQUEST_BODY: At = { dialect: "api", path: "" };
+export const REQUEST_BODY: At = { dialect: "api", path: "", nullIsZero: true };
 
 export const serviceMesh = unsupported("service mesh (Connect) is not supported");
 export const enterprise = unsupported("Consul Enterprise features are not supported");
@@ -53,12 +53,10 @@ const serviceKeys = object({
   ...readersOf(Object.values(SERVICE_FIELDS)),
   check: checkOrNone,
   checks: blocks(checkDefinition),
-  locality: ignored,
   kind: (value, at) => (value === "typical" ? undefined : serviceMesh(value, at)),
   proxy: serviceMesh,
   // An empty sidecar_service block does ask for a sidecar.
   connect: object({ native: serviceMesh, sidecar_service: (_value, at) => serviceMesh(true, at) }),
-  socket_path: serviceMesh,
   namespace: defaultTenant,
   partition: defaultTenant,
 });

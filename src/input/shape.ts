@@ -14,6 +14,8 @@ export interface At {
   readonly place?: Place;
   /** Set if a flag or variable stands for the key. Messages then name that, and not the key. */
   readonly flag?: string;
+  /** As in Go's JSON, null in a list, in a map or as the whole value stands for an empty value of its type. */
+  readonly nullIsZero?: true;
   /** Collects the paths of the keys that were accepted and have no effect. */
   readonly ignored?: Set<string>;
 }
@@ -43,10 +45,11 @@ function inside(at: At, { key, place }: Entry): At {
 
 const UNQUOTE = "Remove the quotes";
 
-export const text: Reader<string> = (value, at) =>
-  typeof value === "string"
-    ? value
-    : mismatch(at, "a string", value, typeof value === "object" ? "" : "Put it in double quotes");
+export const text: Reader<string> = (value, at) => {
+  if (typeof value === "string") return value;
+  if (value === null && at.nullIsZero) return "";
+  mismatch(at, "a string", value, typeof value === "object" ? "" : "Put it in double quotes");
+};
 
 export const boolean: Reader<boolean> = (value, at) =>
   typeof value === "boolean"
@@ -104,6 +107,7 @@ export function parsed<T>(parse: (text: string) => T): Reader<T> {
 
 export function list<T>(item: Reader<T>): Reader<T[]> {
   return (value, at) => {
+    if (value === null && at.nullIsZero) return [];
     if (!Array.isArray(value))
       mismatch(at, "a list", value, typeof value === "string" ? "Put it in square brackets" : "");
     return value.map((element, index) => {
@@ -120,6 +124,7 @@ export function blocks<T>(item: Reader<T>): Reader<T[]> {
 }
 
 function entriesAt(value: unknown, at: At): readonly Entry[] {
+  if (value === null && at.nullIsZero) return [];
   // Tools that turn HCL into JSON write each block as a list of one.
   const unwrapped = at.dialect === "file" && Array.isArray(value) && value.length === 1 ? value[0] : value;
   return entriesOf(unwrapped) ?? mismatch(at, "an object", value);
@@ -130,7 +135,7 @@ export function map<T>(item: Reader<T>): Reader<Record<string, T>> {
   return (value, at) =>
     Object.fromEntries(
       entriesAt(value, at)
-        .filter((entry) => entry.value !== null)
+        .filter((entry) => entry.value !== null || at.nullIsZero)
         .map((entry) => [entry.key, item(entry.value, inside(at, entry))]),
     );
 }

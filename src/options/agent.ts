@@ -11,6 +11,8 @@ export const AGENT_OPTIONS = {
     flag: flag("pool", "datacenter <name>", "the pool's datacenter (default: dc1)") },
   domain: { type: "domain", key: "domain", library: "domain", reloads: false,
     flag: flag("pool", "domain <name>", "Consul's DNS domain (default: consul)") },
+  "locality.region": { type: "name", key: "locality.region", library: false, reloads: false, flag: false },
+  "locality.zone": { type: "name", key: "locality.zone", library: false, reloads: false, flag: false },
   nodeMeta: { type: "textMap", key: "node_meta", library: "nodeMeta", reloads: true,
     flag: flag("agent", "node-meta <key:value>...", "metadata for this node") },
   taggedAddresses: { type: "textMap", key: "tagged_addresses", library: "taggedAddresses", reloads: false,

@@ -44,6 +44,7 @@ export interface ValueTypes {
   /** In OpenSSL's notation. */
   ciphers: string;
   downPolicy: "extend-cache" | "deny" | "allow";
+  aclPolicy: "allow" | "deny";
   recursorStrategy: "sequential" | "random";
   /** Given as a boolean. */
   localScripts: NonNullable<AgentOptions["scriptChecks"]>;

@@ -29,6 +29,9 @@ export const HTTP_OPTIONS = {
     reloads: false, flag: false },
   discoveryMaxStaleMs: { type: "period", key: "discovery_max_stale", library: false, reloads: true,
     flag: false },
+  defaultAclPolicy: { type: "aclPolicy", key: "acl.default_policy", library: false, reloads: true,
+    flag: false },
+  primaryDatacenter: { type: "name", key: "primary_datacenter", library: false, reloads: true, flag: false },
   translateWanAddresses: { type: "boolean", key: "translate_wan_addrs", library: false, reloads: true,
     flag: false },
 

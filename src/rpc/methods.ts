@@ -34,6 +34,7 @@ type Struct = Record<string, unknown>;
 const KV_BYTES: ByteFields = { Entries: { Value: true } };
 const TXN_BYTES: ByteFields = { Results: { KV: { Value: true } } };
 const TOKEN_BYTES: ByteFields = { Hash: true, CreateTime: true, ExpirationTime: true };
+const HASH_BYTES: ByteFields = { Hash: true };
 
 const METHODS = {
   "Status.Ping": read<unknown, Empty>(),
@@ -92,16 +93,47 @@ const METHODS = {
   "Internal.EventFire": once<{ Name: string; Payload: Uint8Array; AllowStale: boolean }, Go.QueryMeta>(),
   "Internal.KeyringOperation": once<Ask.KeyringRequest, Listed<"Responses", Go.KeyringResponse>>(),
   "Operator.RaftGetConfiguration": read<unknown, { Servers: Struct[] | null; Index: Go.Uint64 }>(),
+  "Operator.RaftRemovePeerByID": once<{ ID: string }, Empty>(),
+  "Operator.RaftRemovePeerByAddress": once<{ Address: string }, Empty>(),
+  "Operator.AutopilotGetConfiguration": read<unknown, Struct>(),
+  "Operator.AutopilotSetConfiguration": once<{ Config: Body; CAS: boolean }, boolean>(),
+  "Operator.ServerHealth": read<unknown, Struct>({ Servers: { StableSince: true } }),
+  "Operator.AutopilotState": read<unknown, Struct>({ Servers: { "*": { Health: { StableSince: true } } } }),
+  "Operator.Usage": read<{ Global: boolean }, Holding<"Usage", Struct>>(),
 
   "ACL.Authorize": read<Ask.Authorization, Go.AclAnswer[] | null>(),
   "ACL.TokenRead": read<
-    { TokenID: string; TokenIDType: "secret" | "accessor" },
+    { TokenID: string; TokenIDType: "secret" | "accessor"; Expanded?: boolean },
     Holding<"Token", Go.AclToken>
-  >({ Token: TOKEN_BYTES }),
+  >({ Token: TOKEN_BYTES, ExpandedPolicies: HASH_BYTES, ExpandedRoles: HASH_BYTES }),
   "ACL.RoleResolve": read<{ RoleIDs: string[] }, Listed<"Roles", Go.AclRole>>(),
   "ACL.PolicyResolve": read<{ PolicyIDs: string[] }, Listed<"Policies", Go.AclPolicy>>(),
   "ACL.Login": once<{ Auth: Body }, Go.AclToken>(TOKEN_BYTES),
   "ACL.Logout": once<unknown, boolean>(),
+
+  // Managing ACLs, which we only pass on.
+  "ACL.BootstrapTokens": once<Body, Go.AclToken>(TOKEN_BYTES),
+  "ACL.ReplicationStatus": read<unknown, Struct>({ LastSuccess: true, LastError: true }),
+  "ACL.TokenList": read<Body, Listed<"Tokens", Struct>>({ Tokens: TOKEN_BYTES }),
+  "ACL.TokenSet": once<Body, Struct>(TOKEN_BYTES),
+  "ACL.TokenClone": once<{ ACLToken: Body; Create: true }, Struct>(TOKEN_BYTES),
+  "ACL.TokenDelete": once<Body, unknown>(),
+  "ACL.PolicyList": read<Body, Listed<"Policies", Struct>>({ Policies: HASH_BYTES }),
+  "ACL.PolicyRead": read<Body, Holding<"Policy", Struct>>({ Policy: HASH_BYTES }),
+  "ACL.PolicySet": once<Body, Struct>(HASH_BYTES),
+  "ACL.PolicyDelete": once<Body, unknown>(),
+  "ACL.RoleList": read<Body, Listed<"Roles", Struct>>({ Roles: HASH_BYTES }),
+  "ACL.RoleRead": read<Body, Holding<"Role", Struct>>({ Role: HASH_BYTES }),
+  "ACL.RoleSet": once<Body, Struct>(HASH_BYTES),
+  "ACL.RoleDelete": once<Body, unknown>(),
+  "ACL.BindingRuleList": read<Body, Listed<"BindingRules", Struct>>(),
+  "ACL.BindingRuleRead": read<Body, Holding<"BindingRule", Struct>>(),
+  "ACL.BindingRuleSet": once<Body, Struct>(),
+  "ACL.BindingRuleDelete": once<Body, unknown>(),
+  "ACL.AuthMethodList": read<Body, Listed<"AuthMethods", Struct>>(),
+  "ACL.AuthMethodRead": read<Body, Holding<"AuthMethod", Struct>>(),
+  "ACL.AuthMethodSet": once<Body, Struct>(),
+  "ACL.AuthMethodDelete": once<Body, unknown>(),
 
   "ConnectCA.Roots": read<unknown, Go.CaRoots>(),
   "AutoEncrypt.Sign": repeatable<{ CSR: string }, Go.SignedCertificate>(),

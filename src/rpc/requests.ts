@@ -5,6 +5,8 @@ import type { AclQuestion, Nanoseconds, Uint64 } from "./types.js";
 export interface Scope {
   Datacenter?: string;
   Token?: string;
+  /** For reads of the catalog: the cluster peer whose exported entries are wanted, in place of our own. */
+  PeerName?: string;
 }
 
 /** Go's `QueryOptions`. */
@@ -28,7 +30,6 @@ export interface ByService extends NodeChoice {
   /** Whether `ServiceTags` counts. */
   TagFilter?: boolean;
   ServiceAddress?: string;
-  PeerName?: string;
 }
 
 export interface ByNode {

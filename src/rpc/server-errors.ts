@@ -2,6 +2,8 @@
 import { type ErrorCode, hasCode, messageOf, TsagentError } from "../runtime/errors.js";
 import { Failure, type Fate } from "./failure.js";
 
+const LEADER_RATE_LIMIT = /rate limit exceeded for operation that can only be performed by the leader/;
+
 /** The code of an error, and whether the call may be tried again. The first match counts. */
 const FAILURES: [RegExp, ErrorCode, Fate][] = [
   [/Permission denied/, "PERMISSION_DENIED", "final"],
@@ -9,6 +11,8 @@ const FAILURES: [RegExp, ErrorCode, Fate][] = [
   [/No cluster leader|Raft leader not found|Not ready to serve consistent reads/, "NO_LEADER", "declined"],
   [/node is not the leader|leadership transfer in progress/, "NO_LEADER", "declined"],
   [/leadership lost while committing log|raft is already shutdown/, "NO_LEADER", "unknown"],
+  // An operator is shedding load, and no other server could do it instead.
+  [LEADER_RATE_LIMIT, "RATE_LIMITED", "final"],
   [/try again later/, "RATE_LIMITED", "declined"],
   [/failed to get conn|failed to start stream|resubmit call for rechunking/, "SERVER_ERROR", "declined"],
   [
@@ -32,6 +36,7 @@ const MEANINGS = {
   "entry is already gone": /Unknown (service|check)/,
   "node cannot hold a session yet": /Missing (check|node)|in critical state/,
   "session has ended": /invalid session/,
+  "ACLs were bootstrapped": /ACL bootstrap no longer allowed/,
   "forwarding failed": /^rpc error.*(EOF|conn|stream|shutdown)/,
 };
 
@@ -50,4 +55,13 @@ export function means(error: unknown, ...meanings: (keyof typeof MEANINGS)[]): b
 /** The servers' verdict on the token, as opposed to trouble in reaching a leader. */
 export function isRefusal(error: unknown): error is TsagentError {
   return hasCode(error, "PERMISSION_DENIED", "TOKEN_NOT_FOUND");
+}
+
+export function isLeaderRateLimit(error: unknown): boolean {
+  return hasCode(error, "RATE_LIMITED") && LEADER_RATE_LIMIT.test(error.message);
+}
+
+/** The servers word a missing policy, role or token as they do a caller's unknown token, with this before it. */
+export function isMissingAclItem(error: unknown): boolean {
+  return hasCode(error, "TOKEN_NOT_FOUND") && /does not exist: ACL not found/.test(error.message);
 }

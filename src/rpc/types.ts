@@ -22,6 +22,12 @@ export interface RaftIndex {
   ModifyIndex: Uint64;
 }
 
+export interface Locality {
+  Region?: string;
+  Zone?: string;
+}
+
+/** An optional field of these structs is one that older servers lack. */
 export interface Node extends RaftIndex {
   ID: string;
   Node: string;
@@ -29,6 +35,9 @@ export interface Node extends RaftIndex {
   Datacenter: string;
   TaggedAddresses: Record<string, string> | null;
   Meta: Record<string, string> | null;
+  Partition?: string;
+  PeerName?: string;
+  Locality?: Locality | null;
 }
 
 export interface ServiceAddress {
@@ -58,6 +67,9 @@ export interface NodeService extends RaftIndex {
   Meta: Record<string, string> | null;
   Port: number;
   Ports?: NamedPort[] | null;
+  SocketPath?: string;
+  Locality?: Locality | null;
+  PeerName?: string;
   Weights: Weights | null;
   EnableTagOverride: boolean;
   Proxy?: Record<string, unknown>;
@@ -82,6 +94,9 @@ export interface ServiceNode extends RaftIndex {
   ServiceMeta: Record<string, string> | null;
   ServicePort: number;
   ServicePorts?: NamedPort[] | null;
+  ServiceSocketPath?: string;
+  ServiceLocality?: Locality | null;
+  PeerName?: string;
   ServiceEnableTagOverride: boolean;
   ServiceProxy?: Record<string, unknown>;
   ServiceConnect?: Record<string, unknown>;
@@ -101,6 +116,8 @@ export interface HealthCheck extends RaftIndex {
   Type: string;
   Interval?: string;
   Timeout?: string;
+  ExposedPort?: number;
+  PeerName?: string;
   /** Its durations are nanoseconds. */
   Definition: Record<string, unknown> | null;
 }

@@ -152,8 +152,8 @@ test.each([
 
 test("those keys pass while they ask for nothing, and harmless ones are listed once", async () => {
   const text = `server = false bootstrap_expect = 0 retry_join_wan = [] disable_remote_exec = true
-    ports { grpc = -1 } limits { rpc_rate = -1 } telemetry { disable_hostname = true } acl { default_policy = "deny" }`;
-  expect((await loadHcl(text, text)).ignoredKeys).toEqual(["telemetry", "acl.default_policy"]);
+    ports { grpc = -1 } limits { rpc_rate = -1 } telemetry { disable_hostname = true } acl { policy_ttl = "1m" }`;
+  expect((await loadHcl(text, text)).ignoredKeys).toEqual(["telemetry", "acl.policy_ttl"]);
 });
 
 test("templates are worked out, unless a later source overrides them", async () => {

@@ -165,10 +165,10 @@ test("a caller's text stays text in headers and metrics", async () => {
   );
 });
 
-test.each(["ns=team", "partition=a", "peer=b"])("?%s is refused, not answered from here", async (query) => {
+test.each(["ns=team", "partition=a"])("?%s is refused, not answered from here", async (query) => {
   const { http } = await serveLocally();
   expect(await http.request("GET", `/v1/health/service/web?${query}`)).toMatchObject({
     status: 400,
-    text: expect.stringContaining("not supported"),
+    text: expect.stringContaining("Consul Enterprise feature"),
   });
 });

@@ -67,7 +67,7 @@ test.each(["X-Consul-Namespace", "X-Consul-Partition"])(
     const { keys, send } = await start();
     expect(await send("PUT /v1/kv/a", `${name}: team`)).toMatchObject({
       status: 400,
-      reply: expect.stringContaining(`Invalid header "${name}"`),
+      reply: expect.stringContaining(`Invalid header: "${name}"`),
     });
     expect(keys).toEqual([]);
     expect((await send("PUT /v1/kv/a", `${name}: default`)).status).toBe(200);

@@ -43,7 +43,7 @@ test.each([
     { TCP: "a:1", TCPUseTLS: true, Timeout: "2s" },
     { kind: "tcp", address: "a:1", useTls: true, timeoutMs: 2_000 },
   ],
-  [{ UDP: "a:1" }, { kind: "udp", address: "a:1" }],
+  [{ Name: "a", Check: { TCP: "a:1", AliasNode: "n", Interval: "1s" } }, "Interval cannot be set for Alias"],
   [
     { GRPC: "a:1/b", TLSServerName: "c" },
     { kind: "grpc", target: "a:1/b", tlsServerName: "c" },
@@ -65,7 +65,7 @@ test.each([
   [{ Name: "a", Check: { TTL: "5" } }, 'Check.TTL: "5" is not a duration'],
   [{ Name: "a", Check: { HTTP: "http://a" } }, "Interval must be > 0"],
   [{ Name: "a", Check: { TTL: "1s", Interval: "1s" } }, "cannot both be specified"],
-  [{ Name: "a", Check: { TCP: "a:1", UDP: "a:1", Interval: "1s" } }, "this is tcp and udp"],
+  [{ Name: "a", Check: { TCP: "a:1", AliasNode: "n", Interval: "1s" } }, "Interval cannot be set for Alias"],
   [{ Name: "a", Checks: [{ Notes: "x" }] }, "Checks[0]: TTL must be > 0"],
   [{ Name: "a", Check: { DockerContainerID: "f9", Args: ["x"] } }, "Docker checks are not supported"],
   [{ Name: "a", Connect: { SidecarService: {} } }, "service mesh (Connect) is not supported"],

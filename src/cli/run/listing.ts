@@ -72,7 +72,7 @@ export class Listing {
     );
   }
 
-  #isUndecided({ source, definition: { id, port } }: LocalService): boolean {
+  #isUndecided({ source, entry: { ID: id, Port: port } }: LocalService): boolean {
     return source === "config" && !(this.#decided.has(id) && this.#decided.get(id) === port);
   }
 
@@ -83,7 +83,7 @@ export class Listing {
     this.#apply();
   }
 
-  #decide({ definition: { id, port } }: LocalService): void {
+  #decide({ entry: { ID: id, Port: port } }: LocalService): void {
     const checks = this.#agent.local.checksOf(id);
     const hasCheck = checks.some(({ definition }) => definition.probe.kind !== "maintenance");
     this.#decided.set(id, port);
@@ -93,7 +93,7 @@ export class Listing {
 
   #await(id: string): void {
     const { local, context } = this.#agent;
-    const port = local.services.get(id)?.definition.port;
+    const port = local.services.get(id)?.entry.Port;
     context.log.info({ service: id, port }, "waiting for the command to listen before listing this service");
     this.#awaited.add(id);
     if (!this.#isPolling) void this.#pollPorts();
@@ -123,7 +123,7 @@ export class Listing {
 
   async #releaseAccepting(): Promise<void> {
     const { local, context } = this.#agent;
-    for (const id of this.#awaited) if (!local.services.get(id)?.definition.port) this.#awaited.delete(id);
+    for (const id of this.#awaited) if (!local.services.get(id)?.entry.Port) this.#awaited.delete(id);
     for (const id of await this.#accepting([...this.#awaited])) {
       this.#awaited.delete(id);
       context.log.info({ service: id }, "the command is listening");
@@ -136,8 +136,8 @@ export class Listing {
     const ports = new Ports(this.#agent, this.#commandPid);
     const verdicts = await Promise.all(
       ids.map(async (id) => {
-        const { address, port } = this.#agent.local.services.get(id)?.definition ?? {};
-        return port ? ports.accepts(address, port) : false;
+        const service = this.#agent.local.services.get(id);
+        return service?.entry.Port ? ports.accepts(service.definition.address, service.entry.Port) : false;
       }),
     );
     return ids.filter((_, index) => verdicts[index]);

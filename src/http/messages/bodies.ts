@@ -2,10 +2,8 @@ import { toNanoseconds } from "../../codec/duration.js";
 import { defaultTenant } from "../../input/definitions.js";
 import { isRecord } from "../../input/document.js";
 import {
-  boolean,
   duration,
   type Fields,
-  ignored,
   integer,
   list,
   map,
@@ -13,18 +11,23 @@ import {
   type Reader,
   refuse,
   text,
-  unsupported,
 } from "../../input/shape.js";
 import type { Uint64 } from "../../rpc/types.js";
 
 /** Readers for the request bodies that go on to the servers. They give Go's field names, in Go's case. */
 
-type Shape = Record<string, Reader<unknown>>;
+/** What is stored comes back inside a reply, which must stay within what our own decoder takes. */
+const MAX_OPAQUE_DEPTH = 16;
 
-/** Keys match in any case, and an unknown one is refused. */
-export function struct<S extends Shape>(shape: S): Reader<Fields<S>> {
+export type Shape = Record<string, Reader<unknown>>;
+
+/** Keys match in any case, and an unknown one is refused. `aliases` are other spellings, in lower case. */
+export function struct<S extends Shape>(shape: S, aliases?: Record<string, string>): Reader<Fields<S>> {
   const goNames = new Map(Object.keys(shape).map((name) => [name.toLowerCase(), name]));
-  const read = object(Object.fromEntries([...goNames].map(([lower, name]) => [lower, shape[name]!])));
+  const read = object(
+    Object.fromEntries([...goNames].map(([lower, name]) => [lower, shape[name]!])),
+    aliases,
+  );
   return (value, at) => {
     const fields = Object.entries(read(value, at)).map(([lower, field]) => [goNames.get(lower), field]);
     return Object.fromEntries(fields) as Fields<S>;
@@ -64,91 +67,17 @@ export const nanoseconds: Reader<bigint> = (value, at) => {
   return Math.abs(ms) < 2 ** 63 / 1e6 ? toNanoseconds(ms) : refuse(at, "is longer than 292 years");
 };
 
-const noPeering = unsupported("cluster peering is not supported");
-const indexes = { CreateIndex: uint64, ModifyIndex: uint64 };
-const locality = struct({ Region: text, Zone: text });
+export const indexes = { CreateIndex: uint64, ModifyIndex: uint64 };
 
-/** The mesh is out of scope, but clients send back what they have read, which holds these fields empty. */
-const noMesh = unsupported("service mesh (Connect) entries must be registered at a server");
-
-export const nodeFields = {
-  ID: text,
-  Node: text,
-  Address: text,
-  Datacenter: text,
-  TaggedAddresses: textMap,
-  Locality: locality,
-  PeerName: noPeering,
-  ...tenant,
-  ...indexes,
+/** Settings that only the servers or a proxy make sense of. */
+export const opaque: Reader<object> = (value, at) => {
+  if (!isRecord(value)) refuse(at, "expected an object");
+  return isNestedWithin(value, MAX_OPAQUE_DEPTH)
+    ? value
+    : refuse(at, `is nested deeper than ${MAX_OPAQUE_DEPTH} levels`);
 };
 
-export const catalogService = struct({
-  ID: text,
-  Service: text,
-  Tags: texts,
-  Address: text,
-  TaggedAddresses: map(struct({ Address: text, Port: whole })),
-  Meta: textMap,
-  Port: whole,
-  SocketPath: text,
-  Weights: struct({ Passing: whole, Warning: whole }),
-  EnableTagOverride: boolean,
-  Locality: locality,
-  Kind: noMesh,
-  Proxy: noMesh,
-  Connect: noMesh,
-  PeerName: noPeering,
-  Datacenter: ignored,
-  ContentHash: ignored,
-  ...tenant,
-  ...indexes,
-});
-
-const checkDefinition = lenientStruct({
-  HTTP: text,
-  Header: map(texts),
-  Method: text,
-  Body: text,
-  DisableRedirects: boolean,
-  TLSServerName: text,
-  TLSSkipVerify: boolean,
-  TCP: text,
-  TCPUseTLS: boolean,
-  UDP: text,
-  H2PING: text,
-  H2PingUseTLS: boolean,
-  GRPC: text,
-  GRPCUseTLS: boolean,
-  OSService: text,
-  ScriptArgs: texts,
-  DockerContainerID: text,
-  Shell: text,
-  AliasNode: text,
-  AliasService: text,
-  OutputMaxSize: integer(0),
-  Interval: nanoseconds,
-  Timeout: nanoseconds,
-  TTL: nanoseconds,
-  DeregisterCriticalServiceAfter: nanoseconds,
-});
-
-export const catalogCheck = struct({
-  Node: text,
-  CheckID: text,
-  Name: text,
-  Status: text,
-  Notes: text,
-  Output: text,
-  ServiceID: text,
-  ServiceName: text,
-  ServiceTags: texts,
-  Type: text,
-  Interval: text,
-  Timeout: text,
-  ExposedPort: whole,
-  Definition: checkDefinition,
-  PeerName: noPeering,
-  ...tenant,
-  ...indexes,
-});
+function isNestedWithin(value: unknown, depth: number): boolean {
+  if (typeof value !== "object" || value === null) return true;
+  return depth > 0 && Object.values(value).every((part) => isNestedWithin(part, depth - 1));
+}

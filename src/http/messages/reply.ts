@@ -1,7 +1,9 @@
 import type { ServerResponse } from "node:http";
 import { TooLargeError } from "../../catalog/validate.js";
+import { isLeaderRateLimit } from "../../rpc/server-errors.js";
 import { type ErrorCode, hasCode, messageOf, TsagentError } from "../../runtime/errors.js";
 import { merge } from "../../runtime/merge.js";
+import { compressed } from "./gzip.js";
 import { parseJson, stringifyJson } from "./json.js";
 
 export type Headers = Record<string, string>;
@@ -53,6 +55,7 @@ export function errorReply(error: unknown): Reply {
 
 function statusOf(error: unknown): number {
   if (error instanceof TooLargeError) return 413;
+  if (isLeaderRateLimit(error)) return 503;
   return (error instanceof TsagentError && STATUS_BY_CODE[error.code]) || 500;
 }
 
@@ -80,6 +83,14 @@ export function send(response: ServerResponse, reply: Reply, common: Headers, pr
   } else if (body !== undefined) {
     headers["Content-Type"] ??= PLAIN_TEXT;
   }
-  headers["Content-Length"] = body === undefined ? "0" : String(Buffer.byteLength(body));
+  let size = body === undefined ? 0 : Buffer.byteLength(body);
+  const gzipped = body && compressed(response.req, body, size);
+  if (gzipped) {
+    body = gzipped;
+    size = gzipped.length;
+    headers["Content-Encoding"] = "gzip";
+    headers.Vary = headers.Vary ? `${headers.Vary}, Accept-Encoding` : "Accept-Encoding";
+  }
+  headers["Content-Length"] = String(size);
   response.writeHead(reply.status ?? 200, headers).end(body);
 }

@@ -1,70 +1,101 @@
 import type { UserEvent } from "../../agent/user-events.js";
 import { mainPort } from "../../catalog/ports.js";
-import { formatDuration } from "../../codec/duration.js";
 import type * as Go from "../../rpc/types.js";
 import { merge } from "../../runtime/merge.js";
+import { durationJson } from "./times.js";
 
 /**
  * From the structs that servers send to the JSON that Consul's client makes of them. Each function copies, because
  * replies may be shared, and keeps the fields that it does not know. A field set to undefined is left out.
  */
 
-type Struct = Record<string, unknown>;
+export type Struct = Record<string, unknown>;
 
-/** A field that only newer servers send. */
-type Newer<T> = T & Partial<Record<"PeerName" | "Partition" | "Locality" | "SocketPath", unknown>>;
-
-export function nodeJson(node: Newer<Go.Node>): object {
+export function nodeJson(node: Go.Node): object {
   // The usual case on every health look-up, so it costs no copy.
   if (node.PeerName === undefined && node.Partition === undefined) return node;
   return merge(node, {
     Partition: node.Partition || undefined,
     PeerName: node.PeerName || undefined,
-    Locality: node.Locality ?? undefined,
+    Locality: localityJson(node.Locality),
   });
 }
 
+export function localityJson(locality: Go.Locality | null | undefined): object | undefined {
+  return locality ? withoutZeros({ ...locality }) : undefined;
+}
+
 /** Most routes turn missing tags into `[]`. Transactions and prepared queries pass null for `noTags`. */
-export function serviceJson(service: Newer<Go.NodeService>, noTags: [] | null = []): object {
+export function serviceJson(service: Go.NodeService, noTags: [] | null = []): object {
   return merge(service, {
     Kind: service.Kind || undefined,
     Tags: service.Tags ?? noTags,
-    Port: mainPort(service.Port, service.Ports),
+    Port: mainPort(service.Port, service.Ports) || undefined,
     Ports: unlessEmpty(service.Ports),
     TaggedAddresses: unlessEmpty(service.TaggedAddresses),
     SocketPath: service.SocketPath || undefined,
-    Locality: service.Locality ?? undefined,
-    Proxy: withoutZeros(service.Proxy),
+    Locality: localityJson(service.Locality),
+    Proxy: proxyJson(service.Kind, service.Proxy),
     Connect: withoutZeros(service.Connect),
+    PeerName: service.PeerName ?? "",
     LocallyRegisteredAsSidecar: undefined,
   });
 }
 
-export function serviceNodeJson(row: Newer<Go.ServiceNode>): object {
+export function serviceNodeJson(row: Go.ServiceNode): object {
   return merge(row, {
     ServiceTags: row.ServiceTags ?? [],
     ServicePort: mainPort(row.ServicePort, row.ServicePorts),
     ServicePorts: unlessEmpty(row.ServicePorts),
+    ServiceSocketPath: row.ServiceSocketPath ?? "",
+    ServiceLocality: localityJson(row.ServiceLocality) ?? null,
     ServiceTaggedAddresses: unlessEmpty(row.ServiceTaggedAddresses),
-    ServiceProxy: withoutZeros(row.ServiceProxy),
+    ServiceProxy: proxyJson(row.ServiceKind, row.ServiceProxy),
     ServiceConnect: withoutZeros(row.ServiceConnect),
     PeerName: row.PeerName || undefined,
   });
 }
 
+const NO_PROXY = { Mode: "", MeshGateway: {}, Expose: {} };
+const BARE_UPSTREAM = { DestinationType: "", DestinationName: "", Datacenter: "" };
+const BARE_EXTENSION = { Name: "", Required: false, Arguments: null, ConsulVersion: "", EnvoyVersion: "" };
+
+/** Only a proxy or a gateway has a kind, and settings here. */
+function proxyJson(kind: string, proxy: Struct | undefined): object {
+  if (!kind) return NO_PROXY;
+  const set = withoutZeros(proxy);
+  const each = (items: unknown, bare: object, hidden?: object): object[] | undefined =>
+    (items as Struct[] | undefined)?.map((item) => ({ ...bare, ...item, ...hidden }));
+  return {
+    ...NO_PROXY,
+    ...set,
+    Upstreams: each(set.Upstreams, BARE_UPSTREAM, { IngressHosts: undefined }),
+    EnvoyExtensions: each(set.EnvoyExtensions, BARE_EXTENSION),
+    TransparentProxy: unlessEmpty(set.TransparentProxy as object),
+    AccessLogs: unlessEmpty(set.AccessLogs as object),
+    MutualTLSMode: undefined,
+  };
+}
+
 const DEFINITION_DURATIONS = ["Interval", "Timeout", "DeregisterCriticalServiceAfter"];
 
-export function checkJson(check: Newer<Go.HealthCheck>, noTags: [] | null = []): object {
+export function checkJson(check: Go.HealthCheck, noTags: [] | null = []): object {
   const definition = withoutZeros(check.Definition);
   for (const field of DEFINITION_DURATIONS) {
-    if (field in definition) definition[field] = formatDuration(Number(definition[field]) / 1e6);
+    if (field in definition) definition[field] = durationJson(definition[field]);
   }
   return merge(check, {
     ServiceTags: check.ServiceTags ?? noTags,
+    Interval: check.Interval ?? "",
+    Timeout: check.Timeout ?? "",
+    ExposedPort: check.ExposedPort ?? 0,
     Definition: definition,
     PeerName: check.PeerName || undefined,
   });
 }
+
+/** For the few answers that repeat their headers in the body. */
+export const QUERY_META_DEFAULTS = { NotModified: false, Backend: 0, ResultsFilteredByACLs: false };
 
 export function serviceHealthJson(
   { Node, Service, Checks }: Go.ServiceHealth,
@@ -83,19 +114,6 @@ export function kvEntryJson(entry: Go.KvEntry): object {
 
 export function sessionJson(session: Go.Session): object {
   return merge(session, { Checks: unlessEmpty(session.Checks) });
-}
-
-export function tokenJson(token: Go.AclToken): object {
-  return {
-    ...withoutZeros({ ...token }),
-    Description: token.Description,
-    Local: token.Local,
-    // A relic of the old ACL system.
-    Type: undefined,
-    CreateTime: timeJson(token.CreateTime),
-    ExpirationTime: timeJson(token.ExpirationTime),
-    Hash: base64(token.Hash),
-  };
 }
 
 export function eventJson(event: UserEvent): object {
@@ -117,7 +135,7 @@ export function eventIndex(events: readonly UserEvent[]): bigint {
   return BigInt.asUintN(64, (uuid >> 64n) ^ uuid) || 1n;
 }
 
-function base64(bytes: Buffer | null | undefined): string | null {
+export function base64(bytes: Buffer | null | undefined): string | null {
   return bytes?.toString("base64") ?? null;
 }
 
@@ -130,7 +148,7 @@ export function unlessEmpty<T extends object>(collection: T | null | undefined):
 const OPAQUE_FIELDS = new Set(["Config", "Header", "Arguments"]);
 
 /** Go's `omitempty`, on a struct and the structs within it. */
-function withoutZeros(struct: Struct | null | undefined): Struct {
+export function withoutZeros(struct: Struct | null | undefined): Struct {
   const kept: Struct = {};
   for (const field in struct) {
     const value = struct[field];
@@ -146,14 +164,4 @@ function withoutZeros(struct: Struct | null | undefined): Struct {
 
 function isStruct(value: unknown): value is Struct {
   return typeof value === "object" && value !== null;
-}
-
-const SECONDS_BEFORE_1970 = 62_135_596_800;
-
-/** RFC 3339 in UTC, from Go's binary form: a version byte, seconds since year 1, nanoseconds and a zone. */
-function timeJson(time: Go.GoTime | null): string | undefined {
-  if (!time) return undefined;
-  const seconds = Number(time.readBigInt64BE(1)) - SECONDS_BEFORE_1970;
-  const fraction = `.${String(time.readInt32BE(9)).padStart(9, "0")}`.replace(/\.?0*$/, "");
-  return new Date(seconds * 1000).toISOString().replace(".000", fraction);
 }

@@ -54,9 +54,10 @@ export async function read<M extends ReadMethod>(
   const { agent, options } = api;
   const blocking = blockingOf(request);
   const control = cacheControlOf(request);
-  const mayDefaultToStale = discovery && !method.startsWith("PreparedQuery.");
-  const consistency = consistencyOf(request, mayDefaultToStale ? options.discoveryMaxStaleMs : 0);
-  const args = { Filter: request.text("filter"), ...scopeOf(request), ...ownArgs };
+  const readsCatalog = discovery && (method.startsWith("Health.") || method.startsWith("Catalog."));
+  const consistency = consistencyOf(request, readsCatalog ? options.discoveryMaxStaleMs : 0);
+  const PeerName = readsCatalog ? request.text("peer") : undefined;
+  const args = { Filter: request.text("filter"), PeerName, ...scopeOf(request), ...ownArgs };
   // The servers ignore the blocking options of a read that has no index, such as Status.Leader.
   const queryWith = (fields?: ReadOptions): Query => ({ method, args: withOptions(args, fields) }) as Query;
   let { mode } = consistency;
@@ -99,11 +100,12 @@ async function readFromServers(
   return streamed ?? agent.watches.hold({ method, args }, blocking, signal);
 }
 
-function addMetaHeaders(headers: Headers, meta: QueryMeta): void {
+export function addMetaHeaders(headers: Headers, meta: QueryMeta & { isStreamed?: boolean }): void {
   // Never 0, on which a client's next query would not block.
   headers["X-Consul-Index"] = String(meta.Index || 1);
   headers["X-Consul-KnownLeader"] = String(meta.KnownLeader);
   headers["X-Consul-LastContact"] = String(Math.max(0, Math.floor(Number(meta.LastContact) / 1e6)));
+  headers["X-Consul-Query-Backend"] = meta.isStreamed ? "streaming" : "blocking-query";
   if (meta.ResultsFilteredByACLs) headers["X-Consul-Results-Filtered-By-ACLs"] = "true";
 }
 

@@ -1,6 +1,7 @@
 import { availableParallelism } from "node:os";
 import type { Member } from "../../agent/membership/membership.js";
-import { CONSUL_VERSION, TSAGENT_VERSION } from "../../runtime/version.js";
+import { formatEndpoint } from "../../runtime/address.js";
+import { CONSUL_BUILD_DATE, CONSUL_VERSION, TSAGENT_VERSION } from "../../runtime/version.js";
 import type { Api } from "../route.js";
 
 const MEMBER_STATUS = { alive: 1, leaving: 2, left: 3, failed: 4 };
@@ -17,11 +18,13 @@ export function selfJson(api: Api): object {
   return {
     Config: {
       Datacenter: identity.datacenter,
+      PrimaryDatacenter: api.options.primaryDatacenter ?? identity.datacenter,
       NodeName: identity.node,
       NodeID: identity.nodeId,
       Revision: "",
       Server: false,
       Version: CONSUL_VERSION,
+      BuildDate: CONSUL_BUILD_DATE,
     },
     DebugConfig: debugConfig(api),
     Coord: settings.disableCoordinates ? null : membership.coordinate(),
@@ -49,15 +52,19 @@ function debugConfig({ agent, addresses, hooks }: Api): object {
     DNSPort: portOf(dnsAddresses),
     DataDir: settings.dataDir ?? "",
     Datacenter: identity.datacenter,
+    // There are no profiling routes.
+    EnableDebug: false,
     EnableLocalScriptChecks: settings.scriptChecks !== "off",
     EnableRemoteScriptChecks: settings.scriptChecks === "all",
     GRPCPort: -1,
+    GRPCTLSPort: -1,
     HTTPAddrs: served("http", "unix"),
     HTTPPort: portOf(served("http")),
     HTTPSAddrs: served("https"),
     HTTPSPort: portOf(served("https")),
     NodeID: identity.nodeId,
     NodeName: identity.node,
+    SerfAdvertiseAddrLAN: `tcp://${formatEndpoint(identity)}`,
     SerfPortLAN: identity.port,
     ServerMode: false,
     Version: CONSUL_VERSION,

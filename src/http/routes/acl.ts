@@ -7,7 +7,7 @@ import { forward, read } from "../reads/forward.js";
 import { EMPTY, HttpError } from "../messages/reply.js";
 import type { ApiRequest } from "../messages/request.js";
 import { type Api, guarded, usualBody } from "../route.js";
-import { tokenJson } from "../messages/shapes.js";
+import { tokenJson } from "../messages/acl-items.js";
 
 /** Null for the replication token, which only servers use and which a client accepts all the same. */
 const TOKEN_KINDS = new Map<string, TokenKind | null>([
@@ -54,7 +54,7 @@ export const aclRoutes = guarded(demandAclsEnabled, [
     async handle(api, request) {
       const args = { TokenID: effectiveToken(api, request), TokenIDType: "secret" as const };
       const { result, headers } = await read(api, request, "ACL.TokenRead", args);
-      if (!result.Token) throw new HttpError(403, "ACL not found");
+      if (!result.Token) throw new HttpError(403, "token does not exist: ACL not found");
       return { headers, json: tokenJson(result.Token) };
     },
   },
@@ -73,7 +73,7 @@ export const aclRoutes = guarded(demandAclsEnabled, [
     path: "/v1/acl/logout",
     access: "servers",
     async handle(api, request) {
-      if (effectiveToken(api, request) === "") throw new HttpError(403, "ACL not found");
+      if (effectiveToken(api, request) === "") throw new HttpError(401, "Supplied token does not exist");
       await forward(api, request, "ACL.Logout", {});
       return { json: true };
     },

@@ -1,5 +1,5 @@
 import { hasCode, messageOf } from "../../runtime/errors.js";
-import { CONSUL_VERSION } from "../../runtime/version.js";
+import { CONSUL_BUILD_DATE, CONSUL_VERSION } from "../../runtime/version.js";
 import { waitFor } from "../../runtime/wait.js";
 import { agentRead, agentWrite, permission, readable } from "../access.js";
 import { applyFilter, type FieldType } from "../filter/compile.js";
@@ -14,6 +14,12 @@ const MEMBER_FIELDS: FieldType = {
   Port: "integer",
   Tags: { "*": "text" },
   Status: "integer",
+  ProtocolMin: "integer",
+  ProtocolMax: "integer",
+  ProtocolCur: "integer",
+  DelegateMin: "integer",
+  DelegateMax: "integer",
+  DelegateCur: "integer",
 };
 
 async function members(api: Api, request: ApiRequest): Promise<Reply> {
@@ -38,11 +44,16 @@ async function outcomeOf(work: () => unknown): Promise<Reply> {
   }
 }
 
-function inLanPool(act: (api: Api, request: ApiRequest) => unknown): Route["handle"] {
-  return (api, request) => {
-    if (request.text("wan")) throw new HttpError(500, "Must be a server to join WAN cluster");
-    return outcomeOf(() => act(api, request));
-  };
+async function join({ agent }: Api, request: ApiRequest): Promise<void> {
+  if (request.text("wan")) throw new Error("Must be a server to join WAN cluster");
+  await agent.membership.join(request.argument);
+}
+
+function forceLeave({ agent }: Api, request: ApiRequest): void {
+  if (request.has("wan")) throw new Error("Must be a server to force-leave a node from the WAN cluster");
+  // Consul tells the pool and then refutes it. We get the same outcome by saying nothing.
+  if (request.argument === agent.settings.node) return;
+  agent.membership.forceLeave(request.argument, request.has("prune"));
 }
 
 function reload({ hooks }: Api): Promise<Reply> {
@@ -66,7 +77,9 @@ export const agentRoutes: Route[] = [
     method: "GET",
     path: "/v1/agent/version",
     access: "public",
-    handle: () => ({ json: { SHA: "", BuildDate: "", HumanVersion: CONSUL_VERSION, FIPS: "" } }),
+    handle: () => ({
+      json: { SHA: "", BuildDate: CONSUL_BUILD_DATE, HumanVersion: CONSUL_VERSION, FIPS: "" },
+    }),
   },
   { method: "GET", path: "/v1/agent/members", access: "filtered", handle: members },
   {
@@ -74,16 +87,14 @@ export const agentRoutes: Route[] = [
     path: "/v1/agent/join/*",
     missing: "Missing address",
     access: agentWrite,
-    handle: inLanPool(({ agent }, { argument }) => agent.membership.join(argument)),
+    handle: (api, request) => outcomeOf(() => join(api, request)),
   },
   {
     method: "PUT",
     path: "/v1/agent/force-leave/*",
     missing: "Missing node name",
     access: () => [permission("operator", "write")],
-    handle: inLanPool(({ agent }, request) =>
-      agent.membership.forceLeave(request.argument, request.has("prune")),
-    ),
+    handle: (api, request) => outcomeOf(() => forceLeave(api, request)),
   },
   { method: "PUT", path: "/v1/agent/reload", access: agentWrite, handle: reload },
   { method: "PUT", path: "/v1/agent/leave", access: agentWrite, handle: leave },

@@ -1,7 +1,8 @@
 import { boolean, ignored, list, type Reader, text } from "../../input/shape.js";
 import type { ByNode, ByService, NodeChoice } from "../../rpc/requests.js";
 import type { NodeService } from "../../rpc/types.js";
-import { catalogCheck, catalogService, nodeFields, struct, tenant, textMap } from "../messages/bodies.js";
+import { struct, tenant, textMap } from "../messages/bodies.js";
+import { catalogCheck, catalogService, nodeFields } from "../messages/catalog-bodies.js";
 import { forward, readRoute } from "../reads/forward.js";
 import { nodeMetaOf, sourceOf, tagFieldsOf } from "../messages/read-options.js";
 import type { ApiRequest } from "../messages/request.js";
@@ -49,6 +50,7 @@ const deregistration = struct({
   Address: ignored,
   ServiceID: text,
   CheckID: text,
+  PeerName: text,
 });
 
 function write(

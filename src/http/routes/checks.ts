@@ -4,7 +4,15 @@ import { nameCheck } from "../../catalog/validate.js";
 import { checkDefinition } from "../../input/definitions.js";
 import { text } from "../../input/shape.js";
 import { hasCode } from "../../runtime/errors.js";
-import { checkWrite, nodeWrite, onCheck, readable, writeIfCheck, writeIfService } from "../access.js";
+import {
+  checkWrite,
+  nodeWrite,
+  onCheck,
+  readable,
+  unknownId,
+  writeIfCheck,
+  writeIfService,
+} from "../access.js";
 import { struct } from "../messages/bodies.js";
 import { applyFilter, type FieldType } from "../filter/compile.js";
 import { EMPTY, HttpError, type Reply } from "../messages/reply.js";
@@ -22,10 +30,22 @@ const CHECK_FIELDS: FieldType = {
   ServiceName: "text",
   ServiceTags: "texts",
   Type: "text",
+  Interval: "text",
+  Timeout: "text",
+  ExposedPort: "integer",
+  PeerName: "text",
 };
 
 export function localCheckJson(entry: CheckEntry): object {
-  return { ...entry, Definition: {}, CreateIndex: 0, ModifyIndex: 0 };
+  return {
+    Interval: "",
+    Timeout: "",
+    ...entry,
+    ExposedPort: 0,
+    Definition: {},
+    CreateIndex: 0,
+    ModifyIndex: 0,
+  };
 }
 
 /** The answer to a request that has changed a service or a check. */
@@ -49,8 +69,8 @@ async function heartbeat(api: Api, id: string, result: CheckResult): Promise<Rep
   try {
     await api.agent.registry.updateCheck(id, result);
   } catch (error) {
-    // Clients register again, or retry, on this status and these words.
     if (!hasCode(error, "NOT_FOUND", "INVALID_ARGUMENT")) throw error;
+    if (!api.agent.local.checks.has(id)) throw unknownId("check", id);
     throw new HttpError(500, `CheckID ${JSON.stringify(id)} does not have associated TTL`);
   }
   return changed(api, "check", id);
@@ -81,6 +101,11 @@ function definitionOf(request: ApiRequest): CheckDefinition & { id: string } {
   return nameCheck({ ...definition, token: request.token });
 }
 
+function demandOwner({ agent }: Api, serviceId: string | undefined): void {
+  if (serviceId && !agent.local.services.has(serviceId))
+    throw new HttpError(404, `ServiceID ${JSON.stringify(serviceId)} does not exist`);
+}
+
 export const checkRoutes: Route[] = [
   { method: "GET", path: "/v1/agent/checks", access: "filtered", handle: list },
   mark("pass", "passing"),
@@ -100,18 +125,23 @@ export const checkRoutes: Route[] = [
     maxBodyBytes: usualBody,
     input: definitionOf,
     access(api, _request, { id, serviceId = "" }) {
-      const owner = writeIfService(api, serviceId);
-      return [...(owner.length > 0 ? owner : nodeWrite(api)), ...writeIfCheck(api, id)];
+      demandOwner(api, serviceId);
+      return [...(serviceId ? writeIfService(api, serviceId) : nodeWrite(api)), ...writeIfCheck(api, id)];
     },
-    handle: async (api, _request, check) =>
-      changed(api, "check", await api.agent.registry.registerCheck(check, "api")),
+    async handle(api, _request, check) {
+      demandOwner(api, check.serviceId);
+      return changed(api, "check", await api.agent.registry.registerCheck(check, "api"));
+    },
   }),
   {
     method: "PUT",
     path: "/v1/agent/check/deregister/*",
     missing: "Missing check ID",
     access: checkWrite,
-    handle: (api, { argument }) =>
-      api.agent.registry.deregisterCheck(argument).then(() => changed(api, "check", argument)),
+    async handle(api, { argument: id }) {
+      if (!api.agent.local.checks.has(id)) throw unknownId("check", id);
+      await api.agent.registry.deregisterCheck(id);
+      return changed(api, "check", id);
+    },
   },
 ];

@@ -1,6 +1,8 @@
 import type { Route } from "../route.js";
 import { aclRoutes } from "./acl.js";
+import { aclManagementRoutes } from "./acl-management.js";
 import { agentRoutes } from "./agent.js";
+import { autopilotRoutes } from "./autopilot.js";
 import { catalogRoutes } from "./catalog.js";
 import { checkRoutes } from "./checks.js";
 import { coordinateRoutes } from "./coordinate.js";
@@ -11,6 +13,7 @@ import { operatorRoutes } from "./operator.js";
 import { queryRoutes } from "./query.js";
 import { serviceRoutes } from "./services.js";
 import { sessionRoutes } from "./session.js";
+import { snapshotRoutes } from "./snapshot.js";
 import { telemetryRoutes } from "./telemetry.js";
 import { txnRoutes } from "./txn.js";
 
@@ -21,6 +24,7 @@ export const ROUTES: readonly Route[] = [
   ...telemetryRoutes,
   ...eventRoutes,
   ...aclRoutes,
+  ...aclManagementRoutes,
   ...catalogRoutes,
   ...healthRoutes,
   ...kvRoutes,
@@ -29,4 +33,6 @@ export const ROUTES: readonly Route[] = [
   ...queryRoutes,
   ...coordinateRoutes,
   ...operatorRoutes,
+  ...autopilotRoutes,
+  ...snapshotRoutes,
 ];

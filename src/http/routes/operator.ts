@@ -3,10 +3,11 @@ import { means } from "../../rpc/server-errors.js";
 import type { KeyringResponse } from "../../rpc/types.js";
 import { messageOf } from "../../runtime/errors.js";
 import { struct } from "../messages/bodies.js";
-import { forward, readRoute } from "../reads/forward.js";
-import { EMPTY, HttpError } from "../messages/reply.js";
-import { type Route, usualBody } from "../route.js";
-import { unlessEmpty } from "../messages/shapes.js";
+import { forward, read, readRoute } from "../reads/forward.js";
+import { EMPTY, HttpError, type Reply } from "../messages/reply.js";
+import type { ApiRequest } from "../messages/request.js";
+import { type Api, type Route, usualBody } from "../route.js";
+import { QUERY_META_DEFAULTS, unlessEmpty } from "../messages/shapes.js";
 
 const MAX_RELAY_FACTOR = 5;
 const keyBody = struct({ Key: text });
@@ -45,16 +46,44 @@ function keyring(method: Route["method"], Operation: string): Route {
       if (failures.length > 0) throw new HttpError(500, failures.join("\n"));
       if (!lists) return EMPTY;
       return {
-        json: responses.map((pool) => ({ ...pool, Messages: unlessEmpty(pool.Messages), Error: undefined })),
+        json: responses.map((pool) => ({
+          PrimaryKeys: null,
+          ...pool,
+          Partition: undefined,
+          Messages: unlessEmpty(pool.Messages),
+          Error: undefined,
+        })),
       };
     },
   };
+}
+
+async function removePeer(api: Api, request: ApiRequest): Promise<Reply> {
+  const [ID, Address] = [request.query.get("id"), request.query.get("address")];
+  if (ID !== null && Address !== null) throw new HttpError(400, "Must specify only one of ?id or ?address");
+  if (ID !== null) await forward(api, request, "Operator.RaftRemovePeerByID", { ID });
+  else if (Address !== null) await forward(api, request, "Operator.RaftRemovePeerByAddress", { Address });
+  else
+    throw new HttpError(
+      400,
+      "Must specify either ?id with the server's ID or ?address with IP:port of peer to remove",
+    );
+  return EMPTY;
+}
+
+async function usage(api: Api, request: ApiRequest): Promise<Reply> {
+  const args = { Global: request.has("global") };
+  const { result, headers } = await read(api, request, "Operator.Usage", args, { discovery: true });
+  const ConsistencyLevel = headers["X-Consul-Effective-Consistency"];
+  return { headers, json: { ...QUERY_META_DEFAULTS, ...result, ConsistencyLevel } };
 }
 
 export const operatorRoutes: Route[] = [
   readRoute("/v1/status/leader", "Status.Leader", { json: (address) => address }),
   readRoute("/v1/status/peers", "Status.Peers", { json: (addresses) => addresses }),
   readRoute("/v1/operator/raft/configuration", "Operator.RaftGetConfiguration", { json: (raft) => raft }),
+  { method: "DELETE", path: "/v1/operator/raft/peer", access: "servers", handle: removePeer },
+  { method: "GET", path: "/v1/operator/usage", access: "servers", handle: usage },
   keyring("GET", "list"),
   keyring("POST", "install"),
   keyring("PUT", "use"),

@@ -8,7 +8,7 @@ import { callerIpOf, datacenterOf, sourceOf } from "../messages/read-options.js"
 import { EMPTY, HttpError } from "../messages/reply.js";
 import type { ApiRequest } from "../messages/request.js";
 import { type Api, type Route, usualBody } from "../route.js";
-import { serviceHealthJson } from "../messages/shapes.js";
+import { QUERY_META_DEFAULTS, serviceHealthJson } from "../messages/shapes.js";
 
 export const preparedQuery = struct({
   ID: text,
@@ -85,7 +85,12 @@ function execution(
         "Nodes" in result ? (result.Nodes?.map((row) => serviceHealthJson(row, null)) ?? []) : undefined;
       return {
         headers,
-        json: { ...result, Nodes, ConsistencyLevel: headers["X-Consul-Effective-Consistency"] },
+        json: {
+          ...QUERY_META_DEFAULTS,
+          ...result,
+          Nodes,
+          ConsistencyLevel: headers["X-Consul-Effective-Consistency"],
+        },
       };
     },
   });

@@ -5,13 +5,21 @@ import { worstStatus } from "../../catalog/health.js";
 import { nameService } from "../../catalog/validate.js";
 import { serviceDefinition } from "../../input/definitions.js";
 import type { AclQuestion } from "../../rpc/types.js";
-import { nodeWrite, permission, readable, serviceWrite, writeIfCheck, writeIfService } from "../access.js";
+import {
+  nodeWrite,
+  permission,
+  readable,
+  serviceWrite,
+  unknownId,
+  writeIfCheck,
+  writeIfService,
+} from "../access.js";
 import { applyFilter, type FieldType } from "../filter/compile.js";
 import { blockLocally } from "../reads/local-wait.js";
 import { HttpError, type Reply } from "../messages/reply.js";
 import type { ApiRequest } from "../messages/request.js";
 import { type Api, type Route, usualBody, withInput } from "../route.js";
-import { unlessEmpty } from "../messages/shapes.js";
+import { localityJson, unlessEmpty } from "../messages/shapes.js";
 import { asHeader } from "../serving/request-path.js";
 import { changed, localCheckJson } from "./checks.js";
 
@@ -23,6 +31,8 @@ const SERVICE_FIELDS: FieldType = {
   Meta: { "*": "text" },
   Port: "integer",
   Address: "text",
+  SocketPath: "text",
+  PeerName: "text",
   TaggedAddresses: { "*": { Address: "text", Port: "integer" } },
   Weights: { Passing: "integer", Warning: "integer" },
   EnableTagOverride: "boolean",
@@ -37,14 +47,22 @@ const readOf = (name: string): AclQuestion => permission("service", "read", name
 const entriesOf = ({ agent }: Api): ServiceEntry[] =>
   [...agent.local.services.values()].map(({ entry }) => entry);
 
-function localServiceJson(entry: ServiceEntry): object {
-  return { ...entry, TaggedAddresses: unlessEmpty(entry.TaggedAddresses) };
+function localServiceJson({ agent }: Api, entry: ServiceEntry): object {
+  return {
+    ...entry,
+    TaggedAddresses: unlessEmpty(entry.TaggedAddresses),
+    Locality: localityJson(entry.Locality),
+    Datacenter: agent.settings.datacenter,
+  };
 }
 
 async function list(api: Api, request: ApiRequest): Promise<Reply> {
   const { items, headers } = await readable(api, request, entriesOf(api), (entry) => readOf(entry.Service));
   const selected = applyFilter(request.text("filter"), SERVICE_FIELDS, items);
-  return { headers, json: Object.fromEntries(selected.map((entry) => [entry.ID, localServiceJson(entry)])) };
+  return {
+    headers,
+    json: Object.fromEntries(selected.map((entry) => [entry.ID, localServiceJson(api, entry)])),
+  };
 }
 
 /** The service with this ID, if there is one and the caller may read it. */
@@ -62,7 +80,7 @@ async function get(api: Api, request: ApiRequest): Promise<Reply> {
       const entry = await find(api, request);
       if (!entry) throw new HttpError(404, `unknown service ID: ${request.argument}`);
       const hash = process.getBuiltinModule("node:crypto").createHash("sha256").update(JSON.stringify(entry));
-      return { ...localServiceJson(entry), ContentHash: hash.digest("hex").slice(0, 16) };
+      return { ...localServiceJson(api, entry), ContentHash: hash.digest("hex").slice(0, 16) };
     },
     isNews: ({ ContentHash }) => ContentHash !== request.text("hash"),
   });
@@ -70,15 +88,16 @@ async function get(api: Api, request: ApiRequest): Promise<Reply> {
 }
 
 function healthOf(
-  { agent }: Api,
+  api: Api,
   service: ServiceEntry,
 ): { AggregatedStatus: string; Service: object; Checks: object[] } {
+  const { agent } = api;
   const Checks = [...agent.local.checksOf(service.ID), ...agent.local.checksOf("")].map(({ entry }) => entry);
   const inMaintenance = Checks.some(({ Type }) => Type === "maintenance");
   const status = agent.local.isWithheld(service.ID) ? "critical" : worstStatus(Checks);
   return {
     AggregatedStatus: inMaintenance ? "maintenance" : status,
-    Service: localServiceJson(service),
+    Service: localServiceJson(api, service),
     Checks: Checks.map(localCheckJson),
   };
 }
@@ -152,9 +171,11 @@ function maintenance(path: string, access: Route["access"], missing?: string): R
     },
     access,
     async handle(api, request, enable) {
+      const id = request.argument;
+      if (id && !api.agent.local.services.has(id)) throw unknownId("service", id);
       const wanted = { enable, reason: request.text("reason"), token: request.token };
-      await api.agent.registry.setMaintenance(request.argument, wanted, "api");
-      return changed(api, "check", maintenanceCheckId(request.argument));
+      await api.agent.registry.setMaintenance(id, wanted, "api");
+      return changed(api, "check", maintenanceCheckId(id));
     },
   });
 }
@@ -189,8 +210,11 @@ export const serviceRoutes: Route[] = [
     path: "/v1/agent/service/deregister/*",
     missing: "Missing service ID",
     access: serviceWrite,
-    handle: (api, { argument }) =>
-      api.agent.registry.deregisterService(argument).then(() => changed(api, "service", argument)),
+    async handle(api, { argument: id }) {
+      if (!api.agent.local.services.has(id)) throw unknownId("service", id);
+      await api.agent.registry.deregisterService(id);
+      return changed(api, "service", id);
+    },
   },
   maintenance("/v1/agent/service/maintenance/*", serviceWrite, "Missing service ID"),
   maintenance("/v1/agent/maintenance", nodeWrite),

@@ -1,5 +1,6 @@
 import { SERF_HEALTH } from "../../catalog/entries.js";
 import { sessionDefaults } from "../../catalog/sessions.js";
+import { isRecord } from "../../input/document.js";
 import { list, type Reader, text } from "../../input/shape.js";
 import type { BySession } from "../../rpc/requests.js";
 import type { Session } from "../../rpc/types.js";
@@ -17,7 +18,7 @@ const lockDelay: Reader<bigint> = (value, at) => {
   return delay >= 0n && delay < 1000n ? delay * 1_000_000_000n : delay;
 };
 
-export const sessionBody = lenientStruct({
+const sessionFields = lenientStruct({
   Name: text,
   Node: text,
   LockDelay: lockDelay,
@@ -27,6 +28,16 @@ export const sessionBody = lenientStruct({
   NodeChecks: texts,
   ServiceChecks: list(lenientStruct({ ID: text })),
 });
+
+/** In Go, null empties a list that has a default, where leaving it out keeps the default. */
+export const sessionBody: typeof sessionFields = (value, at) => {
+  if (!isRecord(value)) return sessionFields(value, at);
+  const emptied = Object.entries(value).map(([key, field]) => [
+    key,
+    /^(node)?checks$/i.test(key) ? (field ?? []) : field,
+  ]);
+  return sessionFields(Object.fromEntries(emptied), at);
+};
 
 /** `Checks` is the older form of `NodeChecks`. Empty, it means no checks. At its default, `NodeChecks` decides. */
 function sessionFrom(body: ReturnType<typeof sessionBody>, node: string): object {

@@ -1,22 +1,14 @@
 import { list, text } from "../../input/shape.js";
 import type { TxnReply } from "../../rpc/types.js";
-import {
-  base64Bytes,
-  catalogCheck,
-  catalogService,
-  nodeFields,
-  struct,
-  tenant,
-  textMap,
-  uint64,
-} from "../messages/bodies.js";
+import { base64Bytes, struct, tenant, textMap, uint64 } from "../messages/bodies.js";
+import { catalogCheck, catalogService, nodeFields } from "../messages/catalog-bodies.js";
 import { forward, read } from "../reads/forward.js";
 import type { HttpOptions } from "../options.js";
 import { HttpError, type Reply } from "../messages/reply.js";
 import type { ApiRequest } from "../messages/request.js";
 import type { Api, Route } from "../route.js";
 import { MAX_BODY_BYTES } from "../serving/limits.js";
-import { checkJson, kvEntryJson, nodeJson, serviceJson } from "../messages/shapes.js";
+import { checkJson, kvEntryJson, nodeJson, QUERY_META_DEFAULTS, serviceJson } from "../messages/shapes.js";
 import { maxValueBytes } from "./kv.js";
 
 const MAX_TXN_OPERATIONS = 128;
@@ -88,7 +80,8 @@ async function transact(api: Api, request: ApiRequest): Promise<Reply> {
   const { result, headers } = await read(api, request, "Txn.Read", { Ops });
   // A transaction cannot block, so it offers no index.
   delete headers["X-Consul-Index"];
-  return { ...replyTo(result), headers };
+  delete headers["X-Consul-Query-Backend"];
+  return { ...replyTo({ ...QUERY_META_DEFAULTS, ...result }), headers };
 }
 
 const maxBodyBytes = (options: HttpOptions): number =>

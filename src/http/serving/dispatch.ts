@@ -9,11 +9,18 @@ import { ROUTES } from "../routes/index.js";
 import { parseRequestPath, redirectTo, type RequestPath, tidyingRedirect } from "./request-path.js";
 
 const MESH_PATH = /^\/v1\/(?:(?:agent|catalog|health)\/(?:connect|ingress)|connect|discovery-chain)\//;
+/** Consul has these, so a 404 would read as "no such entry", and clients would act upon it. */
+const SERVERS_PATH =
+  /^\/v1\/(?:config|peerings?|internal|catalog\/gateway-services|operator\/raft\/transfer-leader)(?:\/|$)/;
 const TENANTS = [
-  { parameter: "ns", header: "X-Consul-Namespace" },
-  { parameter: "partition", header: "X-Consul-Partition" },
+  { parameter: "ns", header: "X-Consul-Namespace", lowerCase: "x-consul-namespace", feature: "Namespaces" },
+  {
+    parameter: "partition",
+    header: "X-Consul-Partition",
+    lowerCase: "x-consul-partition",
+    feature: "Partitions",
+  },
 ];
-const NO_ENTERPRISE = "Consul Enterprise features are not supported";
 const PRETTY = /[?&]pretty(?:[=&]|$)/;
 
 /** Takes each request through the same steps: find its route, read its body, authorise it, answer it. */
@@ -96,23 +103,26 @@ export class Dispatcher {
   #answerUnserved({ path, search }: RequestPath): Reply {
     if (path === "/") return { text: "Consul Agent (tsagent)" };
     if (this.#router.match(`${path}/`)) throw redirectTo(`${path}/`, search);
-    const why = MESH_PATH.test(path)
-      ? "Service mesh (Connect) is not supported"
-      : "tsagent does not serve this route";
-    // Not a 404, which clients read as "no such key, policy or entry" and act upon.
-    throw new HttpError(path.startsWith("/v1/") ? 501 : 404, `${why}: ask a Consul server`);
+    if (MESH_PATH.test(path))
+      throw new HttpError(501, "Service mesh (Connect) is not supported: ask a Consul server");
+    if (SERVERS_PATH.test(path))
+      throw new HttpError(501, "tsagent does not serve this route: ask a Consul server");
+    // Clients tell the edition by the 404 for `namespaces` and `partitions`.
+    const hint = path.includes("/v1/")
+      ? "not a recognized HTTP API endpoint"
+      : "if attempting to use the HTTP API, ensure the path starts with '/v1/'";
+    throw new HttpError(404, `Invalid URL path: ${hint}\n`);
   }
 }
 
-/** Ignoring a namespace, partition or peer would read or write the default one without the caller knowing. */
+/** Ignoring a namespace or partition would read or write the default one without the caller knowing. */
 function refuseOtherTenants(request: ApiRequest): void {
-  for (const { parameter, header } of TENANTS) {
-    if (request.query.getAll(parameter).some(isOtherTenant))
-      throw new HttpError(400, `Invalid query parameter "${parameter}": ${NO_ENTERPRISE}`);
-    if (isOtherTenant(request.message.headers[header.toLowerCase()]))
-      throw new HttpError(400, `Invalid header "${header}": ${NO_ENTERPRISE}`);
+  for (const { parameter, header, lowerCase, feature } of TENANTS) {
+    const inHeader = isOtherTenant(request.message.headers[lowerCase]);
+    if (!inHeader && !request.query.getAll(parameter).some(isOtherTenant)) continue;
+    const where = inHeader ? `header: "${header}"` : `query parameter: "${parameter}"`;
+    throw new HttpError(400, `Invalid ${where} - ${feature} are a Consul Enterprise feature`);
   }
-  if (request.text("peer")) throw new HttpError(400, "Cluster peering is not supported: ask a Consul server");
 }
 
 function isOtherTenant(name: unknown): boolean {

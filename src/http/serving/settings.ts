@@ -19,7 +19,11 @@ export function resolveSettings(options: HttpOptions): Pick<Api, "options" | "co
   const translates = options.translateWanAddresses ? { "X-Consul-Translate-Addresses": "true" } : undefined;
   return {
     options,
-    commonHeaders: { ...options.responseHeaders, ...translates },
+    commonHeaders: {
+      ...options.responseHeaders,
+      ...translates,
+      "X-Consul-Default-ACL-Policy": options.defaultAclPolicy ?? "allow",
+    },
     mayWrite: options.allowWriteFrom?.length ? isWithin(options.allowWriteFrom) : () => true,
   };
 }

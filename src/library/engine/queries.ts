@@ -14,6 +14,7 @@ export interface Scope {
 export type ServiceQuestion = Scope & {
   kind: "service";
   name: string;
+  peer?: string;
   tags?: string[];
   worstStatus?: CheckStatus;
 };

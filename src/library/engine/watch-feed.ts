@@ -82,7 +82,8 @@ export class WatchFeed {
 }
 
 function finalityOf(error: TsagentError): Observation["isFinal"] {
-  if (error.code === "TLS_FAILED" || means(error, "no such datacenter")) return "at first";
+  if (error.code === "TLS_FAILED" || error.code === "UNSUPPORTED" || means(error, "no such datacenter"))
+    return "at first";
   return error instanceof ReplyTooLarge || isRefusal(error) ? "always" : undefined;
 }
 

@@ -3,7 +3,7 @@ import type { CheckDefinition, NamedCheck, NamedService } from "../../catalog/de
 import { nameCheck, nameService } from "../../catalog/validate.js";
 import { assembleCheck, assembleService, type Given } from "../../input/assemble-definitions.js";
 import { ALL_CHECK_FIELDS, type Field, SERVICE_FIELDS } from "../../input/definition-fields.js";
-import { duration, integer, list, type Reader, refuse } from "../../input/shape.js";
+import { duration, integer, isEmpty, list, type Reader, refuse } from "../../input/shape.js";
 import type { CheckFunction } from "../function-check.js";
 import { argument, callback, fields, milliseconds, positiveMilliseconds } from "./readers.js";
 
@@ -50,10 +50,11 @@ const KINDS = [
 const check: Reader<ReadCheck<CheckDefinition>> = (value, at) => {
   const given = checkFields(value, at);
   const { run, interval: intervalMs, timeout, ...rest } = given;
-  const kinds = KINDS.filter((kind) => kind in given);
+  const kinds = KINDS.filter((kind) => (kind === "run" ? run : !isEmpty(given[kind as keyof typeof given])));
   if (kinds.length === 0) refuse(at, `a check needs one of ${KINDS.join(", ")}`);
+  const isAlias = kinds.every((kind) => kind.startsWith("alias"));
+  if (kinds.length > 1 && !isAlias) refuse(at, `a check is of one kind, and this has ${kinds.join(" and ")}`);
   if (!run) return { definition: assembleCheck(byName(given), at) };
-  if (kinds.length > 1) refuse(at, `a check is of one kind, and this has ${kinds.join(" and ")}`);
   if (!intervalMs) refuse(at, "a check with run needs an interval");
   const timeoutMs = timeout ?? Math.min(intervalMs, DEFAULT_TIMEOUT_MS);
   // To the agent it is a TTL check, which lapses if this thread stops reporting.

@@ -7,6 +7,12 @@ export interface ServiceDefinition {
   /** Unique on this node. Default: the name. */
   id?: string;
   port?: number;
+  /** In place of `port`, with exactly one default. Servers before Consul 1.22 list only that one. */
+  ports?: readonly { name: string; port: number; default?: boolean }[];
+  /** A Unix socket that it listens on. Servers keep it from Consul 1.10 on. */
+  socketPath?: string;
+  /** Servers keep it from Consul 1.16 on. */
+  locality?: { region?: string; zone?: string };
   /** Default: the node's. */
   address?: string;
   tags?: readonly string[];

@@ -49,7 +49,12 @@ const node = message({
 
 /** Only a service with a `Kind` has a proxy's settings, and those are followed with blocking queries. */
 const NO_PROXY = { Mode: "", MeshGateway: {}, Expose: {}, TransparentProxy: {}, AccessLogs: {} };
-const connect = message({ 1: one("Native", flag) });
+const peerMeta = message({
+  1: repeated("SNI", text),
+  2: repeated("SpiffeID", text),
+  3: one("Protocol", text),
+});
+const connect = message({ 1: one("Native", flag), 4: one("PeerMeta", peerMeta) });
 
 const service = message({
   1: one("Kind", text),

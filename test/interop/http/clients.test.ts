@@ -35,7 +35,7 @@ async function consul(command: string | string[], options?: ProcessOptions) {
 describe.concurrent("the real consul command", () => {
   test("members, info and operator raft", async () => {
     expect(await consul("members")).toMatch(
-      new RegExp(`${agent.name} +${agent.address} +alive +client +1.8.7`),
+      new RegExp(`${agent.name} +${agent.address} +alive +client +1.16.4`),
     );
     expect(await consul("info")).toMatch(/known_servers = 1\n.*members = 2\n/s);
     expect(await consul("operator raft list-peers")).toMatch(new RegExp(`${server.name} .* leader`));
