@@ -35,6 +35,8 @@ export interface GossipDelegate {
 /** What the layer above makes of members' tags. */
 export interface PoolRules {
   isServer(node: GossipNode): boolean;
+  /** Whether it holds lifelines, and asks for its own. */
+  takesLifelines(node: GossipNode): boolean;
   /** Whether to accept an alive message about it. */
   admits(node: GossipNode): boolean;
   /** Whether a member may have this IP, and whether alive messages from it count. Default: yes. */

@@ -4,7 +4,7 @@ import { settlesWithin, sleep } from "../runtime/wait.js";
 import type { Messenger } from "./messenger.js";
 import type { Pinger } from "./swim/pinger.js";
 import { messages, userMessage } from "./wire/messages.js";
-import type { GossipNode } from "./wire/node.js";
+import { type GossipNode, nodeToWire } from "./wire/node.js";
 import { encodeUserStream, type NodeRecord } from "./wire/stream.js";
 
 export interface Departure {
@@ -13,6 +13,11 @@ export interface Departure {
   /** Serf's leave intent for it. */
   intent: Buffer;
   recipients: readonly GossipNode[];
+  /**
+   * It may be listed as dead, at a lower incarnation. memberlist's `deadNode` ignores a leave by the dead, so an
+   * alive message goes just ahead of it. `getNextMessage` keeps those two in order.
+   */
+  revive?: boolean;
 }
 
 /** memberlist's `getNextMessage` takes the newest message first, so two that must keep their order are this far apart. */
@@ -30,14 +35,20 @@ const STRAGGLER_WAIT_MS = 150;
 export async function announceDeparture(
   clock: Clock,
   { messenger, pinger }: { messenger: Messenger; pinger: Pinger },
-  { record, intent, recipients }: Departure,
+  { record, intent, recipients, revive }: Departure,
 ): Promise<boolean> {
   const { name } = record.node;
-  const death = messages.encode("dead", { Node: name, From: name, Incarnation: record.incarnation });
+  const about = { Node: name, Incarnation: record.incarnation };
+  const death = [messages.encode("dead", { ...about, From: name })];
+  const records: NodeRecord[] = [{ ...record, state: "left" }];
+  if (revive) {
+    death.unshift(messages.encode("alive", { ...about, ...nodeToWire(record.node) }));
+    records.unshift({ ...record, state: "alive" });
+  }
 
-  const overUdp = async (peer: GossipNode, message: Buffer): Promise<void> => {
+  const overUdp = async (peer: GossipNode, ...parts: Buffer[]): Promise<void> => {
     for (let tries = 0; tries < UDP_TRIES; tries++) {
-      if ((await pinger.ping(peer, ACK_WAIT_MS, message)) === "acked") return;
+      if ((await pinger.ping(peer, ACK_WAIT_MS, ...parts)) === "acked") return;
     }
     throw new TsagentError("TIMEOUT", "no ack");
   };
@@ -63,11 +74,11 @@ export async function announceDeparture(
   const deaths = recipients.map(async (peer, at) => {
     await intents[at]!.catch((error: unknown) => {
       // The intent may have arrived even though no answer did.
-      messenger.send(peer, death);
+      messenger.send(peer, ...death);
       throw error;
     });
-    const left = { join: false, records: [{ ...record, state: "left" as const }] };
-    await overUdp(peer, death).catch(() => messenger.pushPull(peer, left, { timeoutMs: TCP_WAIT_MS }));
+    const left = { join: false, records };
+    await overUdp(peer, ...death).catch(() => messenger.pushPull(peer, left, { timeoutMs: TCP_WAIT_MS }));
   });
   return deliveredToAny(deaths);
 }

@@ -34,7 +34,7 @@ export interface Gossip {
   /** Those that are alive or suspect. */
   servers(): GossipNode[];
   coordinate(): Coordinate;
-  /** The `serf_lan` figures of `consul info`, and `member_queue`. */
+  /** The `serf_lan` figures of `consul info`, with our own for the member queue and lifelines. */
   stats(): Record<string, number | bigint | boolean>;
 
   /** Reads a peer's state, and leaves no trace in its pool. */
@@ -121,6 +121,8 @@ export function createGossip(
       intent_queue: broadcasts.sizeOf("intents"),
       event_queue: broadcasts.sizeOf("events"),
       query_queue: broadcasts.sizeOf("queries"),
+      lifelines: pool.lifelines?.own.size ?? 0,
+      lifelines_held: pool.lifelines?.held.size ?? 0,
       encrypted: messenger.keyring !== undefined,
       coordinate_resets: pool.vivaldi.resets,
     }),

@@ -5,6 +5,7 @@ import { TsagentError } from "../runtime/errors.js";
 import { isElsewhere, standingIn } from "./join/standing.js";
 import type { MessageHandlers } from "./messenger.js";
 import type { Pool, PoolOptions } from "./pool.js";
+import { isLifelineMessage } from "./wire/lifeline-messages.js";
 import { malformed } from "./wire/message-set.js";
 import { type Message, messages } from "./wire/messages.js";
 import { encodePoolState, type PoolState } from "./wire/stream.js";
@@ -82,13 +83,18 @@ export function inboundHandlers({ counters }: Context, pool: Pool, options: Pool
         }
       }
     },
-    async stream(message) {
+    async stream(message, stream) {
       pool.noticePause();
       if (message.kind === "pushPull") return answerPushPull(message.state);
       if (message.kind !== "ping" && message.kind !== "user")
         throw malformed(`unexpected ${message.kind} over TCP`);
       if (!pool.announced) return undefined;
-      if (message.kind === "user") return void serf.handle(message.payload);
+      if (message.kind === "user") {
+        const { payload } = message;
+        return isLifelineMessage(payload)
+          ? pool.lifelines?.handle(payload, stream)
+          : void serf.handle(payload);
+      }
       return isForUs(message.body.Node) ? messages.encode("ack", { SeqNo: message.body.SeqNo }) : undefined;
     },
   };

@@ -21,6 +21,7 @@ export async function leavePool(
 ): Promise<void> {
   const { swim } = pool;
   pool.noticePause();
+  pool.lifelines?.own.releaseAll();
   if (!pool.announced) return;
 
   const clients = swim.peers.pick(CLIENTS_TOLD, (peer) => isLive(peer) && !swim.servers.has(peer));

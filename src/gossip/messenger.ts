@@ -4,7 +4,7 @@ import { hasCode, messageOf, TsagentError } from "../runtime/errors.js";
 import { SerialQueue } from "../runtime/serial-queue.js";
 import { sleep } from "../runtime/wait.js";
 import { MAX_PACKET_BYTES, STREAM_TIMEOUT_MS } from "./limits.js";
-import type { Transport } from "./transport.js";
+import type { InboundStream, Transport } from "./transport.js";
 import { type Codec, PLAIN_CODEC } from "./wire/codec.js";
 import { type Envelope, keyMismatch } from "./wire/envelope.js";
 import type { Keyring } from "./wire/keyring.js";
@@ -28,7 +28,7 @@ import {
 export interface MessageHandlers {
   packet(contents: Message[], from: Endpoint): void;
   /** Returns the reply, if there is one. If it throws, the peer is told why. */
-  stream(message: StreamMessage): Promise<Buffer | undefined>;
+  stream(message: StreamMessage, stream?: InboundStream): Promise<Buffer | undefined>;
 }
 
 interface ExchangeOptions {
@@ -80,10 +80,10 @@ export class Messenger {
           this.drop(error);
         }
       },
-      stream: (frame) => {
-        if (frame.length <= SMALL_FRAME_BYTES) return this.#answer(frame, handlers);
+      stream: (frame, stream) => {
+        if (frame.length <= SMALL_FRAME_BYTES) return this.#answer(frame, handlers, stream);
         // One at a time, because each may expand to megabytes.
-        return this.#largeFrames.run(() => this.#answer(frame, handlers));
+        return this.#largeFrames.run(() => this.#answer(frame, handlers, stream));
       },
     });
   }
@@ -105,6 +105,11 @@ export class Messenger {
     this.#transport.send(to, this.#counted(this.envelope.sealPacket(checked)));
   }
 
+  /** A message as it is sent over TCP. */
+  seal(message: Buffer, key?: Buffer): Buffer {
+    return this.#counted(this.envelope.sealFrame(message, key));
+  }
+
   /** One TCP exchange, failing as `Transport.request` does. `key` stands in for the primary key. */
   async request(
     to: Endpoint,
@@ -112,7 +117,7 @@ export class Messenger {
     timeoutMs: number,
     key?: Buffer,
   ): Promise<StreamMessage | undefined> {
-    const frame = this.#counted(this.envelope.sealFrame(message, key));
+    const frame = this.seal(message, key);
     const { clock } = this.#context;
     const staleAt = clock.now() + timeoutMs + STREAM_TIMEOUT_MS;
     const replyFrame = await this.#transport.request(to, frame, timeoutMs);
@@ -143,16 +148,20 @@ export class Messenger {
     return this.pushPull(to, NOTHING, options);
   }
 
-  async #answer(frame: Buffer, handlers: MessageHandlers): Promise<Buffer | undefined> {
+  async #answer(
+    frame: Buffer,
+    handlers: MessageHandlers,
+    stream?: InboundStream,
+  ): Promise<Buffer | undefined> {
     let reply: Buffer | undefined;
     try {
-      reply = await handlers.stream(await this.#read(frame));
+      reply = await handlers.stream(await this.#read(frame), stream);
     } catch (error) {
       // A peer that dials us as we leave has sent nothing wrong.
       if (!hasCode(error, "CLOSED")) this.drop(error);
       reply = messages.encode("error", { Error: messageOf(error) });
     }
-    return reply && this.#counted(this.envelope.sealFrame(reply));
+    return reply && this.seal(reply);
   }
 
   #read(frame: Buffer): Promise<StreamMessage> {

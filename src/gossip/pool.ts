@@ -4,6 +4,7 @@ import type { Context } from "../runtime/context.js";
 import { randomInt } from "../runtime/random.js";
 import type { GossipDelegate, PoolRules } from "./delegate.js";
 import { inboundHandlers } from "./inbound.js";
+import { Lifelines } from "./lifelines/lifelines.js";
 import { Messenger } from "./messenger.js";
 import { readCoordinate, Vivaldi } from "./serf/coordinate.js";
 import { KeyQueries } from "./serf/key-queries.js";
@@ -51,6 +52,8 @@ export class Pool {
   readonly keyQueries: KeyQueries;
   readonly serf: Serf;
   readonly vivaldi: Vivaldi;
+  /** Only if our own tags say that we take part. */
+  readonly lifelines: Lifelines | undefined;
   /** See `PoolState.sender`. */
   readonly sender: number;
   readonly udp = new UdpWatch();
@@ -87,6 +90,8 @@ export class Pool {
     this.detector = new Detector(context, timings, swim, this.pinger);
     this.serf = new Serf(context, { messenger, broadcasts, swim, members, keyQueries });
     this.vivaldi = new Vivaldi(random);
+    if (rules.takesLifelines(options.self))
+      this.lifelines = new Lifelines(context, this, rules, options.transport);
 
     broadcasts.queued.on(() => this.#scheduleRound());
     swim.refuted.on((claim) => {
@@ -121,6 +126,7 @@ export class Pool {
   /** Stops acting under our name, without telling anyone. */
   withdraw(): void {
     this.#delegate.notify("withdrawn");
+    this.lifelines?.own.releaseAll();
     this.broadcasts.clear();
     this.swim.markStale();
   }
@@ -193,7 +199,9 @@ export class Pool {
     this.noticePause();
     this.#lastAwakeAt = this.#context.clock.now();
     this.swim.peers.forgetGoneBefore(this.#lastAwakeAt - GOSSIP_TO_THE_DEAD_MS);
-    if (this.announced && !this.swim.leaving) this.detector.probeNext();
+    if (!this.announced || this.swim.leaving) return;
+    this.detector.probeNext();
+    this.lifelines?.own.replenish();
   };
 
   /** Gossip rounds run only while something is queued, so an idle member does not wake five times a second. */

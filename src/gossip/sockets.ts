@@ -8,7 +8,15 @@ import { errnoOf, messageOf, TsagentError } from "../runtime/errors.js";
 import { bindPortPair } from "../runtime/port-pair.js";
 import { phrase, setting, SettingError } from "../runtime/setting-error.js";
 import { MAX_INBOUND_BYTES, MAX_INBOUND_STREAMS, STREAM_TIMEOUT_MS } from "./limits.js";
-import type { Transport, TransportHandlers } from "./transport.js";
+import { dialSocket, holdSocket, type LineDialer, type LineRoute } from "./line-sockets.js";
+import {
+  ConnectionRefusedError,
+  type InboundStream,
+  type Line,
+  type LineEvents,
+  type Transport,
+  type TransportHandlers,
+} from "./transport.js";
 import { FrameReader } from "./wire/frame-reader.js";
 
 /** Allows one lost SYN. A join tries again soon, so waiting longer for a silent address gains nothing. */
@@ -28,22 +36,30 @@ export class Sockets implements Transport {
   readonly #connections = new Set<Socket>();
   /** In the order of arrival. */
   readonly #inbound = new Set<Socket>();
+  readonly #lineDialer: LineDialer;
+  readonly #lines = new Set<Line>();
   #inboundBytes = 0;
   #handlers: TransportHandlers | undefined;
   #closing: Promise<void> | undefined;
 
   /** Without `host`, listens on every interface, IPv6 included where the machine has it. */
-  static async bind(context: Context, host: string | undefined, port: number): Promise<Sockets> {
+  static async bind(
+    context: Context,
+    host: string | undefined,
+    port: number,
+    lineDialer: LineDialer = dialSocket,
+  ): Promise<Sockets> {
     const { tcp, udp } = await bindPortPair(host, port, { noDelay: true }).catch((error: unknown) => {
       throw bindError(error, host, port);
     });
-    return new Sockets(context, tcp, udp);
+    return new Sockets(context, tcp, udp, lineDialer);
   }
 
-  private constructor(context: Context, server: Server, udp: SocketAsPromised) {
+  private constructor(context: Context, server: Server, udp: SocketAsPromised, lineDialer: LineDialer) {
     this.#context = context;
     this.#server = server;
     this.#udp = udp;
+    this.#lineDialer = lineDialer;
     ({ address: this.#host, port: this.port } = server.address() as AddressInfo);
     try {
       udp.setRecvBufferSize(RECEIVE_BUFFER_BYTES);
@@ -73,15 +89,13 @@ export class Sockets implements Transport {
   request(to: Endpoint, frame: Buffer, timeoutMs: number): Promise<Buffer | undefined> {
     return new Promise((resolve, reject) => {
       if (this.#closing) throw closed();
-      const fromBound = !isUnspecified(this.#host) && isIP(this.#host) === isIP(to.host);
-      const localAddress = fromBound ? this.#host : undefined;
-      const socket = connect({ host: to.host, port: to.port, localAddress, noDelay: true });
+      const socket = connect({ ...this.#routeTo(to), noDelay: true });
       const fail = (error: Error): void => {
         reject(error);
         socket.destroy();
       };
-      const unreachable = (why: string): void =>
-        fail(new TsagentError("CONNECTION_FAILED", `cannot connect to ${formatEndpoint(to)}: ${why}`));
+      const unreachable = (why: string, Failure = TsagentError): void =>
+        fail(new Failure("CONNECTION_FAILED", `cannot connect to ${formatEndpoint(to)}: ${why}`));
 
       const { clock } = this.#context;
       const deadline = clock.now() + timeoutMs;
@@ -104,8 +118,9 @@ export class Sockets implements Transport {
       });
       socket.on("error", (error) => {
         const errno = errnoOf(error);
-        if (!connected)
-          unreachable(errno === "ECONNREFUSED" ? "connection refused" : (errno ?? error.message));
+        if (connected) return;
+        if (errno === "ECONNREFUSED") unreachable("connection refused", ConnectionRefusedError);
+        else unreachable(errno ?? error.message);
       });
       socket.on("close", () => {
         cancelTimer();
@@ -118,6 +133,19 @@ export class Sockets implements Transport {
         socket.destroy();
       });
     });
+  }
+
+  dialLine(to: Endpoint, events: LineEvents): Line {
+    const line = this.#lineDialer(this.#routeTo(to), {
+      connected: events.connected,
+      closed: () => {
+        this.#lines.delete(line);
+        events.closed();
+      },
+    });
+    this.#lines.add(line);
+    if (this.#closing) line.release();
+    return line;
   }
 
   async sourceFor({ host, port }: Endpoint): Promise<string | undefined> {
@@ -135,12 +163,18 @@ export class Sockets implements Transport {
 
   close(): Promise<void> {
     this.#handlers = undefined;
+    for (const line of this.#lines) line.release();
     for (const socket of this.#connections) socket.destroy();
     this.#closing ??= Promise.all([
       new Promise((resolve) => this.#server.close(resolve)),
       this.#udp.close(),
     ]).then(ignore, ignore);
     return this.#closing;
+  }
+
+  #routeTo({ host, port }: Endpoint): LineRoute {
+    const fromBound = !isUnspecified(this.#host) && isIP(this.#host) === isIP(host);
+    return { host, port, localAddress: fromBound ? this.#host : undefined };
   }
 
   #serve(socket: Socket): void {
@@ -175,12 +209,24 @@ export class Sockets implements Transport {
       this.#inboundBytes += chunk.length;
       if (this.#inboundBytes > MAX_INBOUND_BYTES) refuse(socket, "too many bytes are waiting");
     });
+    let isLifeline = false;
+    const stream: InboundStream = {
+      remotePort: socket.remotePort,
+      hold: (ended) => {
+        isLifeline = true;
+        cancelTimer();
+        this.#inbound.delete(socket);
+        this.#inboundBytes -= heldBytes;
+        heldBytes = 0;
+        return holdSocket(socket, ended);
+      },
+    };
     const answer = async (frame: Buffer): Promise<void> => {
       working = true;
-      const reply = await this.#handlers?.stream(frame);
+      const reply = await this.#handlers?.stream(frame, stream);
       working = false;
       if (reply) socket.end(reply);
-      else socket.destroy();
+      else if (!isLifeline) socket.destroy();
       release();
     };
     readFrame(

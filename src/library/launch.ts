@@ -1,5 +1,6 @@
 // The engine ships as source text, and not as a file to load: once an application is bundled, there is no such file.
 import { messageOf } from "../runtime/errors.js";
+import { keepLines } from "./line-keeper.js";
 import type { FromEngine, Setup, ToEngine } from "./protocol.js";
 
 const ENGINE_NAME = "tsagent-engine.js";
@@ -10,8 +11,8 @@ const WORKER_START = `
 const load = process.getBuiltinModule;
 const { parentPort, workerData } = load("node:worker_threads");
 const engine = {};
-load("node:vm").compileFunction(workerData, ["module", "require"], { filename: "${ENGINE_NAME}" })(engine, load);
-engine.exports.serve(parentPort);
+load("node:vm").compileFunction(workerData.source, ["module", "require"], { filename: "${ENGINE_NAME}" })(engine, load);
+engine.exports.serve(parentPort, workerData.linePort);
 `;
 
 export interface Channel {
@@ -33,10 +34,12 @@ export async function launcherFor({ http, dns }: Setup, inline: boolean): Promis
 
 function launchWorker(source: string, events: ChannelEvents): Channel {
   const { Worker } = process.getBuiltinModule("node:worker_threads");
+  const { port1, port2: linePort } = new MessageChannel();
   const worker = new Worker(WORKER_START, {
     eval: true,
     name: "tsagent",
-    workerData: source,
+    workerData: { source, linePort },
+    transferList: [linePort],
     // The application's --require and --import must not run in this thread: one of them may call startAgent.
     execArgv: [],
     env: Object.fromEntries(Object.entries(process.env).filter(([name]) => name !== "NODE_OPTIONS")),
@@ -44,6 +47,7 @@ function launchWorker(source: string, events: ChannelEvents): Channel {
     stderr: true,
     resourceLimits: { maxYoungGenerationSizeMb: YOUNG_HEAP_MB },
   });
+  worker.on("exit", keepLines(port1));
   let reason: string | undefined;
   worker.on("message", events.message);
   worker.on("error", (error) => (reason = messageOf(error)));

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { MAX_QUEUED_BROADCASTS } from "../../src/gossip/limits.js";
+import { MAX_HELD_LIFELINES, MAX_QUEUED_BROADCASTS, OWN_LIFELINES } from "../../src/gossip/limits.js";
 import type { Host } from "./network.js";
 import type { SimAgent, World } from "./world.js";
 
@@ -76,6 +76,8 @@ export class Invariants {
       const stats = agent.membership.stats();
       const long = QUEUES.find((queue) => Number(stats[queue]) > MAX_QUEUED_BROADCASTS + 2);
       if (long) this.#violate("queues", `${name} has ${stats[long]} in its ${long}`);
+      if (Number(stats.lifelines) > OWN_LIFELINES || Number(stats.lifelines_held) > MAX_HELD_LIFELINES)
+        this.#violate("queues", `${name} has too many lifelines`);
       for (const counter of ["gossip_malformed", "gossip_handler_errors", "gossip_undecryptable"]) {
         if (agent.context.counters.get(counter) > 0) this.#violate("no errors", `${name} counted ${counter}`);
       }
@@ -155,6 +157,15 @@ export class Invariants {
   }
 
   #watch({ name, agent }: SimAgent) {
+    // A lifeline's verdict is counted just before it takes effect, and no fault excuses a wrong one.
+    let verdicts = 0;
+    agent.membership.memberEvents.on(({ member }) => {
+      const before = verdicts;
+      verdicts = agent.context.counters.get("gossip_crashes_declared");
+      const hasCrashed = ({ name, host }: SimAgent) => name === member.name && !host.running;
+      if (verdicts > before && !this.#world.agents.some(hasCrashed))
+        this.#violate("no false death", `${name} declared that ${member.name} has crashed`);
+    });
     agent.membership.memberEvents.on(
       (event) => event.type === "failed" && this.#sawFail(name, event.member.name),
     );

@@ -1,9 +1,15 @@
-import type { Transport, TransportHandlers } from "../../src/gossip/transport.js";
+import {
+  ConnectionRefusedError,
+  type LineEvents,
+  type Transport,
+  type TransportHandlers,
+} from "../../src/gossip/transport.js";
 import { FrameReader } from "../../src/gossip/wire/frame-reader.js";
 import { type Endpoint, formatEndpoint } from "../../src/runtime/address.js";
 import type { Clock } from "../../src/runtime/clock.js";
 import { TsagentError } from "../../src/runtime/errors.js";
 import type { Random } from "../../src/runtime/random.js";
+import { SimLine } from "./line.js";
 import { ManualClock } from "../support/manual-clock.js";
 
 export const PORT = 8301;
@@ -19,6 +25,10 @@ export type Block = (from: string, to: string, protocol: Protocol) => boolean;
 export class Network {
   readonly clock = new ManualClock();
   readonly hosts = new Map<string, Host>();
+  /** The lifelines that are open at either end. */
+  readonly lines = new Set<SimLine>();
+  /** Whether a firewall answers what `block` stops with a refusal, where it would otherwise drop it. */
+  rejects = false;
   loss = 0;
   duplication = 0;
   /** Each packet takes a random time up to this, which also reorders them. */
@@ -49,6 +59,7 @@ export class Network {
 
   heal() {
     this.#blocks.clear();
+    this.rejects = false;
     this.loss = this.duplication = 0;
     this.maxDelayMs = 2;
   }
@@ -110,6 +121,12 @@ export class Host implements Transport {
   readonly port = PORT;
   readonly clock: Clock;
   running = true;
+  /** Its lifelines go through a proxy, and so arrive from another port. */
+  proxied = false;
+  /** Its accept queue is full, so the kernel ignores new connections. */
+  backlogged = false;
+  /** Until then, a dead process's listener still accepts connections, and then resets them. */
+  #listensUntil = 0;
   /** Timers that this process has set, and that have neither fired nor been cancelled. */
   timers = 0;
   readonly #network: Network;
@@ -145,10 +162,19 @@ export class Host implements Transport {
     for (const run of backlog) this.#network.clock.after(0, () => this.deliver(run));
   }
 
-  /** SIGKILL. */
-  crash() {
+  /** SIGKILL. The kernel closes the sockets, the listener last. */
+  crash({ listenerLagMs = 0 } = {}) {
     this.running = false;
     this.handlers = undefined;
+    this.#listensUntil = this.#network.clock.now() + listenerLagMs;
+    for (const line of this.#network.lines) line.closeAt(this, "closed");
+  }
+
+  /** The machine loses power, and nothing answers at its address any more. */
+  vanish() {
+    this.running = false;
+    this.handlers = undefined;
+    this.#network.hosts.delete(this.ip);
   }
 
   /** Runs `run` in this process, as soon as the process runs. */
@@ -192,11 +218,20 @@ export class Host implements Transport {
       );
       const deadline = network.clock.now() + timeoutMs;
 
+      const refuse = () =>
+        this.deliver(() =>
+          reject(
+            new ConnectionRefusedError("CONNECTION_FAILED", `${formatEndpoint(to)}: connection refused`),
+          ),
+        );
+      if (network.rejects && !network.connects(this.ip, to.host)) return refuse();
+
       leg(() => {
         const peer = network.hosts.get(to.host);
-        if (!peer) return;
+        if (!peer || peer.backlogged) return;
         cancelConnect();
-        if (!peer.handlers) return this.deliver(() => fail("CONNECTION_FAILED", "connection refused"));
+        if (network.clock.now() < peer.#listensUntil) return this.deliver(() => resolve(undefined));
+        if (!peer.handlers) return refuse();
         const cancelWait = timer(deadline - network.clock.now(), () => fail("TIMEOUT", "silent"));
         const serve = async () => {
           const reply = await peer.handlers?.stream(new FrameReader().push(frame)!);
@@ -212,11 +247,16 @@ export class Host implements Transport {
     });
   }
 
+  dialLine(to: Endpoint, events: LineEvents) {
+    return new SimLine(this.#network, this, to.host, events);
+  }
+
   async sourceFor() {
     return this.ip;
   }
 
   async close() {
+    for (const line of this.#network.lines) line.closeAt(this, "released");
     this.handlers = undefined;
   }
 

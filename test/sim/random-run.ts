@@ -23,6 +23,7 @@ class RandomRun {
     ...[this.weather, this.partition, this.oneWayBlock, this.pause, this.slowCatalog],
     ...[this.crash, this.crash, this.leave, this.leave, this.join, this.changeServices, this.changeServices],
     this.crashFollower,
+    this.cutLifelines,
   ];
 
   between(low: number, high: number) {
@@ -59,6 +60,7 @@ class RandomRun {
 
   partition() {
     const members = this.some(this.between(1, 3));
+    this.world.network.rejects = this.between(0, 1) === 1;
     this.during(
       "partition",
       members,
@@ -104,10 +106,17 @@ class RandomRun {
     const downMs = this.between(0, 1) ? 100 : this.between(1_000, 20_000);
     this.world.note(`> crash ${name}, ${next} after ${downMs} ms`);
     this.invariants.trouble(name, downMs + 60_000);
-    host.crash();
+    if (this.between(0, 3) === 0) host.vanish();
+    else host.crash({ listenerLagMs: this.between(0, 30) });
     if (next === "stays down") return;
     await this.world.network.run(downMs);
     await this.join(name, next === "same address" ? host.ip : undefined);
+  }
+
+  /** It troubles nobody, so no member may be taken for dead because of it. */
+  cutLifelines() {
+    this.world.note("> a middlebox resets every lifeline");
+    for (const line of this.world.network.lines) line.cut("broken");
   }
 
   crashFollower() {

@@ -7,7 +7,7 @@ import type { TsagentError } from "../../runtime/errors.js";
 import { parseNetwork } from "../../runtime/network.js";
 import { SettingError } from "../../runtime/setting-error.js";
 import type { AgentOptions } from "../options.js";
-import { type Identity, isServer, objectionTo, requestedReapMs } from "./consul-tags.js";
+import { type Identity, isServer, objectionTo, requestedReapMs, takesLifelines } from "./consul-tags.js";
 
 const DEFAULT_RECONNECT_TIMEOUT_MS = 72 * 3_600_000;
 /** Serf's `TombstoneTimeout`: how long a member that has left stays listed. */
@@ -28,6 +28,7 @@ export function consulRules(
   };
   return {
     isServer,
+    takesLifelines: (node) => takesLifelines(node, codec.tagsOf),
     admits: (node) => objectionTo(node, us, codec.tagsOf(node)) === undefined,
     allowsHost: (ip) => networks.length === 0 || networks.some((contains) => contains(ip)),
     refusalFor,

@@ -26,7 +26,14 @@ export interface PoolServer extends Server {
   readonly gossipPort: number;
 }
 
-export function ownTags({ nodeId, datacenter }: Identity, reconnectTimeoutMs: number): Tags {
+/** Its value is the version of the exchange. */
+const LIFELINE_TAG = "ts_line";
+
+export function ownTags(
+  { nodeId, datacenter }: Identity,
+  reconnectTimeoutMs: number,
+  lifelines = false,
+): Tags {
   return {
     role: "node",
     dc: datacenter,
@@ -38,6 +45,7 @@ export function ownTags({ nodeId, datacenter }: Identity, reconnectTimeoutMs: nu
     build: `${CONSUL_VERSION}:tsagent`,
     ...(reconnectTimeoutMs > 0 && { rc_tm: formatDuration(reconnectTimeoutMs) }),
     tsagent: TSAGENT_VERSION,
+    ...(lifelines && { [LIFELINE_TAG]: "1" }),
   };
 }
 
@@ -77,6 +85,10 @@ function streamsByDefault(build = ""): boolean {
 
 export function isServer(node: GossipNode): boolean {
   return asServer(node) !== undefined;
+}
+
+export function takesLifelines(node: GossipNode, readTags = tagsOf): boolean {
+  return node.meta.includes(LIFELINE_TAG) && readTags(node)[LIFELINE_TAG] === "1";
 }
 
 /** Why Consul would not have this member and us in one pool, if it would not. */

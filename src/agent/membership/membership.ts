@@ -72,7 +72,8 @@ export class Membership {
       ? new (await import("../../gossip/wire/keyring.js")).Keyring(options.keys)
       : undefined;
     const transport =
-      seams.transport ?? (await Sockets.bind(context, options.bind, options.port ?? DEFAULT_GOSSIP_PORT));
+      seams.transport ??
+      (await Sockets.bind(context, options.bind, options.port ?? DEFAULT_GOSSIP_PORT, seams.lineDialer));
     const clock = new TimerScope(context.clock);
     try {
       return new Membership({ ...context, clock }, options, { ...seams, transport }, keyring);
@@ -95,8 +96,7 @@ export class Membership {
     const prepare = (answer: Answer): Promise<void> => this.#prepare(answer);
     const gossipFor = (delegate: GossipDelegate): Gossip =>
       createGossip(context, {
-        ...gossipOptions(options, this.#advertiser.initial, codec),
-        transport,
+        ...gossipOptions(options, this.#advertiser.initial, { transport, codec }),
         keyring,
         delegate,
       });

@@ -1,4 +1,5 @@
 import type { PoolOptions } from "../../gossip/gossip.js";
+import type { LineDialer } from "../../gossip/line-sockets.js";
 import { LAN_TIMINGS } from "../../gossip/timings.js";
 import type { Transport } from "../../gossip/transport.js";
 import type { Codec } from "../../gossip/wire/codec.js";
@@ -26,6 +27,7 @@ type GossipOption =
   | "encryptVerifyOutgoing";
 
 export interface MembershipOptions extends Identity, Pick<AgentOptions, GossipOption> {
+  disableLifelines?: boolean;
   /** Base64, the primary first. */
   keys?: readonly string[];
   /** Gossip addresses from an earlier run, tried when those in `join` fail. */
@@ -36,9 +38,11 @@ export interface MembershipOptions extends Identity, Pick<AgentOptions, GossipOp
   saveKeys?(keys: string[]): Promise<void>;
 }
 
-/** What the simulator and the load generator replace. */
+/** What the simulator, the load generator and the library replace. */
 export interface MembershipSeams {
   transport?: Transport;
+  /** Used only with real sockets, and so not with `transport`. */
+  lineDialer?: LineDialer;
   resolve?: Resolver;
   codec?: Codec;
 }
@@ -63,13 +67,15 @@ export function joinOptions(options: MembershipOptions): JoinOptions {
 export function gossipOptions(
   options: MembershipOptions,
   address: Endpoint,
-  codec?: Codec,
-): Omit<PoolOptions, "transport" | "delegate"> {
+  { transport, codec }: { transport: Transport; codec?: Codec },
+): Omit<PoolOptions, "delegate"> {
   const reconnectTimeoutMs = options.advertiseReconnectTimeoutMs ?? DEFAULT_ADVERTISED_RECONNECT_TIMEOUT_MS;
   // A key that is present but undefined must not hide its default.
   const timings = Object.entries(options.gossip ?? {}).filter(([, value]) => value !== undefined);
+  const lifelines = !options.disableLifelines && transport.dialLine !== undefined;
   return {
-    self: createNode(options.node, address, ownTags(options, reconnectTimeoutMs)),
+    transport,
+    self: createNode(options.node, address, ownTags(options, reconnectTimeoutMs, lifelines)),
     timings: { ...LAN_TIMINGS, ...Object.fromEntries(timings) },
     rules: consulRules(options, codec),
     codec,

@@ -67,8 +67,8 @@ export class Admission {
       }
       pool.withdraw();
     }
-    if (standing.kind === "held") await this.#requireGone(standing.record.node, seen);
-    if (standing.kind === "held" || standing.kind === "stuck") await this.#evict(standing.record, seen);
+    if (standing.kind !== "absent" && (await this.#shouldEvict(standing, seen)))
+      await this.#evict(standing.record, seen);
     if (standing.kind !== "absent") pool.swim.skipIncarnation(standing.record.incarnation);
     // This peer has forgotten us, but others may still hold us dead at our present incarnation.
     else if (pool.announced) pool.swim.skipIncarnation();
@@ -148,6 +148,21 @@ export class Admission {
     }
   }
 
+  /** Throws if a living member may have our name. */
+  async #shouldEvict(
+    { kind, record }: Exclude<Standing, { kind: "absent" }>,
+    seen: PoolState,
+  ): Promise<boolean> {
+    if (kind === "held") await this.#requireGone(record.node, seen);
+    if (kind !== "reserved" || !this.#rules.takesLifelines(record.node))
+      return kind === "held" || kind === "stuck";
+    // A lifeline has a crashed run failed before its successor can start, which must not cost that successor 30 s.
+    return this.#requireGone(record.node, seen).then(
+      () => true,
+      () => false,
+    );
+  }
+
   /** Throws unless the holder of our name answers no probe, and other members confirm that in most rounds. */
   async #requireGone(holder: GossipNode, seen: PoolState): Promise<void> {
     const { pinger, timings } = this.#pool;
@@ -185,7 +200,11 @@ export class Admission {
     const servers = others.filter(this.#rules.isServer);
     const recipients = others.slice(0, servers.length + EVICTION_CLIENTS);
     const intent = pool.serf.leaveIntentFor(record.node.name, false);
-    await announceDeparture(clock, pool, { record, intent, recipients });
+    // Even if it was alive when we looked, a lifeline's holder may have declared it dead since.
+    const revive = this.#rules.takesLifelines(record.node) && !sameAddress(record.node, pool.swim.self);
+    const incarnation = record.incarnation + Number(revive);
+    await announceDeparture(clock, pool, { record: { ...record, incarnation }, intent, recipients, revive });
+    if (revive) pool.swim.skipIncarnation(incarnation);
     await sleep(clock, 2 * pool.timings.gossipIntervalMs);
     // Serf's `upsertIntent` keeps a leave intent for a member that it has erased, and would list us as leaving.
     const retraction = userMessage(pool.serf.ownIntent("join"));

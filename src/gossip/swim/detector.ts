@@ -60,10 +60,18 @@ export class Detector {
     const peer = this.#probing ? undefined : this.#swim.peers.nextToProbe();
     if (!peer) return;
     this.#probing = true;
-    void this.#probe(peer).then((outcome) => {
-      this.#probing = false;
-      if (outcome === "unwitnessed") this.#suspectPrivately(peer);
-    });
+    void this.probe(peer).then(() => (this.#probing = false));
+  }
+
+  /** One ordinary probe, with all that follows from it. */
+  async probe(peer: Peer): Promise<void> {
+    if ((await this.#probe(peer)) === "unwitnessed") this.#suspectPrivately(peer);
+  }
+
+  /** At random, with those that answered us last time first. */
+  serversOtherThan(target: Peer): Peer[] {
+    const servers = [...this.#swim.servers].filter((server) => server !== target);
+    return shuffle(this.#context.random, servers).sort((a, b) => Number(b.responsive) - Number(a.responsive));
   }
 
   /**
@@ -135,7 +143,7 @@ export class Detector {
   /** A suspect's time is up. It may have refuted while we could not hear, so it gets one more ping. */
   async #onSuspicionTimeout(peer: Peer, stillOpen: () => boolean): Promise<void> {
     const { probeTimeoutMs } = this.#timings;
-    const servers = this.#serversOtherThan(peer);
+    const servers = this.serversOtherThan(peer);
     const witnesses = this.#poolHasServers
       ? servers.slice(0, INDIRECT_CHECKS)
       : this.#witnesses(peer, INDIRECT_CHECKS);
@@ -175,16 +183,11 @@ export class Detector {
     const { peers } = this.#swim;
     const suits = (peer: Peer): boolean => peer !== target && peer.state === "alive";
     const chosen = new Set([
-      ...this.#serversOtherThan(target).slice(0, 1),
+      ...this.serversOtherThan(target).slice(0, 1),
       ...peers.pick(count, (peer) => suits(peer) && peer.responsive),
       ...peers.pick(count, suits),
     ]);
     return [...chosen].slice(0, count);
-  }
-
-  #serversOtherThan(target: Peer): Peer[] {
-    const servers = [...this.#swim.servers].filter((server) => server !== target);
-    return shuffle(this.#context.random, servers).sort((a, b) => Number(b.responsive) - Number(a.responsive));
   }
 
   /** In a pool that has servers only they count, or clients that are cut off together would confirm each other. */

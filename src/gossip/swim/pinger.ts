@@ -6,6 +6,7 @@ import { merge } from "../../runtime/merge.js";
 import { randomInt } from "../../runtime/random.js";
 import { MAX_RELAYED_PINGS } from "../limits.js";
 import type { Messenger } from "../messenger.js";
+import { ConnectionRefusedError } from "../transport.js";
 import { type Body, messages } from "../wire/messages.js";
 import { addressBytes, type GossipNode } from "../wire/node.js";
 
@@ -75,6 +76,21 @@ export class Pinger {
     });
   }
 
+  /** `silent`: something accepted the connection and did not answer. `refused`: nothing listens. */
+  async pingOverTcp(
+    target: GossipNode,
+    timeoutMs: number,
+  ): Promise<"acked" | "silent" | "refused" | "failed"> {
+    const seq = this.#nextSeq();
+    try {
+      const reply = await this.#options.messenger.request(target, this.#pingFor(seq, target.name), timeoutMs);
+      return reply?.kind === "ack" && reply.body.SeqNo === seq ? "acked" : "failed";
+    } catch (error) {
+      if (error instanceof ConnectionRefusedError) return "refused";
+      return hasCode(error, "TIMEOUT") ? "silent" : "failed";
+    }
+  }
+
   /** Pings directly, and failing that through helpers and over TCP at once. */
   probe(target: GossipNode, plan: ProbePlan): Promise<ProbeResult> {
     const { clock } = this.#context;
@@ -95,7 +111,10 @@ export class Pinger {
       const fallBack = (late: boolean): void => {
         result.late = late;
         // A little shorter than the wait below, so that its outcome is known by then.
-        void this.#pingOverTcp(target, plan.fallbackMs * 0.9, result);
+        void this.pingOverTcp(target, plan.fallbackMs * 0.9).then((outcome) => {
+          if (outcome === "acked") result.via = "tcp";
+          result.listening = outcome === "silent";
+        });
         cancelTimer = this.#timer(plan.fallbackMs, (lateAgain) => {
           result.late ||= lateAgain;
           finish();
@@ -150,16 +169,6 @@ export class Pinger {
     this.#relaying++;
     counters.add("gossip_pings_relayed");
     this.#send(target, this.#pingFor(seq, request.Node));
-  }
-
-  async #pingOverTcp(target: GossipNode, timeoutMs: number, result: ProbeResult): Promise<void> {
-    const seq = this.#nextSeq();
-    try {
-      const reply = await this.#options.messenger.request(target, this.#pingFor(seq, target.name), timeoutMs);
-      if (reply?.kind === "ack" && reply.body.SeqNo === seq) result.via = "tcp";
-    } catch (error) {
-      result.listening = hasCode(error, "TIMEOUT");
-    }
   }
 
   #timer(ms: number, run: (late: boolean) => void): Cancel {

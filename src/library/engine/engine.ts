@@ -1,5 +1,6 @@
 import type { MessagePort } from "node:worker_threads";
 import { Agent } from "../../agent/agent.js";
+import type { LineDialer } from "../../gossip/line-sockets.js";
 import { TsagentError } from "../../runtime/errors.js";
 import { type Logger, silentLogger } from "../../runtime/logger.js";
 import {
@@ -15,6 +16,7 @@ import {
 import { asLibraryOption } from "../wording.js";
 import { type Call, Calls } from "./calls.js";
 import { JoinGate } from "./join-gate.js";
+import { lineDialerOver } from "./line-dialer.js";
 import { sendNotices } from "./notices.js";
 import { Outbox } from "./outbox.js";
 
@@ -24,6 +26,12 @@ export interface Listeners extends Omit<Started, "node"> {
 }
 
 export type StartListeners = (agent: Agent, setup: Setup) => Promise<Listeners>;
+
+interface EngineOptions {
+  startListeners?: StartListeners;
+  /** Only in a worker: the way to the thread that keeps our lifelines. */
+  linePort?: MessagePort;
+}
 
 /** Made when first asked for: most calls, heartbeats among them, need neither a signal nor an outbox. */
 class RunningCall implements Call<unknown> {
@@ -49,14 +57,16 @@ class RunningCall implements Call<unknown> {
 export class Engine {
   readonly #port: MessagePort;
   readonly #startListeners: StartListeners | undefined;
+  readonly #lineDialer: LineDialer | undefined;
   readonly #running = new Map<number, RunningCall>();
   readonly #post = (message: FromEngine): void => this.#port.postMessage(message);
   readonly #logLines = new Outbox(LOG_ID, this.#post);
   #calls: Calls | undefined;
 
-  constructor(port: MessagePort, startListeners?: StartListeners) {
+  constructor(port: MessagePort, { startListeners, linePort }: EngineOptions = {}) {
     this.#port = port;
     this.#startListeners = startListeners;
+    this.#lineDialer = linePort && lineDialerOver(linePort);
   }
 
   listen(): void {
@@ -78,6 +88,7 @@ export class Engine {
       agent = await Agent.start(options, {
         log: this.#logger(setup.logLevel),
         nameSetting: asLibraryOption,
+        network: { lineDialer: this.#lineDialer },
       });
       const gate = new JoinGate(agent);
       // Before any I/O, so that the first comparison with the catalog finds everything back in place.

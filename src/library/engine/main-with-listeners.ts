@@ -27,6 +27,6 @@ async function startListeners(agent: Agent, setup: Setup): Promise<Listeners> {
   }
 }
 
-export function serve(port: MessagePort): void {
-  new Engine(port, startListeners).listen();
+export function serve(port: MessagePort, linePort?: MessagePort): void {
+  new Engine(port, { startListeners, linePort }).listen();
 }

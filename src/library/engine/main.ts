@@ -2,6 +2,6 @@
 import type { MessagePort } from "node:worker_threads";
 import { Engine } from "./engine.js";
 
-export function serve(port: MessagePort): void {
-  new Engine(port).listen();
+export function serve(port: MessagePort, linePort?: MessagePort): void {
+  new Engine(port, { linePort }).listen();
 }

@@ -37,20 +37,26 @@ describe("our name", () => {
     },
   );
 
-  test("a restart at a new address takes over within 5 s", async () => {
-    const { world, us, members, joins } = await setUp();
-    us.host.crash();
-    const again = await world.startAgent(us.name);
-    await joins(again, 5_000);
-    await world.network.run(1_000);
-    expect(members[1].agent.membership.member(us.name)).toMatchObject({
-      host: again.host.ip,
-      status: "alive",
-    });
-  });
+  test.each([0, 1_000, 20_000])(
+    "a restart at a new address after %i ms takes over within 5 s",
+    async (downMs) => {
+      const { world, us, members, joins } = await setUp();
+      us.host.crash();
+      await world.network.run(downMs);
+      const again = await world.startAgent(us.name);
+      await joins(again, 5_000);
+      await world.network.run(1_000);
+      expect(members[1].agent.membership.member(us.name)).toMatchObject({
+        host: again.host.ip,
+        status: "alive",
+      });
+    },
+  );
 
-  test("once the old record has failed, it says that it waits, and then joins", async () => {
-    const { world, network, us, stateOf, joins } = await setUp();
+  test("once a record without lifelines has failed, it says that it waits, and then joins", async () => {
+    const { world, network, stateOf, joins } = await setUp();
+    const us = await world.startAgent("plain", { disableLifelines: true });
+    await joins(us, 1_000);
     us.host.crash();
     await network.until(() => world.leader.statusOf(us.name) === "failed", 60_000);
     const again = await world.startAgent(us.name);

@@ -52,10 +52,10 @@ describe.concurrent("identity", () => {
     expect(server.log).not.toContain("EventMemberFailed");
   });
 
-  test("A3 says that it waits out Consul's 30 s for a failed name, then joins unaided", async () => {
+  test("A3 says that it waits out Consul's 30 s for a failed Go client's name, then joins unaided", async () => {
     const server = await startServer();
-    const crashed = await startServing(server);
-    await crashed.process.kill();
+    const crashed = await startGoClient({ join: [server.address] });
+    await crashed.kill();
     await eventually(async () => expect(await server.memberStatus(crashed.name)).toBe("failed"));
 
     const agent = await startTsagent({ join: [server.address], name: crashed.name });
