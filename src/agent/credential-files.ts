@@ -4,9 +4,10 @@ import type { TlsCredentials } from "../rpc/tls/credentials.js";
 import type { TlsSettings } from "../rpc/tls/settings.js";
 import type { Cancel } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
-import { messageOf, TsagentError } from "../runtime/errors.js";
+import { TsagentError } from "../runtime/errors.js";
 import { canBeReadAgain, onFileChange } from "../runtime/file-changes.js";
 import { readKeyFile, readTokenFile, type SecretFile } from "../runtime/secrets.js";
+import { explain } from "../runtime/setting-error.js";
 import { Topic } from "../runtime/topic.js";
 import type { Membership } from "./membership/membership.js";
 import type { AgentOptions } from "./options.js";
@@ -96,8 +97,9 @@ export class CredentialFiles {
         lastReason = undefined;
       } catch (error) {
         isCurrent = false;
-        if (messageOf(error) !== lastReason) this.#report(what, messageOf(error));
-        lastReason = messageOf(error);
+        const reason = explain(error, this.#context.nameSetting);
+        if (reason !== lastReason) this.#report(what, reason);
+        lastReason = reason;
       }
     };
     if (readNow) void attempt();

@@ -7,7 +7,7 @@ import { nest } from "../input/document.js";
 import { tokenVariable } from "../input/secrets.js";
 import { AGENT_OPTIONS } from "../options/agent.js";
 import type { OptionFlag } from "../options/declaration.js";
-import type { SettingNamer } from "../runtime/setting-error.js";
+import { asConfigKey, type SettingNamer } from "../runtime/setting-error.js";
 import { type CommandLine, type Flag, type Given, integerOf, usageError } from "./command-line.js";
 
 export interface ConfigFlag extends Flag {
@@ -55,7 +55,7 @@ export const JOIN_FLAG: ConfigFlag = {
 /** A setting's flag, or its config key if it has none. */
 export const asFlag: SettingNamer = (key) => {
   const flag = AGENT_FLAGS.find((candidate) => candidate.key === key);
-  return flag ? `--${flag.name}` : key;
+  return flag ? `--${flag.name}` : asConfigKey(key);
 };
 
 export const SERVICE_FLAGS: Flag[] = [

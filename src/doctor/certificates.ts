@@ -3,7 +3,7 @@ import { TlsCredentials } from "../rpc/tls/credentials.js";
 import { parseCertificate } from "../rpc/tls/files.js";
 import { validityFault } from "../rpc/tls/refusals.js";
 import type { Context } from "../runtime/context.js";
-import { messageOf } from "../runtime/errors.js";
+import { explain } from "../runtime/setting-error.js";
 import type { Findings } from "./findings.js";
 
 /** The share of a certificate's life after which whatever renews it is overdue. */
@@ -21,7 +21,7 @@ export function examineCertificates(
   } catch (error) {
     findings.fault(
       "certificates",
-      messageOf(error),
+      explain(error, context.nameSetting),
       "correct the TLS keys in the configuration, or their files",
     );
     return undefined;

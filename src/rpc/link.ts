@@ -106,7 +106,7 @@ export function openLink({ host, port }: Endpoint, options: LinkOptions, events:
 export function describeLoss(cause: unknown, beforeFirstByte: boolean): TsagentError {
   const reason = cause instanceof Error ? (errnoOf(cause) ?? messageOf(cause)) : "closed by the server";
   const guess =
-    " before any answer; the server may require TLS (set ca_file and verify_outgoing)," +
+    " before any answer; the server may require TLS (give the agent its CA)," +
     " or this address may have reached its limits.rpc_max_conns_per_client";
   return new TsagentError("CONNECTION_FAILED", `${reason}${beforeFirstByte ? guess : ""}`, { cause });
 }

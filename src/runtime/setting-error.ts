@@ -12,12 +12,27 @@ export type SettingKey =
   | "ports.serf_lan"
   | "ports.http"
   | "ports.https"
-  | "ports.dns";
+  | "ports.dns"
+  | TlsFileKey
+  | `https:${TlsFileKey | "verify_incoming"}`
+  | "verify_outgoing"
+  | "verify_server_hostname"
+  | "tls_min_version"
+  | "auto_encrypt"
+  | "auto_config"
+  | "auto_config.intro_token_file"
+  | "auto_config.server_addresses"
+  | "tsagent.login.method"
+  | "tsagent.login.bearer_file"
+  | "tsagent.login.address";
+
+/** A config file may give these once for both uses, so `https:` marks the use for our own API, and is not shown. */
+export type TlsFileKey = "ca_file" | "ca_path" | "cert_file" | "key_file";
 
 /** How a front end spells a setting for its users. */
 export type SettingNamer = (key: SettingKey) => string;
 
-export const asConfigKey: SettingNamer = (key) => key;
+export const asConfigKey: SettingNamer = (key) => key.replace("https:", "");
 
 /** A message in pieces: text, and the settings that it mentions. */
 export type Phrase = readonly (string | { readonly setting: SettingKey })[];

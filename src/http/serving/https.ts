@@ -1,5 +1,6 @@
 import type { SecureContextOptions } from "node:tls";
 import type { Issued } from "../../rpc/tls/credentials.js";
+import { phrase, setting } from "../../runtime/setting-error.js";
 import type { HttpsSettings } from "../options.js";
 
 export interface Https {
@@ -15,11 +16,16 @@ export interface Issuer {
 /** As in Consul, `cert_file` wins over an issued certificate, and the issuing CA's clients are admitted too. */
 export async function loadHttps(settings: HttpsSettings = {}, issuer?: Issuer): Promise<Https> {
   const { invalidTls, readTlsFiles } = await import("../../rpc/tls/files.js");
-  const { authorities, pair } = readTlsFiles(settings);
+  const { authorities, pair } = readTlsFiles(settings, "https:");
   const { verifyIncoming = false, minVersion = "TLSv1.2", ciphers } = settings;
-  if (!pair && !issuer) throw invalidTls("HTTPS needs cert_file and key_file, or auto_encrypt");
+  if (!pair && !issuer)
+    throw invalidTls(
+      phrase`HTTPS needs ${setting("https:cert_file")} and ${setting("https:key_file")}, or ${setting("auto_encrypt")}`,
+    );
   if (verifyIncoming && authorities.length === 0)
-    throw invalidTls("verify_incoming needs ca_file or ca_path");
+    throw invalidTls(
+      phrase`${setting("https:verify_incoming")} needs ${setting("https:ca_file")} or ${setting("https:ca_path")}`,
+    );
   const issued = issuer?.issued;
   const ca = [...authorities, ...(issued?.authorities ?? [])];
   return { context: { ...(pair ?? issued?.pair), ca, minVersion, ciphers }, verifyIncoming };

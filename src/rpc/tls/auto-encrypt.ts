@@ -1,28 +1,25 @@
 import type { Cancel } from "../../runtime/clock.js";
 import type { Context } from "../../runtime/context.js";
-import { hasCode, messageOf, TsagentError } from "../../runtime/errors.js";
+import { messageOf, TsagentError } from "../../runtime/errors.js";
 import { backoffMs } from "../../runtime/random.js";
 import { Topic } from "../../runtime/topic.js";
 import { sleep, waitFor } from "../../runtime/wait.js";
 import type { RpcClient } from "../client.js";
-import type { CaRoots } from "../types.js";
 import type { TlsCredentials } from "./credentials.js";
 import { parseCertificate } from "./files.js";
+import { renewalAgeMs, ROTATION_SPREAD_MS, watchRoots } from "./renewal.js";
 import { requestCertificate } from "./sign.js";
 import { alternativeNames } from "./signing-request.js";
 
 const FIRST_BACKOFF_MS = 500;
 const MAX_BACKOFF_MS = 30_000;
-/** Every agent hears of a new root at once, and servers limit the rate of signing. The old root still holds. */
-export const ROTATION_SPREAD_MS = 10_000;
-const MIN_ROOTS_INTERVAL_MS = 1_000;
 
 export interface AutoEncryptOptions {
   credentials: TlsCredentials;
   /** Knows the servers, and watches their CA. */
   rpc: Pick<RpcClient, "call" | "servers" | "serversChanged">;
   /** The agent token, else the default one. It needs write on our node. */
-  token(): string | undefined;
+  token(): string | undefined | Promise<string>;
   localAddress?: string;
 }
 
@@ -44,6 +41,7 @@ export class AutoEncrypt {
 
   /** Ends the wait after a failed request. Call it when the token changes. */
   retryNow(): void {
+    if (!this.#stopping.signal.aborted) this.#options.credentials.issueRetried();
     this.#nudged.emit();
   }
 
@@ -100,54 +98,27 @@ export class AutoEncrypt {
   async #obtain(): Promise<{ renewInMs: number; rootId: string }> {
     const { clock, random, log, counters } = this.#context;
     const { credentials, rpc, token, localAddress } = this.#options;
-    const request = { credentials, token: token(), localAddress, signal: this.#stopping.signal };
+    const request = { credentials, token: await token(), localAddress, signal: this.#stopping.signal };
     const { pair, reply } = await requestCertificate(clock, rpc.servers(), request);
-    const { validFrom, validTo } = parseCertificate(pair.cert);
+    const { validTo } = parseCertificate(pair.cert);
     const roots = reply.ConnectCARoots.Roots?.map(({ RootCert }) => RootCert);
     credentials.useIssued(pair, reply.VerifyServerHostname, roots);
     counters.add("auto_encrypt_certificates");
     log.info({ expires: new Date(validTo).toISOString() }, "auto_encrypt got a certificate");
-    // From the certificate's own span, which a wrong wall clock cannot distort.
-    const lifeMs = Date.parse(validTo) - Date.parse(validFrom);
-    return { renewInMs: lifeMs * (0.6 + 0.3 * random()), rootId: reply.ConnectCARoots.ActiveRootID };
+    return { renewInMs: renewalAgeMs(pair.cert, random), rootId: reply.ConnectCARoots.ActiveRootID };
   }
 
   async #untilRenewal(renewInMs: number, rootId: string): Promise<"aged" | "rotated" | "rejected"> {
+    const { credentials, rpc } = this.#options;
+    const { datacenter } = credentials.identity;
     const watching = new AbortController();
     return waitFor((resolve) => {
-      this.#watchRoots(rootId, watching.signal).then(resolve, () => {});
+      watchRoots(this.#context, rpc, { datacenter, rootId }, watching.signal).then(resolve, () => {});
       const cancelTimer = this.#context.clock.after(renewInMs, () => resolve("aged"));
       return () => {
         cancelTimer();
         watching.abort();
       };
     }, this.#stopping.signal);
-  }
-
-  /** Rejects only when aborted. */
-  async #watchRoots(rootId: string, signal: AbortSignal): Promise<"rotated" | "rejected"> {
-    const { clock, random } = this.#context;
-    const { credentials, rpc, token } = this.#options;
-    let index: CaRoots["Index"] = 0;
-    let failures = 0;
-    for (;;) {
-      try {
-        const args = { Datacenter: credentials.identity.datacenter, Token: token(), AllowStale: true };
-        const roots: CaRoots = await rpc.call(
-          "ConnectCA.Roots",
-          { ...args, MinQueryIndex: index },
-          { signal },
-        );
-        if (roots.ActiveRootID && roots.ActiveRootID !== rootId) return "rotated";
-        index = roots.Index || 1;
-        failures = 0;
-      } catch (error) {
-        // The servers were replaced, or this machine slept through the certificate's end.
-        if (hasCode(error, "TLS_FAILED")) return "rejected";
-        index = 0;
-        failures++;
-      }
-      await sleep(clock, backoffMs(random, failures, MIN_ROOTS_INTERVAL_MS, MAX_BACKOFF_MS), signal);
-    }
   }
 }

@@ -1,6 +1,7 @@
 import type { ConnectionOptions, SecureContext, SecureContextOptions } from "node:tls";
 import type { Context } from "../../runtime/context.js";
 import { messageOf, TsagentError } from "../../runtime/errors.js";
+import { explain, phrase, setting } from "../../runtime/setting-error.js";
 import { Topic } from "../../runtime/topic.js";
 import { waitFor } from "../../runtime/wait.js";
 import type { Server } from "../caller.js";
@@ -70,7 +71,7 @@ export class TlsCredentials {
   /** Throws INVALID_CONFIG, and then nothing has changed. */
   reload(settings: TlsSettings): void {
     if (!settings.autoEncrypt !== !this.#settings.autoEncrypt) {
-      throw invalidTls("turning auto_encrypt on or off needs a restart");
+      throw invalidTls(phrase`turning ${setting("auto_encrypt")} on or off needs a restart`);
     }
     const files = readChecked(settings);
     const same = JSON.stringify([settings, files]) === JSON.stringify([this.#settings, this.#files]);
@@ -98,7 +99,17 @@ export class TlsCredentials {
     return { secureContext: this.#currentContext(), servername: this.identity.node };
   }
 
-  /** From auto_encrypt. Servers that verify each other's names ask us to do the same. */
+  /** For the servers' HTTPS API, which has either their own certificate or one for the name that we dial. */
+  forServersApi(): ConnectionOptions {
+    const { checkServerIdentity } = process.getBuiltinModule("node:tls");
+    return {
+      secureContext: this.#currentContext(),
+      checkServerIdentity: (host, certificate) =>
+        checkServerIdentity(this.#serverName, certificate) && checkServerIdentity(host, certificate),
+    };
+  }
+
+  /** From auto_encrypt or auto_config. Servers that verify each other's names ask us to do the same. */
   useIssued(pair: KeyPair, verifyServerHostname: boolean, authorities: string[] = []): void {
     this.#issued = { pair, authorities };
     this.#serversWantHostname ||= verifyServerHostname;
@@ -112,10 +123,20 @@ export class TlsCredentials {
     this.#issuing.emit();
   }
 
+  /** The last failure no longer counts, so calls wait for the next attempt. */
+  issueRetried(): void {
+    this.#issueProblem = undefined;
+  }
+
   /** Waits for auto_encrypt's first attempt. After a failed one it throws the reason at once. */
   async certificateIssued(signal?: AbortSignal): Promise<void> {
     if (!this.#issued && !this.#issueProblem) await waitFor((resolve) => this.#issuing.on(resolve), signal);
     if (!this.#issued) throw this.#issueProblem!;
+  }
+
+  get #serverName(): string {
+    const { datacenter, domain } = this.identity;
+    return `server.${datacenter}.${domain.replace(/\.$/, "")}`;
   }
 
   get #pair(): KeyPair | undefined {
@@ -135,7 +156,7 @@ export class TlsCredentials {
 
   #currentContext(): SecureContext {
     const { authorities } = this.#files;
-    // Only a check gets here without a CA: a server is never verified against the system's.
+    // Only a check or a login over HTTPS gets here without a CA: RPC is never verified against the system's.
     this.#secureContext ??= createContext(
       this.#settings,
       authorities.length > 0 ? authorities : systemAuthorities(),
@@ -145,8 +166,7 @@ export class TlsCredentials {
   }
 
   #securer(anonymous: boolean, server?: Server): Securer {
-    const { datacenter, domain } = this.identity;
-    const serverName = `server.${datacenter}.${domain.replace(/\.$/, "")}`;
+    const serverName = this.#serverName;
     const verifyName = this.verifiesServerName;
     const ownCert = anonymous ? undefined : this.certificate;
     const options: ConnectionOptions = {
@@ -162,13 +182,16 @@ export class TlsCredentials {
     return {
       anonymous,
       wrap: (socket) => process.getBuiltinModule("node:tls").connect({ ...options, socket }),
-      explain: (error, afterHandshake) =>
-        explainRefusal(error, {
+      explain: (error, afterHandshake) => {
+        const refusal = explainRefusal(error, {
           ownCert,
           sentOurs: afterHandshake && !anonymous,
           mayLackTls: server?.useTls === false && !this.#settings.autoEncrypt,
           wallNow: this.#context.clock.wallNow(),
-        }),
+        });
+        // Spelt here, because the message goes on into those of calls, watches and sync states.
+        return new TsagentError(refusal.code, explain(refusal, this.#context.nameSetting), { cause: error });
+      },
     };
   }
 }
@@ -182,13 +205,16 @@ function requiresTls(settings: TlsSettings): boolean {
 function readChecked(settings: TlsSettings): TlsFiles {
   const files = readTlsFiles(settings);
   if (requiresTls(settings) && files.authorities.length === 0) {
-    const cause = settings.autoEncrypt ? "auto_encrypt" : "verify_outgoing or verify_server_hostname";
-    throw invalidTls(`${cause} needs ca_file or ca_path: servers are verified against that CA alone`);
+    const cause = settings.autoEncrypt
+      ? setting("auto_encrypt")
+      : phrase`${setting("verify_outgoing")} or ${setting("verify_server_hostname")}`;
+    const authority = phrase`${setting("ca_file")} or ${setting("ca_path")}`;
+    throw invalidTls(phrase`${cause} needs ${authority}: servers are verified against that CA alone`);
   }
   try {
     if (files.pair) createContext(settings, [], files.pair);
   } catch (error) {
-    throw invalidTls(`cannot use cert_file ${settings.certFile}: ${messageOf(error)}`);
+    throw invalidTls(phrase`cannot use ${setting("cert_file")} ${settings.certFile!}: ${messageOf(error)}`);
   }
   return files;
 }

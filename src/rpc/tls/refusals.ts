@@ -1,5 +1,6 @@
 import type { PeerCertificate } from "node:tls";
 import { errnoOf, messageOf, TsagentError } from "../../runtime/errors.js";
+import { type Phrase, phrase, setting, SettingError } from "../../runtime/setting-error.js";
 import { parseCertificate } from "./files.js";
 
 const UNTRUSTED =
@@ -7,8 +8,8 @@ const UNTRUSTED =
 const REJECTED_OURS = /ALERT_(BAD_CERTIFICATE|CERTIFICATE_|UNKNOWN_CA|UNSUPPORTED_CERTIFICATE|DECRYPT_ERROR)/;
 const HUNG_UP = ["ECONNRESET", "EPIPE", undefined];
 
-function refusal(why: string, cause?: unknown): TsagentError {
-  return new TsagentError("TLS_FAILED", why, { cause });
+function refusal(why: Phrase, cause?: unknown): TsagentError {
+  return new SettingError("TLS_FAILED", why, { cause });
 }
 
 /** Every agent's certificate comes from the same CA, so only this name tells a server from a client. */
@@ -18,7 +19,9 @@ export function checkServerName(expected: string, certificate: PeerCertificate):
   const server = names.find((name) => name.startsWith("server."));
   const client = names.find((name) => name.startsWith("client."));
   const refuse = (why: string): TsagentError =>
-    refusal(`${why} (verify_server_hostname = false would accept any certificate from the CA)`);
+    refusal(
+      phrase`${why} (${setting("verify_server_hostname")} = false would accept any certificate from the CA)`,
+    );
   if (server)
     return refuse(`the server belongs to another datacenter or domain: it is ${server}, not ${expected}`);
   if (client)
@@ -44,8 +47,10 @@ export function explainRefusal(error: unknown, handshake: Handshake): TsagentErr
   if (error instanceof TsagentError) return error;
   const code = errnoOf(error);
   const hint =
-    mayLackTls && !sentOurs ? " (it advertises no TLS: verify_outgoing = false would allow plaintext)" : "";
-  const because = (why: string): TsagentError => refusal(why + hint, error);
+    mayLackTls && !sentOurs
+      ? phrase` (it advertises no TLS: ${setting("verify_outgoing")} = false would allow plaintext)`
+      : "";
+  const because = (why: string | Phrase): TsagentError => refusal(phrase`${why}${hint}`, error);
   if (code === "CERT_HAS_EXPIRED") {
     return because(
       "the server's certificate, or its CA, has expired: renew it, or check this machine's clock",
@@ -58,14 +63,18 @@ export function explainRefusal(error: unknown, handshake: Handshake): TsagentErr
     return because("the server presented a client's certificate: it is not valid for server authentication");
   }
   if (UNTRUSTED.test(code ?? "")) {
-    return because("the server's certificate is not signed by the configured CA: check ca_file and ca_path");
+    return because(
+      phrase`the server's certificate is not signed by the configured CA: check ${setting("ca_file")} and ${setting("ca_path")}`,
+    );
   }
   // A server that refuses our certificate resets the connection, which can overtake its alert.
   if (sentOurs || REJECTED_OURS.test(code ?? "")) {
     return because(whyOursFailed(ownCert, wallNow));
   }
   if (/PROTOCOL_VERSION|UNSUPPORTED_PROTOCOL/.test(code ?? "")) {
-    return because("the server offers no TLS version that we accept: check tls_min_version on both sides");
+    return because(
+      phrase`the server offers no TLS version that we accept: check ${setting("tls_min_version")} on both sides`,
+    );
   }
   if (/ALERT_INTERNAL_ERROR|UNRECOGNIZED_NAME/.test(code ?? "")) {
     return because(
@@ -81,9 +90,9 @@ export function explainRefusal(error: unknown, handshake: Handshake): TsagentErr
   return because(`the TLS handshake failed: ${(error as { reason?: string }).reason ?? messageOf(error)}`);
 }
 
-function whyOursFailed(ownCert: string | undefined, wallNow: number): string {
+function whyOursFailed(ownCert: string | undefined, wallNow: number): string | Phrase {
   if (!ownCert)
-    return "the server requires a client certificate: set cert_file and key_file, or auto_encrypt";
+    return phrase`the server requires a client certificate: set ${setting("cert_file")} and ${setting("key_file")}, or ${setting("auto_encrypt")}`;
   const fault =
     validityFault(ownCert, wallNow) ?? "is not signed by a CA that the server trusts, or is not for clients";
   return `the server refused our certificate, which ${fault}`;

@@ -1,5 +1,6 @@
 import { isIP } from "node:net";
 import { ipToBytes } from "../../runtime/address.js";
+import { phrase } from "../../runtime/setting-error.js";
 import type { TlsIdentity } from "./credentials.js";
 import { bitString, element, objectId, octetString, sequence, set, smallInteger, toPem } from "./der.js";
 import { invalidTls } from "./files.js";
@@ -10,7 +11,7 @@ const SUBJECT_ALT_NAME = "551d11"; // 2.5.29.17
 const ECDSA_WITH_SHA256 = "2a8648ce3d040302"; // 1.2.840.10045.4.3.2
 const Tag = { attributes: 0xa0, dnsName: 0x82, uri: 0x86, ipAddress: 0x87 } as const;
 
-type ExtraNames = NonNullable<TlsSettings["autoEncrypt"]>;
+export type ExtraNames = NonNullable<TlsSettings["autoEncrypt"]>;
 
 /**
  * The names to ask for, as DER. The SPIFFE URI is always among them: a request without one crashes servers
@@ -22,10 +23,11 @@ export function alternativeNames({ datacenter, node }: TlsIdentity, extra: Extra
   const ips = new Set(["127.0.0.1", "::1", ...(extra.ipSans ?? [])]);
   for (const name of dnsNames) {
     if (!/^[\w.*-]{1,253}$/.test(name))
-      throw invalidTls(`auto_encrypt.dns_san: ${JSON.stringify(name)} is not a DNS name`);
+      throw invalidTls(phrase`the certificate's extra name ${JSON.stringify(name)} is not a DNS name`);
   }
   for (const ip of ips) {
-    if (!isIP(ip)) throw invalidTls(`auto_encrypt.ip_san: ${JSON.stringify(ip)} is not an IP address`);
+    if (!isIP(ip))
+      throw invalidTls(phrase`the certificate's extra IP ${JSON.stringify(ip)} is not an IP address`);
   }
   return sequence(
     element(Tag.uri, Buffer.from(uri)),
