@@ -10,9 +10,13 @@ const MAX_TOKEN_LENGTH = 4096;
 /** The agent's ACL tokens, and which of them each request carries. An empty token is the anonymous one. */
 export class Tokens {
   readonly changed = new Topic();
+  /** A login has replaced its own token. The new one stands for the same identity. It comes before `changed`. */
+  readonly renewed = new Topic<{ from: string; to: string }>();
   readonly #save: ((overrides: TokenSet) => Promise<void>) | undefined;
   #configured: TokenSet;
   #overrides: TokenSet;
+  /** What a login and auto_config have got from the servers. */
+  readonly #granted: TokenSet = {};
   readonly #sets = new SerialQueue();
 
   constructor(
@@ -26,7 +30,18 @@ export class Tokens {
   }
 
   get(kind: TokenKind): string {
-    return this.#overrides[kind] ?? this.#configured[kind] ?? "";
+    // A login replaces the configured token. As in Consul, auto_config only fills a gap.
+    const [granted, configured] = [this.#granted[kind], this.#configured[kind]];
+    return (
+      this.#overrides[kind] ?? (kind === "default" ? granted || configured : configured || granted) ?? ""
+    );
+  }
+
+  grant(kind: "default" | "agent", token: string): void {
+    const from = this.#granted[kind];
+    this.#granted[kind] = token;
+    if (from && kind === "default") this.renewed.emit({ from, to: token });
+    this.changed.emit();
   }
 
   /** For `agent/token/*`. It wins over the configured token, and is stored first if tokens persist. */

@@ -15,13 +15,14 @@ export interface DataDir {
   keyring: ReplacedFile;
   tokens: ReplacedFile;
   servers: ReplacedFile;
+  autoConfig: ReplacedFile;
   registrations: Journal;
   ttl: CacheFile;
   consul: ConsulFiles;
   close(): Promise<void>;
 }
 
-const FILE_NAMES = ["node", "keyring", "tokens", "servers", "registrations", "ttl"] as const;
+const FILE_NAMES = ["node", "keyring", "tokens", "servers", "auto-config", "registrations", "ttl"] as const;
 
 /** A directory that is there but takes no writes still opens. Each write then fails with its cause. */
 const UNWRITABLE = ["EROFS", "EACCES", "EPERM", "ENOSPC", "EDQUOT"];
@@ -46,6 +47,7 @@ export async function openDataDir(dataDir: string, log: Logger): Promise<DataDir
     keyring: new ReplacedFile(read.keyring),
     tokens: new ReplacedFile(read.tokens),
     servers: new ReplacedFile(read.servers),
+    autoConfig: new ReplacedFile(read["auto-config"]),
     registrations: new Journal(read.registrations, log),
     ttl: new CacheFile(read.ttl, log),
   };

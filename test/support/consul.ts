@@ -23,6 +23,8 @@ export const consulIsAtLeast = (version: string) =>
 export const runConsul = (args: string[], options?: ProcessOptions) => runProcess(CONSUL_BIN, args, options);
 
 export interface ConsulOptions {
+  /** Another Consul than the one under test, for a feature which that one lacks. */
+  program?: string;
   ip?: string;
   name?: string;
   /** Gossip addresses to join. */
@@ -91,7 +93,7 @@ export class Consul {
   /** Starts the agent, or starts it again on the same data directory, and waits for its HTTP port. */
   async start() {
     const args = ["agent", ...this.#configFiles.map((path) => `-config-file=${path}`)];
-    this.process = spawnProcess(CONSUL_BIN, args, { host: this.#options.host });
+    this.process = spawnProcess(this.#options.program ?? CONSUL_BIN, args, { host: this.#options.host });
     await this.process.whileRunning(() => this.http.request("GET", "/v1/agent/members"));
     return this;
   }
@@ -119,7 +121,11 @@ export class Consul {
   /** Runs the real `consul` command against this agent. */
   cli(args: string[], options: ProcessOptions = {}) {
     const env = { CONSUL_HTTP_ADDR: this.http.url, CONSUL_HTTP_TOKEN: this.http.token, ...options.env };
-    return runConsul(args, { host: this.#options.host, ...options, env });
+    return runProcess(this.#options.program ?? CONSUL_BIN, args, {
+      host: this.#options.host,
+      ...options,
+      env,
+    });
   }
 
   /** This agent's gossip view of a member, as `agent/members` gives it. */

@@ -59,14 +59,14 @@ export class Freshness {
   readonly tokenRefused = new Topic<string>();
   readonly #context: Context;
   readonly #upstream: Upstream;
-  readonly #tokens: Pick<Tokens, "get" | "changed">;
+  readonly #tokens: Pick<Tokens, "get">;
   readonly #followed: FollowedServer;
   readonly #leaders = new Map<string, LeaderWatch>();
   readonly #audits = new Map<string, TokenAudit>();
   readonly #holders = new Set<Holder>();
   #restoredAt = -Infinity;
 
-  constructor(context: Context, upstream: Upstream, tokens: Pick<Tokens, "get" | "changed">) {
+  constructor(context: Context, upstream: Upstream, tokens: Pick<Tokens, "get" | "changed" | "renewed">) {
     this.#context = context;
     this.#upstream = upstream;
     this.#tokens = tokens;
@@ -74,7 +74,9 @@ export class Freshness {
       moved: () => this.#tell(({ events }) => events.doubt("moved")),
       stalenessChanged: () => this.#tell(({ events }) => events.stalenessChanged()),
     });
-    tokens.changed.on(() => this.#tell((holder) => this.#followDefaultToken(holder)));
+    // The answer stays in view while it is fetched again, as it does when a token's rights are edited.
+    tokens.renewed.on(() => this.#tell((holder) => this.#followDefaultToken(holder, "new rights")));
+    tokens.changed.on(() => this.#tell((holder) => this.#followDefaultToken(holder, "new token")));
   }
 
   get wasRestoredLately(): boolean {
@@ -148,14 +150,14 @@ export class Freshness {
     for (const holder of [...this.#holders]) if (this.#holders.has(holder)) inform(holder);
   }
 
-  #followDefaultToken(holder: Holder): void {
+  #followDefaultToken(holder: Holder, reason: Doubt): void {
     const token = holder.scope.Token ?? this.#tokens.get("default");
     if (token === holder.token) return;
     holder.releaseAudit();
     holder.token = token;
     holder.audit = this.#auditOf(token);
     holder.releaseAudit = this.#useAudit(holder.audit);
-    holder.events.doubt("new token");
+    holder.events.doubt(reason);
   }
 
   #leaderOf(datacenter: string): LeaderWatch {

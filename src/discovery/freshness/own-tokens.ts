@@ -25,9 +25,13 @@ export class OwnTokens {
   }
 
   get problem(): TsagentError | undefined {
-    const kind = KINDS.find((kind) => this.#audits.get(this.#tokens.get(kind))?.isDead);
+    const kind = KINDS.find((kind) => this.isDead(this.#tokens.get(kind)));
     const text = `the servers do not know the ${kind} token: it was deleted, has expired or is mistyped`;
     return kind && new TsagentError("TOKEN_NOT_FOUND", text);
+  }
+
+  isDead(secret: string): boolean {
+    return this.#audits.get(secret)?.isDead === true;
   }
 
   /** For when a server has just refused this token. */
