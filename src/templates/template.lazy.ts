@@ -48,6 +48,7 @@ export class Template {
 
   /** Also finds the misspelt names that today's catalog would not reach, such as those in a loop over no instances. */
   static async compile(path: string, text: string): Promise<Template> {
+    if (text.trim() === "") throw new TsagentError("INVALID_CONFIG", `${path} is empty`);
     const template = new Template(path, text);
     template.#checkVariables();
     await template.#checkFields();

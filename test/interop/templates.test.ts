@@ -89,6 +89,14 @@ describe.concurrent("--template", () => {
     await agent.hasSeen("start ports:", "HUP ports:1");
   });
 
+  test("--reload-signal TERM is an orderly stop", async () => {
+    const agent = runTemplate(server, portsOf("restart"), ["--reload-signal", "TERM"]);
+    await agent.hasSeen("start ");
+    await register("restart", 1);
+    const stderr = expect.stringContaining("stopping: signal=SIGTERM");
+    expect(await agent.process.exited).toMatchObject({ code: 143, stderr });
+  });
+
   test("an outage keeps the file", async () => {
     const own = await startServer();
     await own.http.put("/v1/catalog/register", registration("api", 1));

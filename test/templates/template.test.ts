@@ -86,6 +86,10 @@ test("no filter takes its expression from the catalog", async () => {
     );
 });
 
+test("an empty template is refused, as it would empty the file", async () => {
+  await expect(Template.compile("t.liquid", "\n")).rejects.toThrow("t.liquid is empty");
+});
+
 test("a shell reads back exactly what shell_quote was given", async () => {
   const value = `it's "$HOME" \`echo x\` \\\n;`;
   const script = await render("printf %s {{ kv.value | shell_quote }}", { keys: { value } });

@@ -20,8 +20,8 @@ const COMMAND_GRACE_MS = 1_000;
 const WARN_AFTER_MS = 1_000;
 const FIRST_RETRY_MS = 1_000;
 const MAX_RETRY_MS = 30_000;
-/** Whoever reloads with one of these means the command to end. */
-const STOP_SIGNALS = ["SIGTERM", "SIGINT", "SIGKILL"];
+/** Whoever reloads with one of these means the command to end, so it is drained first as at any stop. */
+const STOP_SIGNALS = ["SIGTERM", "SIGINT"];
 
 /** Keeps the command's configuration in step with the catalog, through `--template` and `--watch`. One step runs at a time. */
 export class Follower {
@@ -143,7 +143,8 @@ export class Follower {
     this.#unreloaded.clear();
     if (!signal) return;
     this.#context.log.info({ signal }, "reloading the command");
-    child.signal(signal);
+    if (STOP_SIGNALS.includes(signal)) process.kill(process.pid, signal);
+    else child.signal(signal);
   }
 
   async #endOfBurst(): Promise<void> {
