@@ -9,7 +9,7 @@ const UNIX = "unix://";
 async function expand(given: string, at: At): Promise<string[]> {
   let expanded = given;
   if (given.includes("{{")) {
-    const { expandTemplate } = await import("./sockaddr.js");
+    const { expandTemplate } = await import("./sockaddr/template.js");
     expanded = located(at, () => expandTemplate(given, localAddresses()));
     if (expanded.trim() === "") refuse(at, "the template matches no address of this machine");
   }

@@ -24,6 +24,17 @@ export function localAddresses(): InterfaceAddress[] {
   );
 }
 
+/** From Linux's net/if.h. */
+const FLAG_BITS = { broadcast: 0x2, pointToPoint: 0x10, multicast: 0x1000 };
+
+export function hasFlag({ name, loopback }: InterfaceAddress, flag: keyof typeof FLAG_BITS): boolean {
+  try {
+    return (Number(readFileSync(`/sys/class/net/${name}/flags`, "latin1")) & FLAG_BITS[flag]) !== 0;
+  } catch {
+    return !loopback && flag !== "pointToPoint"; // Where the system does not say, it is taken for Ethernet.
+  }
+}
+
 function defaultInterface(): string | undefined {
   try {
     return /^(\S+)\t00000000\t/m.exec(readFileSync("/proc/net/route", "latin1"))?.[1];
