@@ -11,7 +11,7 @@ const LAYERS = [
   { folders: ["http", "dns"], apart: true },
   { folders: ["input"] },
   { folders: ["agent"] },
-  { folders: ["checks"] },
+  { folders: ["checks", "cloud"], apart: true },
   { folders: ["discovery", "store"], apart: true },
   { folders: ["catalog"] },
   { folders: ["acl"] },

@@ -12,8 +12,8 @@ const ENGINES = {
 /** The package's entry points beside the main one. Each takes its types from that one. */
 const SIDE_ENTRIES = { grpc: "src/grpc.ts" };
 const FORMATS = [
-  { format: "esm", extension: "js", exporting: "export const source" },
-  { format: "cjs", extension: "cjs", exporting: "exports.source" },
+  { format: "esm", extension: "js", exporting: "export const " },
+  { format: "cjs", extension: "cjs", exporting: "exports." },
 ] as const;
 
 const TYPES_FOLDER = "src/library/types";
@@ -32,28 +32,47 @@ export async function buildLibrary(): Promise<string[]> {
     FORMATS.map((format) => buildModule(name, entry, format)),
   );
   const [packages] = await Promise.all([
-    Promise.all([...Object.entries(ENGINES).map(buildEngine), ...modules]),
+    Promise.all([...Object.entries(ENGINES).map(buildEngine), buildAws(), ...modules]),
     writeDeclarations(),
   ]);
   return packages.flat();
 }
 
 /** An engine is published as a module that exports its text: src/library/launch.ts says why. */
-async function buildEngine([name, entry]: [string, string]): Promise<string[]> {
+function buildEngine([name, entry]: [string, string]): Promise<string[]> {
+  return buildAsText(name, entry, (source) => ["source", source]);
+}
+
+/** `tsagent/aws`. An application imports it itself, so that no bundler puts AWS's SDK into one that has no use for it. */
+function buildAws(): Promise<string[]> {
+  for (const extension of ["d.ts", "d.cts"])
+    writeFileSync(join(DIST, `aws.${extension}`), "export declare const aws: { readonly source: string };\n");
+  // Only the SDK's ES modules can be pruned.
+  const options = { mainFields: ["module", "main"], supported: { "dynamic-import": false } };
+  return buildAsText("aws", "src/cloud/aws/main.ts", (source) => ["aws", { source }], options);
+}
+
+function buildAsText(
+  name: string,
+  entry: string,
+  exportOf: (source: string) => [name: string, value: unknown],
+  options: BuildOptions = {},
+): Promise<string[]> {
   const asText: Plugin = {
     name: "as-text",
     setup: (build) =>
       build.onEnd(({ outputFiles: [output] = [] }) => {
         if (!output) return;
+        const [exported, value] = exportOf(output.text);
         for (const { extension, exporting } of FORMATS) {
           writeFileSync(
             join(DIST, `${name}.${extension}`),
-            `${exporting} = ${JSON.stringify(output.text)};\n`,
+            `${exporting}${exported} = ${JSON.stringify(value)};\n`,
           );
         }
       }),
   };
-  return bundle(entry, `dist/${name}.cjs`, { write: false, plugins: [asText] });
+  return bundle(entry, `dist/${name}.cjs`, { ...options, write: false, plugins: [asText] });
 }
 
 /** A file named `*.lazy.ts` becomes a module of its own, so that only an application which uses it loads it. */

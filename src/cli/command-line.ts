@@ -1,6 +1,7 @@
 import { Command, CommanderError, Option } from "commander";
 import { didYouMean } from "../input/suggest.js";
 import { parseDuration } from "../codec/duration.js";
+import { isJoinString } from "../cloud/join-string.js";
 import { parseGoBoolean } from "../codec/go-boolean.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
 
@@ -185,8 +186,8 @@ function fromEnvironment({ name, value, repeatable }: Flag, env: NodeJS.ProcessE
   const text = env[source]?.trim();
   if (!text) return [];
   if (!value) return [{ name, source, value: String(truthOf(text, source)) }];
-  // HCL has commas of its own.
-  const values = repeatable && value !== "hcl" ? text.split(",").map((item) => item.trim()) : [text];
+  const hasOwnCommas = value === "hcl" || (value === "address" && isJoinString(text));
+  const values = repeatable && !hasOwnCommas ? text.split(",").map((item) => item.trim()) : [text];
   return values.filter(Boolean).map((item) => ({ name, source, value: item }));
 }
 

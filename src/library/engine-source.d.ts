@@ -6,3 +6,8 @@ declare module "built:engine" {
 declare module "built:engine-with-listeners" {
   export const source: string;
 }
+
+/** The text of the bundle from cloud/aws/. */
+declare module "built:aws" {
+  export const aws: { source: string };
+}

@@ -21,6 +21,12 @@ export function parseHostPort(text: string): { host: string; port: number | unde
   if (ipFamily(text) === 6) return { host: text, port: undefined };
   const refuse = (why: string): TsagentError =>
     new TsagentError("INVALID_ARGUMENT", `${JSON.stringify(text)} is not an address: ${why}`);
+  // It may be a piece of a provider= string, which can hold credentials.
+  if (text.includes("="))
+    throw new TsagentError(
+      "INVALID_ARGUMENT",
+      'an address has no "=". A provider= or exec= string must be one value, in quotes',
+    );
   if (text.includes("://")) throw refuse("give host or host:port, with no scheme");
   const [, bracketed, plain, portText] = /^(?:\[([^\]]*)\]|([\w.-]{1,254}))(?::(.*))?$/.exec(text) ?? [];
   const host = bracketed ?? plain;

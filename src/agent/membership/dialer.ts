@@ -1,4 +1,5 @@
 import { isIP } from "node:net";
+import type { AddressLookup } from "../../cloud/lookup.js";
 import type { Gossip } from "../../gossip/gossip.js";
 import { listsMember } from "../../gossip/join/standing.js";
 import type { PoolState } from "../../gossip/wire/stream.js";
@@ -20,6 +21,9 @@ export interface JoinTarget extends Endpoint {
   readonly name?: string;
 }
 
+/** An entry of `retry_join`, or a member. */
+export type Dialable = JoinTarget | AddressLookup;
+
 export interface Answer {
   readonly peer: Endpoint;
   readonly state: PoolState;
@@ -38,7 +42,7 @@ export class Dialer {
   readonly #context: Context;
   readonly #gossip: Peeker;
   readonly #resolve: Resolver;
-  readonly #lookups = new Set<AbortController>();
+  readonly #lookups = new Set<{ abort(): void }>();
 
   constructor(context: Context, gossip: Peeker, resolve: Resolver = resolveHost) {
     this.#context = context;
@@ -55,7 +59,7 @@ export class Dialer {
    * Reads the state of each target, and hands it to `accept` until that returns true. Resolves with nothing then,
    * and otherwise with everything that went wrong.
    */
-  dial(targets: readonly JoinTarget[], accept: (answer: Answer) => Promise<boolean>): Promise<unknown[]> {
+  dial(targets: readonly Dialable[], accept: (answer: Answer) => Promise<boolean>): Promise<unknown[]> {
     const { clock, random } = this.#context;
     const failures: unknown[] = [];
     const tried = new Set<string>();
@@ -78,11 +82,20 @@ export class Dialer {
         done = true;
         resolve([]);
       };
-      void sideBySide(targets, async ({ host, port, name }) => {
-        const ips = shuffle(random, await this.#ipsOf(host)).slice(0, MAX_ADDRESSES_PER_NAME);
-        await sideBySide(ips, (ip) => tryPeer({ host: canonicalIp(ip), port, name }));
+      void sideBySide(targets, async (target) => {
+        const peers = shuffle(random, await this.#peersOf(target)).slice(0, MAX_ADDRESSES_PER_NAME);
+        await sideBySide(peers, ({ host, port, name }) => tryPeer({ host: canonicalIp(host), port, name }));
       }).then(() => resolve(failures));
     });
+  }
+
+  async #peersOf(target: Dialable): Promise<JoinTarget[]> {
+    if (!("find" in target)) {
+      const { host, port, name } = target;
+      return (await this.#ipsOf(host)).map((ip) => ({ host: ip, port, name }));
+    }
+    this.#lookups.add(target);
+    return [...(await target.find(this.#context.clock))];
   }
 
   async #ipsOf(host: string): Promise<string[]> {

@@ -5,12 +5,19 @@ import { hasCode, TsagentError } from "../../runtime/errors.js";
 import { randomInt, shuffle } from "../../runtime/random.js";
 import { SerialQueue } from "../../runtime/serial-queue.js";
 import { isServer } from "./consul-tags.js";
-import { type Answer, Dialer, explainFailures, type JoinTarget, type Resolver } from "./dialer.js";
+import {
+  type Answer,
+  type Dialable,
+  Dialer,
+  explainFailures,
+  type JoinTarget,
+  type Resolver,
+} from "./dialer.js";
 import { type Event, hasJoined, isLeaving, isMember, noServerAnswers, type State } from "./machine.js";
 
 export interface JoinOptions {
   /** `configured` is `retry_join`. The others are `MembershipOptions`' remembered and recent servers. */
-  targets: Record<"configured" | "remembered" | "recent", readonly JoinTarget[]>;
+  targets: Record<"configured" | "remembered" | "recent", readonly Dialable[]>;
   retryIntervalMs: number;
   retryMax: number;
   resolve?: Resolver;
@@ -158,13 +165,15 @@ export class Joiner {
     return this.#hasTargets || this.#gossip.servers().length > 0 || this.#failedServers().length > 0;
   }
 
-  #firstChoices(): JoinTarget[] {
+  #firstChoices(): Dialable[] {
     const { configured, recent } = this.#options.targets;
     const servers = shuffle(this.#context.random, this.#gossip.servers());
-    return [...configured, ...(hasJoined(this.#machine.state) ? [] : recent), ...servers];
+    const all = [...configured, ...(hasJoined(this.#machine.state) ? [] : recent), ...servers];
+    // A cloud's API or a command comes last, so that it is spared whenever a known address answers at once.
+    return all.sort((a, b) => Number("find" in a) - Number("find" in b));
   }
 
-  #lastResorts(progress: Progress): JoinTarget[] {
+  #lastResorts(progress: Progress): Dialable[] {
     const remembered = hasJoined(this.#machine.state) ? [] : this.#options.targets.remembered;
     // Asking clients at every retry of a server outage would load them for nothing.
     const members = this.#lacksOnlyServers(progress) ? [] : this.#someMembers();
