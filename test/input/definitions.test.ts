@@ -43,7 +43,11 @@ test.each([
     { TCP: "a:1", TCPUseTLS: true, Timeout: "2s" },
     { kind: "tcp", address: "a:1", useTls: true, timeoutMs: 2_000 },
   ],
-  [{ Name: "a", Check: { TCP: "a:1", AliasNode: "n", Interval: "1s" } }, "Interval cannot be set for Alias"],
+  [{ UDP: "a:1" }, { kind: "udp", address: "a:1" }],
+  [
+    { TCP: "a:1", HTTP: "http://a" },
+    { kind: "http", url: "http://a" },
+  ],
   [
     { GRPC: "a:1/b", TLSServerName: "c" },
     { kind: "grpc", target: "a:1/b", tlsServerName: "c" },

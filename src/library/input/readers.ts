@@ -85,6 +85,7 @@ export const OPTIONS = argument("options");
 export const REQUEST_FIELDS = { signal, datacenter: text, token: text };
 export const WATCH_FIELDS = {
   ...REQUEST_FIELDS,
+  peer: text,
   tags: list(text),
   worstStatus: oneOf("passing", "warning", "critical"),
 };

@@ -95,6 +95,8 @@ export interface AgentEvents {
 }
 
 export interface DiscoverOptions extends RequestOptions {
+  /** A cluster peer, for the instances that it exports to us. It needs servers of Consul 1.13 or later. */
+  peer?: string;
   /** Only instances that have all of these. */
   tags?: readonly string[];
   /** The worst status to include. Default `passing`. */
