@@ -7,6 +7,8 @@ import { seenOnServer, seenPassing, Subject, turns } from "./subject.js";
 const SETTLE_MS = 1_500;
 /** A suspicion that no other member can confirm lasts up to six times as long. */
 const WITNESSES = 4;
+/** With the one that is killed, the pool has three tsagents. */
+const HOLDERS = 2;
 /** Who is probed first is chance, so this row needs more samples than the rest. */
 const KILLS_PER_ROUND = 3;
 
@@ -41,11 +43,14 @@ export async function measureStartAndStop(server: Server, results: Results, roun
   await Promise.all(stopping);
 }
 
-/** The others' probes find the death, so this shows only that we do nothing to slow it. Both die at once. */
+/** Both die at once, in one pool. Probes find the Go client's death, and the holders of its lifelines find ours. */
 export async function measureKill(server: Server, results: Results, rounds: number): Promise<void> {
   const config = { services: [{ name: "witness", port: 80 }] };
-  const witnesses = Array.from({ length: WITNESSES }, () => new Subject("go", server, config));
-  await seenPassing(server, "witness", WITNESSES);
+  const witnesses = [
+    ...Array.from({ length: WITNESSES }, () => new Subject("go", server, config)),
+    ...Array.from({ length: HOLDERS }, () => new Subject("ours", server, config)),
+  ];
+  await seenPassing(server, "witness", witnesses.length);
   for (let pair = 0; pair < KILLS_PER_ROUND * rounds; pair++) {
     const subjects = turns(1).map((side) => {
       const service = `killed-${side}-${pair}`;

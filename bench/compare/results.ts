@@ -41,7 +41,7 @@ const ROWS = {
     unit: "ms",
     target: 0.1,
   },
-  kill: { work: "SIGKILL to out of passing results", unit: "ms", target: 1 },
+  kill: { work: "SIGKILL to out of passing results", unit: "ms", target: 0.05 },
   poolCpu: { work: "Idle CPU in a 50-member pool", unit: "ms/s", target: 1.5 },
   poolBytes: { work: "Gossip bytes sent in a 50-member pool", unit: "B/s", target: 1.1 },
 } satisfies Record<string, { work: string; unit: string; target?: number }>;
