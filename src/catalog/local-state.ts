@@ -41,6 +41,10 @@ export interface OutputPolicy {
 /** The catalog ignores case in IDs. */
 export const catalogKeyOf = ({ kind, id }: Item): string => `${kind}:${id.toLowerCase()}`;
 
+/** A check that is critical only because it has yet to run has not failed. */
+const hasFailed = ({ entry, hasResult, definition }: LocalCheck): boolean =>
+  entry.Status === "critical" && (hasResult || definition.probe.kind === "maintenance");
+
 /** What this node owns. Every change lands in the backlog, from which anti-entropy writes it. */
 export class LocalState {
   readonly backlog: Backlog;
@@ -54,6 +58,8 @@ export class LocalState {
   readonly #idsByCatalogKey = new Map<string, string>();
   readonly #deferredOutputs: DeferredOutputs;
   readonly #withheld = new Set<string>();
+  /** The node's own checks that are critical here, and that the servers will not take. */
+  readonly #refusedNodeFailures = new Set<string>();
   #withholdRule: (service: LocalService) => boolean = () => false;
   #node: NodeEntry;
 
@@ -148,6 +154,15 @@ export class LocalState {
     service.isUnconfirmed = false;
     this.#reviewWithholding(id);
     this.changed.emit({ kind: "service", id, serviceId: id });
+  }
+
+  /** While the servers refuse a failing check of the whole node, only their absence shows that its services are down. */
+  noteCheckVerdict(id: string, { isRefused }: { isRefused: boolean }): void {
+    const withholds = isRefused && this.#nodeCheckIds.has(id) && hasFailed(this.#checks.get(id)!);
+    if (withholds === this.#refusedNodeFailures.has(id)) return;
+    if (withholds) this.#refusedNodeFailures.add(id);
+    else this.#refusedNodeFailures.delete(id);
+    this.withhold(this.#withholdRule);
   }
 
   /** Has a service written with its checks at once, even if it is waiting after a refusal. */
@@ -245,8 +260,13 @@ export class LocalState {
 
   syncState(item: Item): SyncState {
     const serviceId = item.kind === "check" ? this.#checks.get(item.id)?.entry.ServiceID : item.id;
-    if (this.#withheld.has(serviceId ?? ""))
-      return { state: "pending", reason: "kept out of the catalog until the service is known to serve" };
+    if (this.#withheld.has(serviceId ?? "")) {
+      const until =
+        this.#refusedNodeFailures.size > 0
+          ? "the node's refused check stops failing"
+          : "the service is known to serve";
+      return { state: "pending", reason: `kept out of the catalog until ${until}` };
+    }
     const state = this.backlog.stateOf(this.#blockerOfItem(item) ?? item, this.#context.nameSetting);
     if (state.state !== "synced" || item.kind !== "check" || !this.isOutputDeferred(item.id)) return state;
     return {
@@ -290,7 +310,8 @@ export class LocalState {
 
   #reviewWithholding(id: string): void {
     const service = this.#services.get(id)!;
-    const isWithheld = service.isUnconfirmed || this.#withholdRule(service);
+    const isWithheld =
+      service.isUnconfirmed || this.#refusedNodeFailures.size > 0 || this.#withholdRule(service);
     if (isWithheld === this.#withheld.has(id)) return;
     if (isWithheld) {
       this.#withheld.add(id);

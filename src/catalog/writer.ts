@@ -216,6 +216,7 @@ export class CatalogWriter {
     log[level]({ [change.kind]: change.id }, message);
     counters.observe("sync", clock.now() - change.madeAt);
     this.#local.backlog.accept(change);
+    if (change.kind === "check") this.#local.noteCheckVerdict(change.id, { isRefused: false });
   }
 
   #refuse(changes: Change[], cause: TsagentError): void {
@@ -228,6 +229,7 @@ export class CatalogWriter {
       log.warn({ [kind]: id || this.#local.node.Node, reason: refusal.message }, "not synced");
     }
     for (const change of changes) this.#local.backlog.refuse(change, refusal, clock.now() + delayMs);
+    if (kind === "check") this.#local.noteCheckVerdict(id, { isRefused: true });
   }
 
   /** Old servers say no more than "Permission denied", so name the rule. */

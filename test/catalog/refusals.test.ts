@@ -56,3 +56,39 @@ test("a check that waits behind a refused service says why, and a wait for it en
   expect(node.local.syncState(check)).toMatchObject({ state: "refused", code: "PERMISSION_DENIED" });
   await expect(node.local.synced(check)).rejects.toMatchObject({ code: "PERMISSION_DENIED" });
 });
+
+test.each([
+  ["the failure ends", (node) => node.registry.setMaintenance("", { enable: false }, "library"), false],
+  ["the token gains the rule", (node) => (node.catalog.allows = () => true), true],
+])(
+  "a refused failure of the whole node takes its services out, until %s",
+  async (_, mend, isInMaintenance) => {
+    const node = localNode({ services: [ttlService()] });
+    node.catalog.allows = (_, serviceName) => serviceName !== "";
+    await node.pass();
+    await node.advance();
+    expect(node.listed().services.has("web")).toBe(true);
+
+    await node.registry.setMaintenance("", { enable: true }, "library");
+    for (const ms of [0, 200_000]) {
+      await node.advance(ms);
+      expect(node.listed().services.has("web")).toBe(false);
+    }
+    await mend(node);
+    await node.advance(isInMaintenance ? 60_000 : 0);
+    expect(node.listed().checks.get("service:web")?.Status).toBe("passing");
+    expect(node.listed().checks.has("_node_maintenance")).toBe(isInMaintenance);
+  },
+);
+
+test("a refused check of the whole node keeps services out only from its failure to its next pass", async () => {
+  const node = localNode({ services: [ttlService()], checks: [{ name: "disk", probe: ttl }] });
+  node.catalog.allows = (_, serviceName) => serviceName !== "";
+  const listed = [];
+  for (const status of [undefined, "passing", "critical", "passing"]) {
+    if (status) await node.registry.updateCheck("disk", { status, output: "" });
+    await node.advance();
+    listed.push(node.listed().services.has("web"));
+  }
+  expect(listed).toEqual([true, true, false, true]);
+});
