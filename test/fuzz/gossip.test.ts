@@ -3,6 +3,7 @@ import { expect, test } from "vitest";
 import { Envelope } from "../../src/gossip/wire/envelope.js";
 import { FrameReader } from "../../src/gossip/wire/frame-reader.js";
 import { Keyring } from "../../src/gossip/wire/keyring.js";
+import { encodeLifelineStream } from "../../src/gossip/wire/lifeline-messages.js";
 import { COMPRESSED, messages, userMessage } from "../../src/gossip/wire/messages.js";
 import { addChecksum, compound, unpackPacket } from "../../src/gossip/wire/packet.js";
 import { decodeStream } from "../../src/gossip/wire/stream.js";
@@ -25,6 +26,13 @@ const parts = packets
 const frames = sealedFrames
   .map((bytes) => envelope.openFrame(bytes))
   .flatMap((frame) => (frame[0] === COMPRESSED ? [frame, decompress(frame, 1e6)] : [frame]));
+
+const request = { Node: "server", Holder: "victim", Token: 1 };
+frames.push(
+  encodeLifelineStream("hold", { ...request, Port: 40_000 }),
+  encodeLifelineStream("challenge", { ...request, Nonce: 2 }),
+  encodeLifelineStream("confirm", { Nonce: 2 }),
+);
 
 /** A refusal is fine. Any other error is a bug. */
 function refused(error: unknown) {

@@ -25,6 +25,7 @@ import {
 
 const KEY = Buffer.alloc(32, 9).toString("base64");
 const MAPPED_PORT = "8311";
+const OTHER_ID = "5d1f0c52-7a0e-4b8e-9d55-0c3a6f1e2b47";
 /** A suspicion lasts for minutes, so whoever fails in these tests fails by a lifeline's verdict. */
 const PATIENT = { gossip_lan: { suspicion_mult: 300 } };
 const env = { TSAGENT_HCL: "gossip_lan { suspicion_mult = 300 }" };
@@ -77,21 +78,24 @@ describe.concurrent("H1 a crash", () => {
     await hasFailed(server, again.name);
   });
 
-  test("is followed by a restart on a new address, which does not wait out the 30 s", async () => {
-    const { server, config, member } = await startThree();
-    const client = await startGoClient({ join: [server.address], config });
-    await member.process.kill();
-    await hasFailed(server, member.name);
-    await eventually(async () => expect(await client.memberStatus(member.name)).toBe("failed"));
+  test.each([[[]], [["--node-id", OTHER_ID]]])(
+    "is followed by a restart on a new address, which does not wait out the 30 s (%j)",
+    async (args) => {
+      const { server, config, member } = await startThree();
+      const client = await startGoClient({ join: [server.address], config });
+      await member.process.kill();
+      await hasFailed(server, member.name);
+      await eventually(async () => expect(await client.memberStatus(member.name)).toBe("failed"));
 
-    const again = await startServing(server, { env, name: member.name });
+      const again = await startServing(server, { env, args, name: member.name });
 
-    expect(again.process.output).not.toContain("30 s");
-    await eventually(async () =>
-      expect(await client.member(again.name)).toMatchObject({ Addr: again.ip, Status: 1 }),
-    );
-    await throughout(2_000, () => isServing(server, again, 0));
-  });
+      expect(again.process.output).not.toContain("30 s");
+      await eventually(async () =>
+        expect(await client.member(again.name)).toMatchObject({ Addr: again.ip, Status: 1 }),
+      );
+      await throughout(2_000, () => isServing(server, again, 0));
+    },
+  );
 
   test("is not what a clean leave looks like", async () => {
     const { server, member, holders } = await startThree();
