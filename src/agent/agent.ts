@@ -17,12 +17,13 @@ import { configuredSteps } from "./configured.js";
 import { publishCoordinates } from "./coordinates.js";
 import { CredentialFiles } from "./credential-files.js";
 import { Discovery } from "./discovery.js";
+import type { Credentials, Enrolment } from "./enrolment/enrolment.js";
 import { Membership } from "./membership/membership.js";
 import type { AgentOptions } from "./options.js";
 import { Registry } from "./registry.js";
 import { Remembered } from "./remembered.js";
 import { ServerAccess } from "./server-access.js";
-import { nodeEntry, resolveSettings, type AgentSettings } from "./settings.js";
+import { loadEnrolment, nodeEntry, resolveSettings, type AgentSettings } from "./settings.js";
 import { type AgentStatus, notReadyReason, statusOf } from "./status.js";
 import { UserEvents } from "./user-events.js";
 
@@ -35,6 +36,8 @@ const RESTORE_SPREAD_MS = 1_500;
 export interface Surroundings extends Partial<Context> {
   network?: Parameters<typeof Membership.open>[2];
   caller?: Caller;
+  /** What the JWT got for a run that ended a moment ago. */
+  credentials?: Credentials;
 }
 
 export interface Identity {
@@ -55,6 +58,7 @@ interface Parts {
   tokens: Tokens;
   servers: ServerAccess;
   membership: Membership;
+  Enrolment: typeof Enrolment | undefined;
 }
 
 /** One Consul client node. The CLI, the HTTP API, DNS and the library all work through this. */
@@ -66,6 +70,7 @@ export class Agent {
   readonly servers: ServerAccess;
   readonly tokens: Tokens;
   readonly credentialFiles: CredentialFiles;
+  readonly enrolment: Enrolment | undefined;
   /** Read it freely; change it through `registry`. */
   readonly local: LocalState;
   readonly registry: Registry;
@@ -94,6 +99,7 @@ export class Agent {
     const context = createContext(surroundings);
     const settings = resolveSettings(options);
     const configured = configuredSteps(settings);
+    const Enrolment = await loadEnrolment(settings);
     const dir = settings.dataDir
       ? await (await import("../store/data-dir.js")).openDataDir(settings.dataDir, context.log)
       : undefined;
@@ -116,13 +122,14 @@ export class Agent {
       await dir?.close();
       throw error;
     }
-    const agent = new Agent({ context, settings, dir, remembered, tokens, servers, membership });
+    const agent = new Agent({ context, settings, dir, remembered, tokens, servers, membership, Enrolment });
     agent.registry.start(configured);
-    membership.start();
+    if (agent.enrolment) agent.enrolment.start(surroundings.credentials);
+    else membership.start();
     return agent;
   }
 
-  private constructor({ context, settings, dir, remembered, tokens, servers, membership }: Parts) {
+  private constructor({ context, settings, dir, remembered, tokens, servers, membership, Enrolment }: Parts) {
     this.context = context;
     this.settings = settings;
     this.#nodeId = remembered.nodeId();
@@ -167,6 +174,7 @@ export class Agent {
     this.#follow(remembered);
     this.credentialFiles = new CredentialFiles(context, { tokens, tls: servers.tls, membership }, settings);
     this.credentialFiles.configure(settings);
+    this.enrolment = Enrolment && new Enrolment(this, dir);
   }
 
   /** Unless it is configured, the address is a guess until the first join, which finds the route to the pool. */
@@ -243,9 +251,11 @@ export class Agent {
     this.local.close();
     this.local.backlog.close(reason ?? new TsagentError("CLOSED", "the agent has stopped"));
     this.discovery.close();
+    const gossipEnded = this.membership.close();
+    if (this.enrolment) await Promise.allSettled([gossipEnded, this.enrolment.close()]);
     this.servers.close();
     this.credentialFiles.close();
-    await Promise.allSettled([this.membership.close(), this.#dir?.close()]);
+    await Promise.allSettled([gossipEnded, this.#dir?.close()]);
     this.#announceStop(reason);
   }
 

@@ -29,12 +29,12 @@ const keyOf = ({ Resource, Access, Segment }: AclQuestion): string => `${Resourc
 
 /** Decides who may use our own routes by asking the servers, which spares us evaluating Consul's rule language. */
 export class Authorizer {
-  readonly enabled: boolean;
   readonly #context: Context;
   readonly #caller: Caller;
   readonly #tokens: Tokens;
   readonly #node: string;
-  readonly #acl: AclOptions;
+  readonly #configured: AclOptions;
+  #acl: AclOptions;
   /** By token. Only a token that the servers know gets in. */
   readonly #cache = new LruMap<string, Answers>(MAX_CACHED_TOKENS, (evicted) => {
     this.#answerCount -= evicted.size;
@@ -52,8 +52,22 @@ export class Authorizer {
     this.#caller = caller;
     this.#tokens = tokens;
     this.#node = settings.node;
-    this.#acl = settings.acl ?? {};
-    this.enabled = this.#acl.enabled === true;
+    this.#acl = this.#configured = settings.acl ?? {};
+    // Or an outage just after a renewal would shut out every caller who sends no token.
+    tokens.renewed.on(({ from, to }) => {
+      const answers = this.#cache.peek(from);
+      this.#cache.delete(from);
+      if (answers) this.#cache.set(to, answers);
+    });
+  }
+
+  get enabled(): boolean {
+    return this.#acl.enabled === true;
+  }
+
+  /** From auto_config. What is configured here wins, as in Consul. */
+  useDefaults(defaults: AclOptions): void {
+    this.#acl = { ...defaults, ...this.#configured };
   }
 
   /** One answer for each question. No token means the default one. Rejects with TOKEN_NOT_FOUND for an unknown one. */

@@ -1,4 +1,5 @@
 import type { CheckDefinition, Locality, ServiceDefinition } from "../catalog/definitions.js";
+import type { LoginSettings } from "../acl/login/settings.js";
 import type { TokenKind, TokenSet } from "../acl/tokens.js";
 import type { GossipTimings } from "../gossip/timings.js";
 import type { RateLimitOptions } from "../rpc/rate-limit.js";
@@ -17,6 +18,20 @@ export interface AclOptions {
   downPolicy?: "extend-cache" | "deny" | "allow";
   /** Keep tokens that were set through the API in the data directory. */
   persistTokens?: boolean;
+  login?: LoginSettings;
+}
+
+/** Getting the agent token, the gossip key and a certificate from the servers, for a JWT. */
+export interface AutoConfigOptions {
+  /** The JWT. It wins over the file. */
+  introToken?: string;
+  introTokenFile?: string;
+  /** IPs or DNS names, each with an optional RPC port. Default: the hosts of `join`. */
+  serverAddresses?: string[];
+  /** For the addresses that have none. Default 8300. */
+  serverPort?: number;
+  dnsSans?: string[];
+  ipSans?: string[];
 }
 
 /** The agent core's settings. options/agent.ts gives each its config key, flag and name in the library. */
@@ -64,6 +79,7 @@ export interface AgentOptions extends RateLimitOptions {
   disableKeyringFile?: boolean;
   tls?: TlsSettings;
   acl?: AclOptions;
+  autoConfig?: AutoConfigOptions;
 
   /** Where script checks may come from: nowhere (the default), all but HTTP, or anywhere. */
   scriptChecks?: "off" | "local" | "all";

@@ -1,4 +1,6 @@
+import type { LoginGate } from "../acl/login/gate.js";
 import type { Tokens } from "../acl/tokens.js";
+import { ANONYMOUS } from "../discovery/freshness/token-audit.js";
 import type { Upstream } from "../discovery/upstream.js";
 import type { Caller, CallOptions, Server } from "../rpc/caller.js";
 import { RpcClient } from "../rpc/client.js";
@@ -22,6 +24,8 @@ export class ServerAccess implements Upstream {
    */
   readonly unlimited: Upstream;
   readonly release = new ServerRelease();
+  /** Only for an agent that logs in. */
+  gate: LoginGate | undefined;
   #streams: Promise<StreamClient> | undefined;
   #isClosed = false;
 
@@ -70,7 +74,10 @@ export class ServerAccess implements Upstream {
       autoEncrypt = new AutoEncrypt(context, {
         credentials: tls,
         rpc,
-        token: () => tokens.forAgent(),
+        async token() {
+          if (!tokens.forAgent()) await access.gate?.admit();
+          return tokens.forAgent();
+        },
         localAddress,
       });
       tokens.changed.on(() => autoEncrypt!.retryNow());
@@ -78,7 +85,7 @@ export class ServerAccess implements Upstream {
     const loadStreams = async (): Promise<StreamClient> =>
       new (await import("../rpc/stream/client.js")).StreamClient(context, { tls, localAddress });
     const rateLimit = new RateLimit(context, settings);
-    return new ServerAccess(
+    const access: ServerAccess = new ServerAccess(
       rpc,
       tls,
       autoEncrypt,
@@ -89,6 +96,7 @@ export class ServerAccess implements Upstream {
       rateLimit,
       localAddress,
     );
+    return access;
   }
 
   get listChanged(): Topic {
@@ -100,6 +108,8 @@ export class ServerAccess implements Upstream {
   }
 
   async subscribe(...request: Parameters<Upstream["subscribe"]>): Promise<void> {
+    const [, { token }, , signal] = request;
+    if (this.gate && token === ANONYMOUS) await this.gate.admit(signal);
     if (this.#isClosed) throw new TsagentError("CLOSED", "the agent has stopped");
     this.release.demandPeering(request[1].peer);
     return (await (this.#streams ??= this.loadStreams())).subscribe(...request);
@@ -112,6 +122,11 @@ export class ServerAccess implements Upstream {
 
   async #call<M extends Method>(method: M, args: ArgsOf<M>, options?: CallOptions): Promise<ReplyOf<M>> {
     this.release.demandPeering(args.PeerName);
+    if (!this.gate) return this.#send(method, args, options);
+    return this.gate.call({ call: (...request) => this.#send(...request) }, method, args, options);
+  }
+
+  #send<M extends Method>(method: M, args: ArgsOf<M>, options?: CallOptions): Promise<ReplyOf<M>> {
     const filled = withOptions(this.release.adapt(method, args), {
       Datacenter: args.Datacenter || this.datacenter,
       Token: args.Token ?? this.tokens.get("default"),

@@ -3,6 +3,7 @@ import { hostname } from "node:os";
 import { localityField, type NodeEntry } from "../catalog/entries.js";
 import { UUID, validateMeta } from "../catalog/validate.js";
 import { TsagentError } from "../runtime/errors.js";
+import type { Enrolment } from "./enrolment/enrolment.js";
 import type { AgentOptions } from "./options.js";
 
 const MAX_NAME_BYTES = 128;
@@ -51,6 +52,14 @@ export function resolveSettings(options: AgentOptions): AgentSettings {
 
   // Consul lower-cases these too, and the servers refuse a member whose `dc` tag is not.
   return { ...settings, datacenter: datacenter.toLowerCase(), nodeId: nodeId?.toLowerCase() || undefined };
+}
+
+/** Only for an agent that logs in or uses auto_config. Throws INVALID_CONFIG. */
+export async function loadEnrolment(settings: AgentSettings): Promise<typeof Enrolment | undefined> {
+  if (!settings.acl?.login && !settings.autoConfig) return undefined;
+  const loaded = await import("./enrolment/enrolment.js");
+  loaded.checkEnrolment(settings);
+  return loaded.Enrolment;
 }
 
 export function nodeEntry(settings: AgentSettings, nodeId: string, address: string): NodeEntry {

@@ -26,7 +26,14 @@ export interface AgentStatus {
  * Why the catalog cannot be trusted to reflect this node, or undefined if it can. After the first sync, a write
  * on its way does not count, nor does the node's own entry, which a token may rightly be unable to write.
  */
-export function notReadyReason({ membership, local, discovery, context }: Agent): string | undefined {
+export function notReadyReason({
+  membership,
+  local,
+  discovery,
+  enrolment,
+  context,
+}: Agent): string | undefined {
+  if (enrolment?.notReadyReason) return enrolment.notReadyReason;
   const { phase, problem } = membership.state;
   if (phase !== "member")
     return problem ? explain(problem, context.nameSetting) : `not a member of the pool: ${phase}`;

@@ -45,7 +45,7 @@ export const CONSUL_FLAGS: ConfigFlag[] = [
   valued("raft-protocol", "raft_protocol"),
   valued("retry-interval-wan", "retry_interval_wan"),
   valued("retry-max-wan", "retry_max_wan"),
-  valued("server-port", "ports.server"),
+  valued("server-port", "ports.server", "port"),
   valued("segment", "segment"),
   valued("serf-wan-bind", "serf_wan"),
   valued("serf-wan-port", "ports.serf_wan"),
@@ -108,9 +108,9 @@ function lendForOwnWork(settings: Loaded, lender: AclOptions | undefined): void 
   settings.watchTokenFile = file;
 
   const acl = (settings.agent.acl ??= {});
-  if (acl.tokens?.default) return;
+  if (acl.tokens?.default || acl.login) return;
   for (const kind of ["agent", "registration"] as const) {
-    if (acl.tokens?.[kind]) continue;
+    if (acl.tokens?.[kind] || (kind === "agent" && settings.agent.autoConfig)) continue;
     acl.tokens = { ...acl.tokens, [kind]: token };
     if (file) acl.tokenFiles = { ...acl.tokenFiles, [kind]: file };
   }

@@ -30,7 +30,7 @@ export function run(argv: string[]): Promise<number> {
   return serve(async () => {
     const settings = await settingsFromFlags(line, line.operands);
     const { agent } = settings;
-    if (!agent.join?.length)
+    if (!agent.join?.length && !agent.autoConfig)
       throw usageError("give an address to join, such as: tsagent join consul.internal");
     return { ...settings, agent: { ...agent, services: [...(agent.services ?? []), ...services] } };
   });

@@ -15,6 +15,7 @@ export const HOST_OPTIONS = {
   wanIpv6: { type: "ip", key: "advertise_addr_wan_ipv6", library: false, reloads: false, flag: false },
   encryptKeys: { type: "keyList", key: "tsagent.encrypt_keys", library: false, reloads: false, flag: false },
   autoEncrypt: { type: "boolean", key: "auto_encrypt.tls", library: false, reloads: false, flag: false },
+  autoConfig: { type: "boolean", key: "auto_config.enabled", library: false, reloads: false, flag: false },
   remoteScripts: { type: "boolean", key: "enable_script_checks", library: false, reloads: false,
     flag: flag("consul", "enable-script-checks", "allow script checks, also from the HTTP API") },
 

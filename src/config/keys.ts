@@ -36,11 +36,10 @@ const HARMLESS = `
 
   acl.policy_ttl acl.role_ttl acl.disabled_ttl acl.enable_key_list_policy
   acl.enable_token_replication acl.tokens.initial_management acl.tokens.master acl.tokens.replication
-  acl.tokens.managed_service_provider addresses.grpc addresses.grpc_tls auto_config.intro_token
-  auto_config.intro_token_file auto_config.server_addresses auto_config.dns_sans auto_config.ip_sans
+  acl.tokens.managed_service_provider addresses.grpc addresses.grpc_tls
   auto_config.authorization auto_encrypt.allow_tls http_config.use_cache http_config.max_header_bytes
   limits.request_limits limits.rpc_client_timeout limits.rpc_handshake_timeout
-  limits.rpc_max_conns_per_client ports.server ports.serf_wan ports.proxy_min_port
+  limits.rpc_max_conns_per_client ports.serf_wan ports.proxy_min_port
   ports.proxy_max_port ports.sidecar_min_port ports.sidecar_max_port ports.expose_min_port ports.expose_max_port
   tls.grpc`;
 
@@ -72,7 +71,6 @@ const REFUSED: Readers = {
   primary_gateways: serviceMesh,
   cloud: unsupported("linking to HCP is not supported"),
   disable_remote_exec: (value, at) => unsupported("consul exec is not supported")(isEmpty(value), at),
-  "auto_config.enabled": unsupported("auto_config is not supported: use auto_encrypt and a token"),
 };
 
 /** Other spellings, each with the key that it stands for. Of two for one key, the later wins. */

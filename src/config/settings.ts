@@ -133,7 +133,16 @@ function agentOptions(declared: AgentOptions, host: HostValues, asConsul: boolea
     taggedAddresses: { ...agent.taggedAddresses, ...(defined(byFamily) as Record<string, string>) },
     encrypt: keys.length > 0 ? [...new Set(keys)] : undefined,
     tls: Object.keys(tls).length > 0 ? tls : undefined,
+    autoConfig: host.autoConfig ? autoConfigOptions(agent) : undefined,
     scriptChecks: host.remoteScripts ? "all" : agent.scriptChecks,
+  });
+}
+
+/** As in Consul, the variable wins over the config files. */
+function autoConfigOptions({ autoConfig }: AgentOptions): AgentOptions["autoConfig"] {
+  return defined({
+    ...autoConfig,
+    introToken: process.env.CONSUL_INTRO_TOKEN?.trim() || autoConfig?.introToken,
   });
 }
 
@@ -149,7 +158,7 @@ async function httpOptions(
 ): Promise<HttpOptions> {
   const { tls, ...options } = await values.of<HttpOptions>(HTTP_OPTIONS);
   if (!listeners.some(({ secure }) => secure)) return { ...options, listeners };
-  if (!(tls?.certFile && tls.keyFile) && !agent.tls?.autoEncrypt)
+  if (!(tls?.certFile && tls.keyFile) && !agent.tls?.autoEncrypt && !agent.autoConfig)
     throw new TsagentError(
       "INVALID_CONFIG",
       "ports.https is on, and needs cert_file and key_file, or auto_encrypt",

@@ -1,4 +1,6 @@
 import { configuredSteps } from "../agent/configured.js";
+import { keysWith } from "../agent/enrolment/introduction.js";
+import { checkEnrolment } from "../agent/enrolment/settings.js";
 import { initialAddress } from "../agent/membership/advertise.js";
 import { DEFAULT_GOSSIP_PORT } from "../agent/membership/options.js";
 import type { AgentOptions } from "../agent/options.js";
@@ -7,57 +9,92 @@ import { Tokens } from "../acl/tokens.js";
 import { Sockets } from "../gossip/sockets.js";
 import { Envelope } from "../gossip/wire/envelope.js";
 import { Keyring } from "../gossip/wire/keyring.js";
+import type { Server } from "../rpc/caller.js";
 import { canonicalIp, type Endpoint, isLoopback, isUnspecified } from "../runtime/address.js";
 import { type Context, createContext } from "../runtime/context.js";
 import { hasCode, messageOf } from "../runtime/errors.js";
+import type { SettingNamer } from "../runtime/setting-error.js";
 import { examineCertificates } from "./certificates.js";
+import { examineAutoConfig, LoginTrial } from "./enrolment.js";
 import { type Finding, Findings } from "./findings.js";
 import { examineAddresses, examineDatacenter, examineName } from "./pool.js";
 import { type Advertisement, examineReachability } from "./reachability.js";
 import { PathTester } from "./path-tester.js";
-import { examineServers } from "./servers.js";
+import type { Reads } from "./reads.js";
+import { type Access, examineServers } from "./servers.js";
 import { recall } from "./stored.js";
 import { examineTokens } from "./tokens.js";
 
-/** Why an agent with these options would fail to join or to sync. It never joins, and writes nothing. */
-export async function diagnose(options: AgentOptions): Promise<Finding[]> {
-  const context = createContext();
+/** Why an agent with these options would fail to join or to sync. It never joins, and stores nothing. */
+export async function diagnose(
+  options: AgentOptions,
+  reads: Reads,
+  nameSetting: SettingNamer,
+): Promise<Finding[]> {
+  const context = createContext({ nameSetting });
   const findings = new Findings();
   const settings = resolveSettings(options);
   configuredSteps(settings);
+  checkEnrolment(settings);
   const remembered = recall(settings);
-  const keys = remembered.keys();
+  const tls = examineCertificates(context, findings, settings);
+  const tokens = new Tokens(settings.acl?.tokens, remembered.tokens());
+  const access = tls && { tls, tokens, localAddress: boundIp(settings) };
+  if (!settings.acl?.login) findings.ok("login", "not in use");
+  if (!settings.autoConfig) findings.ok("auto-config", "not in use");
+  const given =
+    settings.autoConfig && access && (await examineAutoConfig(context, findings, settings, access));
+  if (settings.autoConfig && !given) return findings.list();
+  if (given) {
+    tokens.grant("agent", given.grant.agentToken);
+    tls!.useIssued(given.grant.pair, given.grant.verifyServerHostname);
+  }
+
+  const held = remembered.keys();
+  const keys = given ? keysWith(given.grant, given.isFresh, held, settings.encrypt) : held;
   const envelope = new Envelope({
     keyring: keys.length > 0 ? new Keyring(keys) : undefined,
-    verifyIncoming: settings.encryptVerifyIncoming,
-    verifyOutgoing: settings.encryptVerifyOutgoing,
+    verifyIncoming: settings.encryptVerifyIncoming ?? given?.grant.verifyIncoming,
+    verifyOutgoing: settings.encryptVerifyOutgoing ?? given?.grant.verifyOutgoing,
   });
-  const tls = examineCertificates(context, findings, settings);
   const opened = await openPort(context, findings, settings, envelope);
   if (!opened) return findings.list();
 
   const { tester, sockets, listener } = opened;
   try {
-    const answer = await examineAddresses(context, findings, tester, settings.join ?? []);
+    const answer = await examineAddresses(context, findings, tester, given?.join ?? settings.join ?? []);
     if (!answer) return findings.list();
     const identity = { node: settings.node, nodeId: remembered.nodeId(), datacenter: settings.datacenter };
     const servers = examineDatacenter(findings, answer.state, identity);
     const towards = (isLoopback(answer.peer.host) && servers[0]) || answer.peer;
     const address = await advertisedAddress(settings, sockets, towards);
-    const tokens = new Tokens(settings.acl?.tokens, remembered.tokens());
-    const access = tls && { tls, tokens, localAddress: boundIp(settings) };
 
     if (listener)
       await examineReachability(findings, tester, servers, { ...address, name: settings.node, listener });
     await examineName(findings, tester, answer.state, { ...identity, ...address });
-    if (access && servers.length > 0) {
-      await examineServers(context, findings, servers, access, (rpc) =>
-        examineTokens(findings, rpc, settings, tokens),
-      );
-    }
+    if (access && servers.length > 0)
+      await examineAccess(context, findings, settings, { servers, access, reads });
     return findings.list();
   } finally {
     await sockets.close();
+  }
+}
+
+async function examineAccess(
+  context: Context,
+  findings: Findings,
+  settings: AgentSettings,
+  { servers, access, reads }: { servers: Server[]; access: Access; reads: Reads },
+): Promise<void> {
+  const login = new LoginTrial(context, findings, settings, servers, access);
+  try {
+    const certificateNeedsLogin = access.tls.awaitsCertificate && !access.tokens.forAgent();
+    if (certificateNeedsLogin && !(await login.logIn())) return;
+    await examineServers(context, findings, servers, access, async (rpc) => {
+      if (await login.logIn()) await examineTokens(findings, rpc, settings, access.tokens, reads);
+    });
+  } finally {
+    await login.end();
   }
 }
 

@@ -1,6 +1,7 @@
 /** What doctor looks at, in order. Scripts match on these. */
 export const SUBJECTS = [
   "certificates",
+  "auto-config",
   "port",
   "resolve",
   "tcp",
@@ -13,6 +14,7 @@ export const SUBJECTS = [
   "rpc",
   "tls",
   "leader",
+  "login",
   "tokens",
 ] as const;
 

@@ -87,9 +87,10 @@ export function examineDatacenter(findings: Findings, state: PoolState, us: Iden
     const objection = objectionTo(node, { ...us, nodeId: "none" });
     if (!objection) continue;
     const { dc } = tagsOf(node);
-    const fix =
-      dc && dc !== us.datacenter ? `pass --datacenter ${dc}, or join another address` : "join another pool";
-    findings.fault("datacenter", spell(objection, asConfigKey).replace(/: set datacenter.*/, ""), fix);
+    if (dc && dc !== us.datacenter) {
+      const detail = `member ${JSON.stringify(node.name)} is in datacenter ${JSON.stringify(dc)} and we are in "${us.datacenter}"`;
+      findings.fault("datacenter", detail, `pass --datacenter ${dc}, or join another address`);
+    } else findings.fault("datacenter", spell(objection, asConfigKey), "join another pool");
     return [];
   }
   const servers = liveServers(state);

@@ -12,8 +12,8 @@ import { addRule, RENEW_TOKEN, rule } from "./tokens.js";
 
 const RPC_TIMEOUT_MS = 10_000;
 const ONCE = { retry: false, timeoutMs: RPC_TIMEOUT_MS };
-const FIX_TLS = "make the CA, our certificate, the datacenter and the domain agree with the servers'";
-const FIX_LEADER =
+export const FIX_TLS = "make the CA, our certificate, the datacenter and the domain agree with the servers'";
+export const FIX_LEADER =
   "start enough servers for a quorum and let them reach each other; `consul operator raft list-peers -stale` lists the voters";
 
 export interface Access {

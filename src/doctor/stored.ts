@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { Remembered } from "../agent/remembered.js";
 import type { AgentSettings } from "../agent/settings.js";
+import type { Grant } from "../rpc/tls/initial-configuration.js";
 import { readConsulFiles } from "../store/consul-files.js";
 import type { DataDir } from "../store/data-dir.js";
 import { readStateFile } from "../store/files.js";
@@ -10,13 +11,21 @@ import { silentLogger } from "../runtime/logger.js";
 export function recall(settings: AgentSettings): Remembered {
   const { dataDir } = settings;
   if (!dataDir) return new Remembered(settings, undefined, silentLogger);
-  const read = (name: keyof DataDir): { entries: ReadonlyMap<string, unknown> } =>
-    readStateFile(join(dataDir, "tsagent", `${name}.state`)).contents;
   const readOnly = {
-    node: read("node"),
-    keyring: read("keyring"),
-    tokens: read("tokens"),
+    node: read(dataDir, "node"),
+    keyring: read(dataDir, "keyring"),
+    tokens: read(dataDir, "tokens"),
     consul: readConsulFiles(dataDir, silentLogger),
   };
   return new Remembered(settings, readOnly as DataDir, silentLogger);
+}
+
+export function storedGrant({ dataDir, disableKeyringFile }: AgentSettings): Grant | undefined {
+  return dataDir && !disableKeyringFile
+    ? (read(dataDir, "auto-config").entries.get("grant") as Grant)
+    : undefined;
+}
+
+function read(dataDir: string, name: string): { entries: ReadonlyMap<string, unknown> } {
+  return readStateFile(join(dataDir, "tsagent", `${name}.state`)).contents;
 }

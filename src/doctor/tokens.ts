@@ -4,6 +4,7 @@ import type { Caller } from "../rpc/caller.js";
 import { means } from "../rpc/server-errors.js";
 import { hasCode, messageOf } from "../runtime/errors.js";
 import { count, type Findings } from "./findings.js";
+import type { Read, Reads } from "./reads.js";
 
 export const RENEW_TOKEN =
   "it was deleted, has expired, or is an accessor ID: give the SecretID of a live token";
@@ -13,12 +14,13 @@ interface Need {
   token: string;
   /** Names the token without showing it. */
   holder: string;
-  resource: "node" | "service";
+  /** The kind of rule, such as `key_prefix`. */
+  resource: "node" | Read["rule"];
   name: string;
   access: "read" | "write";
   /** What goes wrong without it. */
   otherwise: string;
-  /** Whether services are listed even so. */
+  /** Whether the agent may do its work even so. */
   optional?: boolean;
 }
 
@@ -30,8 +32,14 @@ export function addRule(holder: string, missing: string): string {
   return `add to a policy of ${holder}: ${missing}`;
 }
 
-function needsOf({ node, services = [], checks = [] }: AgentSettings, tokens: Tokens): Need[] {
-  const fallback = tokens.get("default") ? "the default token" : "the anonymous token";
+function defaultHolder({ acl }: AgentSettings, tokens: Tokens): string {
+  if (acl?.login) return "the token from the login";
+  return tokens.get("default") ? "the default token" : "the anonymous token";
+}
+
+function needsToWrite(settings: AgentSettings, tokens: Tokens): Need[] {
+  const { node, services = [], checks = [] } = settings;
+  const fallback = defaultHolder(settings, tokens);
   const agent = { token: tokens.forAgent(), holder: tokens.get("agent") ? "the agent token" : fallback };
   const registrar = (own: string | undefined, owner: string): Pick<Need, "token" | "holder"> => ({
     token: tokens.forRegistration(own, "config"),
@@ -72,19 +80,38 @@ function needsOf({ node, services = [], checks = [] }: AgentSettings, tokens: To
   return needs;
 }
 
-/** Asks the servers about each right that the configured writes need. It writes nothing. */
+function needsToRead(settings: AgentSettings, tokens: Tokens, reads: Read[]): Need[] {
+  const needs = reads.flatMap(({ rule, name, reader, token }): Need[] => {
+    const need = {
+      token: token ?? tokens.get("default"),
+      holder: token ? `the token of ${reader}` : defaultHolder(settings, tokens),
+      access: "read" as const,
+    };
+    // The rules for some of the names may be all that was meant.
+    const optional = name === "";
+    const own = { ...need, resource: rule, name, otherwise: `${reader} does not see it`, optional };
+    if (rule !== "service") return [own];
+    const otherwise = "instances on the nodes that it may not read are hidden";
+    return [own, { ...need, resource: "node_prefix", name: "", otherwise, optional: true }];
+  });
+  const byRule = needs.map((need): [string, Need] => [`${need.token} ${need.resource} ${need.name}`, need]);
+  return [...new Map(byRule).values()];
+}
+
+/** Asks the servers about each right that the configured writes and reads need. It writes nothing. */
 export async function examineTokens(
   findings: Findings,
   caller: Caller,
   settings: AgentSettings,
   tokens: Tokens,
+  reads: Reads,
 ): Promise<void> {
-  const needs = needsOf(settings, tokens);
+  const needs = [...needsToWrite(settings, tokens), ...needsToRead(settings, tokens, reads.known)];
   let granted = 0;
   for (const token of new Set(needs.map((need) => need.token))) {
     const own = needs.filter((need) => need.token === token);
     const Requests = own.map(({ resource, name, access }) => ({
-      Resource: resource,
+      Resource: resource.replace("_prefix", ""),
       Segment: name,
       Access: access,
     }));
@@ -109,7 +136,11 @@ export async function examineTokens(
   }
   if (granted === needs.length)
     findings.ok("tokens", `the servers grant all that is needed (${count(granted, "right")})`);
-  if (!settings.acl?.enabled) {
+  for (const place of reads.untold) {
+    const detail = `${place} works out a name as it runs, so the right to read that is not tested`;
+    findings.warn("tokens", detail, "allow read on each name that it can give");
+  }
+  if (!(settings.acl?.enabled ?? settings.autoConfig)) {
     const detail = "the servers use ACLs, but our own HTTP routes would let any caller in";
     findings.warn("tokens", detail, "set acl.enabled, unless the HTTP API is off");
   }

@@ -11,6 +11,7 @@ import type { Coordinate } from "./serf/coordinate.js";
 import type { MemberTable } from "./serf/member-table.js";
 import type { UserEvent } from "./serf/serf.js";
 import { pushPullIntervalMs } from "./swim/formulas.js";
+import type { EnvelopeOptions } from "./wire/envelope.js";
 import type { Keyring } from "./wire/keyring.js";
 import { createNode, type GossipNode, type Tags, tagsOf } from "./wire/node.js";
 import type { PoolState } from "./wire/stream.js";
@@ -48,6 +49,7 @@ export interface Gossip {
   /** Only before we have announced ourselves. */
   setAddress(address: Endpoint): void;
   setTags(tags: Tags): void;
+  setEncryption(options: EnvelopeOptions): void;
   forceLeave(name: string, prune: boolean): void;
   /** Stores the keyring as it is now, after any earlier save. */
   saveKeys(): Promise<void>;
@@ -106,7 +108,9 @@ export function createGossip(
     },
     udp: pool.udp,
     userEvents: serf.userEvents,
-    keyring: messenger.keyring,
+    get keyring() {
+      return messenger.keyring;
+    },
     servers: () => swim.serverNodes(),
     coordinate: () => pool.vivaldi.coordinate,
     stats: () => ({
@@ -140,6 +144,7 @@ export function createGossip(
       pool.broadcastAlive();
       if (pool.udp.problem) for (const server of swim.serverNodes()) void pushPull(server);
     },
+    setEncryption: (encryption) => pool.setEncryption(encryption),
     forceLeave: (name, prune) => serf.handle(serf.leaveIntentFor(name, prune)),
     saveKeys: () => pool.keyQueries.save(),
     leave: ({ midJoin }) =>

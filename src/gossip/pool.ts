@@ -123,6 +123,12 @@ export class Pool {
     this.#delegate.notify("announced");
   }
 
+  setEncryption(options: EnvelopeOptions): void {
+    this.messenger.envelope.configure(options);
+    this.broadcasts.roomBytes = this.messenger.packetRoomBytes;
+    this.keyQueries.keyring = options.keyring;
+  }
+
   /** Stops acting under our name, without telling anyone. */
   withdraw(): void {
     this.#delegate.notify("withdrawn");

@@ -43,7 +43,8 @@ export async function startHttp(
   const dispatcher = new Dispatcher(api);
   const connections = new Connections();
   const servers = new Map<Server, HttpListener>();
-  const issuer = agent.servers.tls?.settings.autoEncrypt ? agent.servers.tls : undefined;
+  const { tls, autoConfig } = agent.settings;
+  const issuer = tls?.autoEncrypt || autoConfig ? agent.servers.tls : undefined;
   const https = listeners.some(({ secure }) => secure) ? await loadHttps(options.tls, issuer) : undefined;
 
   let unfollowFiles: Cancel | undefined;

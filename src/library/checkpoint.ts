@@ -29,6 +29,7 @@ export class Checkpoint {
 
   note(notice: Notice): void {
     if (notice.type === "keys") this.#keys = notice.keys;
+    if (notice.type === "credentials") this.#setup.credentials = notice.credentials;
     if (notice.type === "servers") this.#servers = notice.addresses;
     if (notice.type === "service") setOrDelete(this.#services, notice.id, notice.saved);
     if (notice.type === "check") setOrDelete(this.#checks, notice.id, notice.saved);

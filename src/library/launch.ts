@@ -27,8 +27,9 @@ export interface ChannelEvents {
 
 export type Launch = (events: ChannelEvents) => Channel;
 
-export async function launcherFor({ http, dns }: Setup, inline: boolean): Promise<Launch> {
-  const { source } = await (http || dns ? import("built:engine-with-listeners") : import("built:engine"));
+export async function launcherFor({ agent, http, dns }: Setup, inline: boolean): Promise<Launch> {
+  const needsMore = http || dns || agent.acl?.login || agent.autoConfig;
+  const { source } = await (needsMore ? import("built:engine-with-listeners") : import("built:engine"));
   return (events) => (inline ? launchInline(source, events) : launchWorker(source, events));
 }
 

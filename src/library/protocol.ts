@@ -1,4 +1,5 @@
 // What passes between the application's thread and the engine, which runs the agent. All of it is plain data.
+import type { Credentials } from "../agent/enrolment/enrolment.js";
 import type { MembershipOptions } from "../agent/membership/options.js";
 import type { AgentOptions } from "../agent/options.js";
 import type { SavedCheck, SavedService } from "../agent/registry.js";
@@ -23,6 +24,8 @@ export interface Setup {
   dns?: DnsOptions;
   /** Absent if nobody reads the log. */
   logLevel?: LogLevel;
+  /** What the JWT got for an earlier engine. */
+  credentials?: Credentials;
   /** Present when an earlier engine has died. */
   restore?: { services: SavedService[]; checks: SavedCheck[] };
 }
@@ -62,6 +65,7 @@ export type Notice =
   | { type: "reaped"; id: string }
   | { type: "address"; address: string }
   | { type: "keys"; keys: string[] }
+  | { type: "credentials"; credentials: Credentials }
   | { type: "servers"; addresses: string[] }
   /** Trouble that is told once, where a `problem` stands until the next. */
   | { type: "incident"; error: ErrorData }

@@ -99,6 +99,13 @@ export class RpcClient implements Caller {
     return this.#pool.order.map(({ server, lastError }) => ({ ...server, lastError }));
   }
 
+  /** The first, and any other that we hold a connection to. */
+  serversInUse(): Server[] {
+    return this.#pool.order
+      .filter(({ connection }, at) => at === 0 || connection)
+      .map(({ server }) => server);
+  }
+
   stats(): RpcStats {
     const stats = { ...this.#inFlight, connections: this.#pool.connections.size, streams: 0, abandoned: 0 };
     for (const connection of this.#pool.connections) {

@@ -136,6 +136,7 @@ const METHODS = {
   "ACL.AuthMethodDelete": once<Body, unknown>(),
 
   "ConnectCA.Roots": read<unknown, Go.CaRoots>(),
+  "ConnectCA.Sign": repeatable<{ CSR: string }, { CertPEM: string }>(),
   "AutoEncrypt.Sign": repeatable<{ CSR: string }, Go.SignedCertificate>(),
 };
 

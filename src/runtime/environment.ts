@@ -2,7 +2,13 @@
 // That is bin/tsagent in the npm package, and src/launcher in the single executable.
 
 /** The variables that may hold our gossip key or tokens. CONSUL_HTTP_TOKEN is for any client of Consul, and stays. */
-const OUR_SECRETS = ["TSAGENT_ENCRYPT", "TSAGENT_TOKEN", "TSAGENT_HCL", "CONSUL_LOCAL_CONFIG"];
+const OUR_SECRETS = [
+  "TSAGENT_ENCRYPT",
+  "TSAGENT_TOKEN",
+  "TSAGENT_HCL",
+  "CONSUL_LOCAL_CONFIG",
+  "CONSUL_INTRO_TOKEN",
+];
 
 /** The environment that we were given, less our secrets. */
 export function inheritedEnvironment(): NodeJS.ProcessEnv {

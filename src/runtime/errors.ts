@@ -21,6 +21,7 @@ export type ErrorCode =
   | "SERVER_ERROR"
   | "PERMISSION_DENIED"
   | "TOKEN_NOT_FOUND"
+  | "LOGIN_FAILED"
   | "STORAGE_FAILED"
   | "DATA_DIR_LOCKED"
   | "LOCK_LOST"

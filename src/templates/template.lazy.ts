@@ -4,7 +4,7 @@ import { didYouMean } from "../input/suggest.js";
 import type { Instance } from "../library/types/data.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
 import { addFilters } from "./filters.js";
-import type { Values } from "./readings.js";
+import type { Kind, Values } from "./readings.js";
 import { checkSize, KINDS, type Read, Scope, UnknownField, VARIABLES } from "./scope.js";
 
 const MAX_RENDER_MS = 5_000;
@@ -75,6 +75,18 @@ export class Template {
       const problem = `the key ${JSON.stringify(scope.missingKey)} does not exist`;
       throw new TsagentError("NOT_FOUND", `${this.#placeOf(error)}: ${problem}`);
     }
+  }
+
+  /** What it may read, on any branch. A name that is worked out in rendering is undefined. */
+  lookups(): { kind: Kind; name: string | undefined; place: string }[] {
+    const { globals } = liquid.analyzeSync(this.#nodes, { partials: false });
+    return KINDS.flatMap((kind) =>
+      (globals[kind] ?? []).map(({ segments: [, name], location }) => ({
+        kind,
+        name: typeof name === "string" || typeof name === "number" ? String(name) : undefined,
+        place: `${this.#path}:${location.row}`,
+      })),
+    );
   }
 
   async #run(scope: Scope): Promise<string> {

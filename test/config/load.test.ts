@@ -142,7 +142,6 @@ test.each([
   ['watches = [{ type = "connect_leaf" }]', "service mesh"],
   ["disable_remote_exec = false", "consul exec"],
   ['segment = "a"', "Enterprise"],
-  ["auto_config { enabled = true }", "auto_config"],
 ])("%s stops the start, by name", async (text, feature) => {
   await expect(loadHcl(text)).rejects.toMatchObject({
     code: "UNSUPPORTED",

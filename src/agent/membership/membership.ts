@@ -5,7 +5,7 @@ import type { MemberEntry, MemberEventType } from "../../gossip/serf/member-tabl
 import type { UserEvent } from "../../gossip/serf/serf.js";
 import { Sockets } from "../../gossip/sockets.js";
 import type { Transport } from "../../gossip/transport.js";
-import { keyMismatch } from "../../gossip/wire/envelope.js";
+import { type EnvelopeOptions, keyMismatch } from "../../gossip/wire/envelope.js";
 import type { Keyring } from "../../gossip/wire/keyring.js";
 import { tagsOf } from "../../gossip/wire/node.js";
 import { type Endpoint, formatEndpoint } from "../../runtime/address.js";
@@ -18,6 +18,7 @@ import { waitFor } from "../../runtime/wait.js";
 import { Advertiser } from "./advertise.js";
 import { asServer, type Member, type PoolServer, toMember } from "./consul-tags.js";
 import type { Answer } from "./dialer.js";
+import type { JoinOptions } from "./joiner.js";
 import { Lifecycle } from "./lifecycle.js";
 import { isLeaving, type Phase, phaseOf } from "./machine.js";
 import {
@@ -57,6 +58,8 @@ export class Membership {
   readonly #advertiser: Advertiser;
   readonly #lifecycle: Lifecycle;
   readonly #gossip: Gossip;
+  /** Shared with the joiner. */
+  readonly #targets: JoinOptions["targets"];
   readonly #servers = new Map<string, PoolServer>();
   /** What `stateChanged` last gave. */
   #state: MembershipState = { phase: "alone" };
@@ -100,7 +103,9 @@ export class Membership {
         keyring,
         delegate,
       });
-    this.#lifecycle = new Lifecycle(context, { ...joinOptions(options), resolve, prepare }, gossipFor);
+    const joining = joinOptions(options);
+    this.#targets = joining.targets;
+    this.#lifecycle = new Lifecycle(context, { ...joining, resolve, prepare }, gossipFor);
     this.#gossip = this.#lifecycle.gossip;
     this.refuted = this.#lifecycle.dropped;
     this.gaveUp = this.#lifecycle.gaveUp;
@@ -161,6 +166,12 @@ export class Membership {
 
   start(): void {
     this.#lifecycle.start();
+  }
+
+  /** For auto_config, which learns the keys and whom to join only after the sockets are bound. */
+  reconfigure(encryption: EnvelopeOptions, targets: Partial<JoinOptions["targets"]>): void {
+    this.#gossip.setEncryption(encryption);
+    Object.assign(this.#targets, targets);
   }
 
   /** One attempt at one address, as `consul join` makes. */

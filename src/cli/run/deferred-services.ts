@@ -19,19 +19,11 @@ export class DeferredServices {
   }
 
   async load(): Promise<Loaded> {
-    const { line, services } = this.#plan;
-    const loaded = await settingsFromFlags(line);
+    const loaded = await settingsFromFlags(this.#plan.line);
     const { agent } = loaded;
-    if (!agent.join?.length) throw usageError("give an address to join, such as: --join consul.internal");
-    // --check-cmd is its own permission. It must not let in the scripts of config files, so those are judged first.
-    configuredSteps(resolveSettings(agent));
-    const scriptChecks =
-      line.last("check-cmd") && agent.scriptChecks !== "all" ? "local" : agent.scriptChecks;
-    const complete: AgentOptions = {
-      ...agent,
-      scriptChecks,
-      services: [...(agent.services ?? []), ...services],
-    };
+    if (!agent.join?.length && !agent.autoConfig)
+      throw usageError("give an address to join, such as: --join consul.internal");
+    const complete = withServices(agent, this.#plan);
     configuredSteps(resolveSettings(complete));
     this.#complete = complete;
     const nodeChecks = complete.checks?.filter(({ serviceId }) => !serviceId);
@@ -46,6 +38,17 @@ export class DeferredServices {
     // Both apply in this turn, so that no restored result reaches the catalog.
     await Promise.all([agent.reload(this.#complete), ...forgetHeartbeats(agent)]);
   }
+}
+
+export function withServices(agent: AgentOptions, { line, services }: RunPlan): AgentOptions {
+  // --check-cmd is its own permission. It must not let in the scripts of config files, so those are judged first.
+  configuredSteps(resolveSettings(agent));
+  const scriptChecks = line.last("check-cmd") && agent.scriptChecks !== "all" ? "local" : agent.scriptChecks;
+  return {
+    ...agent,
+    scriptChecks,
+    services: [...(agent.services ?? []), ...services],
+  };
 }
 
 /** A data directory restores TTL results, but those of the services were an earlier command's. */

@@ -31,7 +31,7 @@ const SERVER_SIGNALS: NodeJS.Signals[] = [
 /** Passed on to the command. */
 export const FORWARDED_SIGNALS = [...SERVER_SIGNALS, ...REAL_TIME_SIGNALS];
 
-const RUN_FLAGS: Flag[] = [
+export const RUN_FLAGS: Flag[] = [
   { name: "check-http", value: "url", help: "each --service is healthy only while this answers 2xx" },
   { name: "check-tcp", value: "host:port", help: "... while this accepts connections" },
   { name: "check-cmd", value: "line", help: "... while this shell line exits with 0" },
@@ -107,6 +107,10 @@ export function parseRunFlags(argv: string[]): RunPlan {
     argv,
   );
   if (!line.operands[0]) throw usageError("give the command to run after --. See tsagent run --help");
+  return planOf(line);
+}
+
+export function planOf(line: CommandLine): RunPlan {
   const needs = (flag: string, ...others: string[]): void => {
     if (line.last(flag) && !others.some((other) => line.last(other)))
       throw usageError(`--${flag} needs ${others.map((other) => `--${other}`).join(" or ")}`);

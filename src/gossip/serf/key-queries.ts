@@ -18,13 +18,13 @@ type Answer = Partial<SerfBody<"keyResponse">>;
 /** Answers `consul keyring`, which fails for the whole pool if one member keeps silent. */
 export class KeyQueries {
   readonly #log: Logger;
-  readonly #keyring: Keyring | undefined;
+  keyring: Keyring | undefined;
   readonly #saveKeys: (keys: string[]) => Promise<void>;
   readonly #saves = new SerialQueue();
 
   constructor(log: Logger, keyring: Keyring | undefined, saveKeys: (keys: string[]) => Promise<void>) {
     this.#log = log;
-    this.#keyring = keyring;
+    this.keyring = keyring;
     this.#saveKeys = saveKeys;
   }
 
@@ -34,7 +34,7 @@ export class KeyQueries {
 
   /** One at a time, so that an older ring can never be the last one written. */
   save(): Promise<void> {
-    return this.#saves.run(() => this.#saveKeys(this.#keyring!.toBase64()));
+    return this.#saves.run(() => this.#saveKeys(this.keyring!.toBase64()));
   }
 
   async answer(name: string, payload: Buffer): Promise<Buffer> {
@@ -46,7 +46,7 @@ export class KeyQueries {
   }
 
   async #carryOut(name: string, payload: Buffer): Promise<Answer> {
-    const keyring = this.#keyring;
+    const keyring = this.keyring;
     if (!keyring) return { Result: false, Message: "gossip encryption is not enabled on this member" };
     const change = CHANGES.get(name);
     if (!change) {

@@ -85,13 +85,13 @@ export type QueueName = (typeof QUEUES)[number];
 export class Broadcasts {
   readonly queued = new Topic();
   readonly #counters: Counters;
-  readonly #roomBytes: number;
+  roomBytes: number;
   readonly #sendLimit: () => number;
   readonly #queues = new Map<QueueName, BroadcastQueue>();
 
   constructor(counters: Counters, roomBytes: number, sendLimit: () => number) {
     this.#counters = counters;
-    this.#roomBytes = roomBytes;
+    this.roomBytes = roomBytes;
     this.#sendLimit = sendLimit;
     this.clear();
   }
@@ -106,7 +106,7 @@ export class Broadcasts {
 
   /** Replaces whatever that queue holds about `subject`. */
   add(name: QueueName, message: Buffer, subject?: string): void {
-    if (message.length + COMPOUND_PART_BYTES > this.#roomBytes) {
+    if (message.length + COMPOUND_PART_BYTES > this.roomBytes) {
       return this.#counters.add("gossip_broadcasts_dropped");
     }
     const queue = this.#queues.get(name)!;
@@ -126,7 +126,7 @@ export class Broadcasts {
   /** `first`, followed by as many broadcasts as fit in one packet with it. */
   fill(...first: Buffer[]): Buffer[] {
     const parts = first;
-    let roomBytes = this.#roomBytes;
+    let roomBytes = this.roomBytes;
     for (const part of first) roomBytes -= part.length + COMPOUND_PART_BYTES;
     for (const queue of this.#queues.values()) {
       if (queue.size > 0) roomBytes = queue.fill(parts, roomBytes, this.#sendLimit());

@@ -20,11 +20,15 @@ const NO_LABEL = Buffer.alloc(0);
 
 /** The outer layer of everything sent and received: the encryption. */
 export class Envelope {
-  readonly keyring: Keyring | undefined;
-  readonly #sealer: Keyring | undefined;
-  readonly #acceptsPlaintext: boolean;
+  keyring: Keyring | undefined;
+  #sealer: Keyring | undefined;
+  #acceptsPlaintext = true;
 
-  constructor({ keyring, verifyIncoming = true, verifyOutgoing = true }: EnvelopeOptions = {}) {
+  constructor(options: EnvelopeOptions = {}) {
+    this.configure(options);
+  }
+
+  configure({ keyring, verifyIncoming = true, verifyOutgoing = true }: EnvelopeOptions): void {
     this.keyring = keyring;
     this.#sealer = verifyOutgoing ? keyring : undefined;
     this.#acceptsPlaintext = !keyring || !verifyIncoming;

@@ -74,7 +74,8 @@ async function ready(api: Api, request: ApiRequest): Promise<Reply> {
   const reason = api.agent.notReadyReason();
   if (reason === undefined) return { text: "ready\n" };
   const shown = api.agent.authorizer.enabled ? await readableReason(api, request).catch(() => {}) : reason;
-  return { status: 503, text: shown ? `not ready: ${shown}\n` : "not ready\n" };
+  const why = shown ?? api.agent.enrolment?.publicReason;
+  return { status: 503, text: why ? `not ready: ${why}\n` : "not ready\n" };
 }
 
 async function readableReason(api: Api, request: ApiRequest): Promise<string | undefined> {

@@ -88,6 +88,7 @@ export class Engine {
       agent = await Agent.start(options, {
         log: this.#logger(setup.logLevel),
         nameSetting: asLibraryOption,
+        credentials: setup.credentials,
         network: { lineDialer: this.#lineDialer },
       });
       const gate = new JoinGate(agent);
@@ -95,6 +96,7 @@ export class Engine {
       if (setup.restore) agent.registry.takeOver(setup.restore);
       sendNotices(agent, (notice) => this.#post({ type: "notice", notice }));
       agent.credentialFiles.problems.on((problem) => this.#reportOnce(problem));
+      agent.enrolment?.warnings.on((problem) => this.#reportOnce(problem));
       listeners = await this.#startListeners?.(agent, setup);
       // A refusal fails the first start only. A running application hears of it as a problem.
       await gate.firstOutcome().catch((refusal: unknown) => setup.restore ?? Promise.reject(refusal));

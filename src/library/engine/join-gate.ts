@@ -28,15 +28,17 @@ export class JoinGate {
     this.#agent = agent;
     agent.membership.stateChanged.on(() => this.#update());
     agent.membership.serversChanged.on(() => this.#update());
+    agent.enrolment?.changed.on(() => this.#update());
     void agent.stopped.then(() => this.#cancelRefusal?.());
   }
 
   /** Ends with the first attempt to join, however it went, or when that takes long. */
   firstOutcome(): Promise<void> {
-    const { membership, settings } = this.#agent;
+    const { membership, settings, enrolment } = this.#agent;
     const isOver = (): boolean => {
       const { phase, problem } = membership.state;
-      return !settings.join?.length || phase === "member" || (problem !== undefined && !isRefusal(problem));
+      if (enrolment?.problem || !(settings.join?.length || settings.autoConfig)) return true;
+      return phase === "member" || (problem !== undefined && !isRefusal(problem));
     };
     return this.#until(isOver, undefined, FIRST_OUTCOME_MS);
   }

@@ -1,4 +1,4 @@
-// The entry of the larger engine, which can serve HTTP and DNS.
+// The entry of the larger engine, which can serve HTTP and DNS, log in, and use auto_config.
 import type { MessagePort } from "node:worker_threads";
 import type { Agent } from "../../agent/agent.js";
 import { formatEndpoint } from "../../runtime/address.js";

@@ -9,7 +9,7 @@ const SYNC_PROBLEM_AFTER_MS = 1_000;
 
 /** Tells the application of trouble, and of all that a successor would need if this engine died. */
 export function sendNotices(agent: Agent, notify: (notice: Notice) => void): void {
-  const { local, membership, registry } = agent;
+  const { local, membership, registry, enrolment } = agent;
   const sendService = (id: string): void => notify({ type: "service", id, saved: registry.savedService(id) });
   const sendCheck = (id: string): void => notify({ type: "check", id, saved: registry.savedCheck(id) });
   for (const id of local.services.keys()) sendService(id);
@@ -20,6 +20,7 @@ export function sendNotices(agent: Agent, notify: (notice: Notice) => void): voi
   );
   registry.reaped.on((id) => notify({ type: "reaped", id }));
   agent.keysChanged.on((keys) => notify({ type: "keys", keys }));
+  enrolment?.changed.on(() => notify({ type: "credentials", credentials: enrolment.credentials }));
   membership.serversChanged.on(() => {
     const addresses = membership
       .servers()
@@ -32,7 +33,7 @@ export function sendNotices(agent: Agent, notify: (notice: Notice) => void): voi
 
 /** What stands between this node and the catalog, each time that it changes. */
 function sendProblems(
-  { membership, local, discovery, context, stopped }: Agent,
+  { membership, local, discovery, enrolment, context, stopped }: Agent,
   notify: (notice: Notice) => void,
 ): void {
   let reportedCode: ErrorCode | undefined;
@@ -40,7 +41,7 @@ function sendProblems(
   let lasting: TsagentError | undefined;
   let cancelTimer: Cancel | undefined;
   const report = (): void => {
-    const problem = membership.state.problem ?? lasting;
+    const problem = enrolment?.problem ?? membership.state.problem ?? lasting;
     if (problem?.code !== reportedCode) notify({ type: "problem", error: problem && toErrorData(problem) });
     reportedCode = problem?.code;
   };
@@ -61,6 +62,7 @@ function sendProblems(
   membership.stateChanged.on(update);
   local.backlog.troubleChanged.on(update);
   discovery.ownTokens.changed.on(update);
+  enrolment?.changed.on(update);
   void stopped.then(() => cancelTimer?.());
   update();
 }

@@ -104,6 +104,9 @@ export function readOptions(options: unknown): ReadOptions {
   const { agent = {}, http, dns } = declaredValues(given, at);
   const { inline = false, logger, logLevel = "info" } = given;
   if (given.tls) agent.tls = serverTls(agent.tls, given);
+  // So that the core refuses an empty group, and the agent does not run without the credentials that were meant.
+  if (given.autoConfig) agent.autoConfig ??= {};
+  if (given["acl.login"]) agent.acl = { login: {}, ...agent.acl };
   if (given["acl.tokens.default"] === undefined) agent.acl = merge(agent.acl ?? {}, tokenFromEnvironment());
   const listen = [{ host: given["dns.host"] ?? LOOPBACK, port: given["dns.port"] ?? DNS_PORT }];
   const setup = {

@@ -67,6 +67,8 @@ export interface AgentOptions {
   disableKeyringFile?: boolean;
   tls?: TlsOptions;
   acl?: AclOptions;
+  /** Get the agent token, the gossip key and a certificate from the servers, for a JWT. It needs a CA in `tls`. */
+  autoConfig?: AutoConfigOptions;
 
   /** Allow checks that run a command. They are never accepted through the HTTP API. */
   enableLocalScriptChecks?: boolean;
@@ -127,8 +129,31 @@ export interface Tokens {
   dns?: Secret;
 }
 
+export interface LoginOptions {
+  /** The name of the auth method. */
+  method: string;
+  /** Holds the JWT, and is read afresh for each login. */
+  bearerFile: string;
+  /** The servers' HTTPS API, for when their RPC port wants a certificate that `tls.autoEncrypt` has yet to get. */
+  address?: string;
+}
+
+export interface AutoConfigOptions {
+  /** Holds the JWT, and is read afresh each time that it is needed. */
+  introTokenFile?: string;
+  /** The JWT itself, in place of the file. */
+  introToken?: string;
+  /** IPs or DNS names, each with an optional RPC port (8300). Default: the hosts of `join`. */
+  serverAddresses?: string | readonly string[];
+  /** Further names for the certificate. */
+  dnsSans?: readonly string[];
+  ipSans?: readonly string[];
+}
+
 export interface AclOptions {
   tokens?: Tokens;
+  /** Get the default token by logging in, renew it before it expires, and log out after leaving. */
+  login?: LoginOptions;
   /** Authorise callers of the HTTP API. Tokens go to the servers either way. */
   enabled?: boolean;
   /** How long such an authorisation is cached. Default 30 s. */

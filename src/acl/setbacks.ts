@@ -1,0 +1,88 @@
+import type { Context } from "../runtime/context.js";
+import { hasCode, messageOf, TsagentError } from "../runtime/errors.js";
+import { backoffMs } from "../runtime/random.js";
+import { Topic } from "../runtime/topic.js";
+import { sleep, waitFor } from "../runtime/wait.js";
+
+/** Also the least time between two requests, whatever ends the wait. */
+const FIRST_BACKOFF_MS = 1_000;
+const MAX_OUTAGE_BACKOFF_MS = 10_000;
+const MAX_REFUSED_BACKOFF_MS = 60_000;
+
+/** The failures of a loop that exchanges a JWT for credentials: the last reason, and the wait before the next try. */
+export class Setbacks {
+  /** Each reason, once. */
+  readonly reported = new Topic<TsagentError>();
+  /** Undefined since the last success. */
+  last: TsagentError | undefined;
+  readonly #context: Context;
+  readonly #nudged = new Topic();
+  #count = 0;
+  #wasOutage = false;
+
+  constructor(context: Context) {
+    this.#context = context;
+  }
+
+  clear(): void {
+    this.last = undefined;
+    this.#count = 0;
+  }
+
+  /** `what` says what failed, such as "cannot log in". */
+  note(what: string, cause: unknown): void {
+    const isNew = this.last?.message !== `${what}: ${messageOf(cause)}`;
+    this.last = new TsagentError("LOGIN_FAILED", `${what}: ${messageOf(cause)}`, { cause });
+    this.#count++;
+    this.#wasOutage = hasCode(cause, "NO_SERVERS", "NO_LEADER", "CONNECTION_FAILED", "TIMEOUT");
+    if (!isNew) return;
+    this.#context.log.warn({ reason: messageOf(cause) }, what);
+    this.reported.emit(this.last);
+  }
+
+  jwtChanged(): void {
+    if (!this.#wasOutage) this.#nudged.emit();
+  }
+
+  serversChanged(): void {
+    if (this.#wasOutage) this.#nudged.emit();
+  }
+
+  /** Rejects only when aborted. */
+  async backOff(signal: AbortSignal): Promise<void> {
+    const { clock, random } = this.#context;
+    const maxMs = this.#wasOutage ? MAX_OUTAGE_BACKOFF_MS : MAX_REFUSED_BACKOFF_MS;
+    const overOrNudged = waitFor((resolve) => {
+      const waitMs = backoffMs(random, this.#count, FIRST_BACKOFF_MS, maxMs);
+      const cancels = [clock.after(waitMs, resolve), this.#nudged.on(resolve)];
+      return () => cancels.forEach((cancel) => cancel());
+    }, signal);
+    await Promise.all([overOrNudged, sleep(clock, FIRST_BACKOFF_MS, signal)]);
+  }
+}
+
+/** Spaces out replacements of credentials that went bad early, in case the new ones do the same. */
+export class Replacements {
+  readonly #context: Context;
+  readonly #maxGapMs: number;
+  #streak = 0;
+  #lastAt = -Infinity;
+  #nextAt = -Infinity;
+
+  constructor(context: Context, maxGapMs: number) {
+    this.#context = context;
+    this.#maxGapMs = maxGapMs;
+  }
+
+  /** How long the next one must still wait. */
+  get waitMs(): number {
+    return Math.max(0, this.#nextAt - this.#context.clock.now());
+  }
+
+  note(): void {
+    const { clock, random } = this.#context;
+    this.#streak = clock.now() - this.#lastAt > 2 * this.#maxGapMs ? 1 : this.#streak + 1;
+    this.#lastAt = clock.now();
+    this.#nextAt = clock.now() + backoffMs(random, this.#streak, 2 * FIRST_BACKOFF_MS, this.#maxGapMs);
+  }
+}
