@@ -1,4 +1,5 @@
 // Joins a throw-away Consul server on loopback, and shows what the server sees of a service's life.
+// Then it runs three services that call each other, and kills a copy of one.
 import { once } from "node:events";
 import { mkdtempSync, writeFileSync } from "node:fs";
 import { type AddressInfo, createServer } from "node:net";
@@ -7,12 +8,15 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Child, run } from "./lib/child.js";
 import { removeAtExit } from "./lib/janitor.js";
-import { TSAGENT_BIN } from "./lib/paths.js";
+import { ROOT, TSAGENT_BIN } from "./lib/paths.js";
 import { findConsul } from "./lib/peers.js";
+import { Traffic } from "./lib/traffic.js";
 
 const HOST = "127.0.0.1";
 const NODE = "demo";
 const TTL = "3s";
+const CALLERS = 8;
+const REQUESTS_A_STEP = 300;
 const STEP_TIMEOUT_MS = 60_000;
 
 const children: Child[] = [];
@@ -25,8 +29,8 @@ async function freePorts(count: number): Promise<number[]> {
   return ports;
 }
 
-function start(command: string, args: string[]): Child {
-  const child = new Child(command, args);
+function start(command: string, args: string[], env?: Record<string, string>): Child {
+  const child = new Child(command, args, { env });
   children.push(child);
   return child;
 }
@@ -107,7 +111,55 @@ async function demo(): Promise<void> {
   const finalMembers = await members();
   console.log(indented(finalMembers));
   if (!new RegExp(`^${NODE} .* left `, "m").test(finalMembers)) throw new Error("The status is not left.");
-  console.log("\nIt exited with 0, and the catalog no longer holds its node or its service.");
+  console.log(indented("It exited with 0, and the catalog no longer holds its node or its service."));
+
+  await showKill(`${HOST}:${gossipPort}`, (service) => askServer(`health/service/${service}?passing`));
+}
+
+async function showKill(
+  address: string,
+  passing: (service: string) => Promise<{ Service: { Port: number } }[]>,
+): Promise<void> {
+  const startCopy = (service: string, copy: number): Child =>
+    start(process.execPath, [join(ROOT, `examples/three-services/${service}.mjs`), address], {
+      HOST,
+      NODE_NAME: `${service}-${copy}`,
+    });
+  const copiesAre = (service: string, count: number): Promise<void> =>
+    until(`${service} has ${count} passing`, async () => (await passing(service)).length === count);
+
+  console.log("\n6. Run examples/three-services: shop calls orders, which calls two copies of stock");
+  const victim = startCopy("stock", 1);
+  startCopy("stock", 2);
+  startCopy("orders", 1);
+  startCopy("shop", 1);
+  await copiesAre("stock", 2);
+  await copiesAre("orders", 1);
+  await copiesAre("shop", 1);
+  const [shop] = await passing("shop");
+  const traffic = new Traffic(() => fetch(`http://${HOST}:${shop!.Service.Port}/items/7`), CALLERS);
+  const showMoreRequests = async (): Promise<void> => {
+    const goal = traffic.answered + REQUESTS_A_STEP;
+    await until("requests are answered", async () => traffic.answered >= goal || traffic.failures.length > 0);
+    const shares = ["stock-1", "stock-2"].map((node) => `${traffic.answeredBy(node)} by ${node}`).join(", ");
+    console.log(
+      indented(`${traffic.answered} requests answered (${shares}), ${traffic.failures.length} failed`),
+    );
+  };
+  try {
+    await showMoreRequests();
+    console.log("\n7. kill -9 stock-1, with requests in flight");
+    const killedAt = performance.now();
+    await victim.kill();
+    await copiesAre("stock", 1);
+    console.log(
+      indented(`The server stopped listing it within ${Math.ceil(performance.now() - killedAt)} ms`),
+    );
+    await showMoreRequests();
+  } finally {
+    await traffic.stop();
+  }
+  if (traffic.failures.length > 0) throw new Error(`A request failed: ${traffic.failures[0]}`);
 }
 
 try {

@@ -4,6 +4,7 @@ import { parseArgs } from "node:util";
 import { run } from "../../scripts/lib/child.js";
 import { describeMachine } from "../lib/load.js";
 import { CONSUL_BIN, type Server, startServers } from "../lib/peers.js";
+import { measureFetch } from "./fetch.js";
 import { measureFootprint } from "./footprint.js";
 import { measureKill, measureStartAndStop } from "./lifecycle.js";
 import { measureRequests } from "./requests.js";
@@ -29,6 +30,7 @@ async function measurePool(results: Results): Promise<void> {
 const GROUPS: Record<string, (results: Results, rounds: number) => Promise<void>> = {
   lifecycle: withServer(measureStartAndStop),
   requests: withServer(measureRequests),
+  fetch: withServer(measureFetch),
   streaming: withServer(measureStreaming),
   footprint: withServer(measureFootprint),
   kill: withServer(measureKill),

@@ -26,6 +26,7 @@ const ROWS = {
   register: { work: "500 registrations until all are in the catalog", unit: "ms", target: 0.5 },
   lookup: { work: "Time per uncached health lookup over HTTP", unit: "ms", target: 1 },
   discover: { work: "Library `discover`, against Go's HTTP lookup", unit: "ms", target: 0.05 },
+  fetch: { work: "Library `agent.fetch`, against plain `fetch` to a fixed address", unit: "ms", target: 1.1 },
   dns: { work: "Time per DNS query", unit: "ms", target: 1 },
   streamBytes: { work: "1,000 instances, one change: bytes from the server", unit: "B", target: 2 },
   streamCpu: { work: "… server CPU", unit: "ms", target: 1.2 },

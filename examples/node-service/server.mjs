@@ -20,11 +20,8 @@ const server = createServer(async (_request, response) => {
 });
 await once(server.listen(Number(PORT), HOST), "listening");
 
-async function stop() {
-  // Callers get a second to hear that we are gone before the port closes.
-  await agent.leave({ drain: "1s" });
-  server.close();
-}
+// Callers get a second to hear that we are gone. Then the requests in flight finish, while discovery still works.
+const stop = () => agent.leave({ drain: "1s", finish: () => once(server.close(), "close") });
 process.once("SIGTERM", stop).once("SIGINT", stop);
 
 await agent.register({

@@ -1,0 +1,16 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { DIST } from "../../scripts/lib/paths.js";
+
+const built = (file: string) => readFileSync(join(DIST, file), "utf8");
+
+test.each([
+  { part: "index-router.js", mark: "call_retries_refused", absentFrom: ["index.js", "engine.js"] },
+  { part: "index-metrics.js", mark: "tsagent_build_info", absentFrom: ["index.js", "engine.js"] },
+  { part: "index-resolver.js", mark: "nsswitch.conf", absentFrom: ["index.js"] },
+  { part: "grpc.js", mark: "@grpc/grpc-js", absentFrom: ["index.js", "engine.js"] },
+])("an application that does not use $part loads none of it", ({ part, mark, absentFrom }) => {
+  expect(built(part).includes(mark), `${mark} marks such code`).toBe(true);
+  for (const file of absentFrom) expect(built(file).includes(mark), file).toBe(false);
+});
