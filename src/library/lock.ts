@@ -1,4 +1,5 @@
 import { type Reader, refuse, text } from "../input/shape.js";
+import { type Cancel, systemClock } from "../runtime/clock.js";
 import type { Counters } from "../runtime/counters.js";
 import { hasCode, TsagentError } from "../runtime/errors.js";
 import { waitFor } from "../runtime/wait.js";
@@ -54,14 +55,18 @@ function counted(lock: Lock, counters: Counters): Lock {
 
 function waitForLock(link: EngineLink, request: LockRequest, signal: AbortSignal | undefined): Promise<Lock> {
   const holding = new AbortController();
-  let isGranted = false;
+  let latest: Grant | undefined;
+  let cancelDeadline: Cancel | undefined;
   return waitFor((resolve, reject) => {
     const granted = (grant: Grant): void => {
-      isGranted = true;
+      latest = grant;
+      if (holding.signal.aborted) return;
+      cancelDeadline?.();
       const release = async (): Promise<void> => {
         holding.abort(new TsagentError("CLOSED", "the lock was released"));
         // A failure is ignored: the session then expires by its TTL, and a caller could do nothing about it.
         await link.call("unlock", grant).catch(() => {});
+        cancelDeadline?.();
         cancel();
       };
       let releasing: Promise<void> | undefined;
@@ -72,7 +77,20 @@ function waitForLock(link: EngineLink, request: LockRequest, signal: AbortSignal
         release: () => (releasing ??= release()),
       });
     };
+    /** This thread keeps the deadline until the next worker has renewed the session. */
+    const handOver = (grant: Grant): void => {
+      cancel = link.feed("lock", { ...request, resume: grant }, granted, ended);
+      cancelDeadline = systemClock.after(grant.expiresAt - systemClock.now(), () => {
+        holding.abort(
+          new TsagentError("LOCK_LOST", "the lock is lost: no new worker renewed its session in time"),
+        );
+        // A worker may have renewed it just now. Cancelling unlocks, so the application gets its time to stop first.
+        cancelDeadline = systemClock.after(request.ttlMs, cancel);
+      });
+    };
     const ended = (error: TsagentError): void => {
+      cancelDeadline?.();
+      if (latest && error.code === "WORKER_FAILED" && !holding.signal.aborted) return handOver(latest);
       const isLoss = error.code === "LOCK_LOST";
       holding.abort(
         isLoss
@@ -81,9 +99,9 @@ function waitForLock(link: EngineLink, request: LockRequest, signal: AbortSignal
       );
       reject(error);
     };
-    const cancel = link.feed("lock", request, granted, ended);
+    let cancel = link.feed("lock", request, granted, ended);
     return () => {
-      if (!isGranted) cancel();
+      if (!latest) cancel();
     };
   }, signal);
 }

@@ -51,7 +51,6 @@ test.each([{ dataDir: false }, { dataDir: true }])(
     await dying;
     expect(await agent.discover("web")).toHaveLength(1);
     expect((await watch.next()).value).toMatchObject({ instances: [{ id: "web" }], stale: true });
-    expect(await aborted(lock.signal)).toMatchObject({ code: "LOCK_LOST" });
     await heartbeat;
     await Promise.all([web.synced(), idle.synced()]);
     expect(problems.map(({ code }) => code)).toContain("WORKER_FAILED");
@@ -67,12 +66,28 @@ test.each([{ dataDir: false }, { dataDir: true }])(
       await agent.fireEvent(name);
       expect(events).toContainEqual(expect.objectContaining({ name }));
     });
+    expect(lock.signal.aborted).toBe(false);
+    expect((await agent.kv.get(name)).modifyIndex).toBe(lock.fence);
     await lock.release();
     await agent.lock(name);
     await agent.leave();
     await hasLeft(server, name);
   },
 );
+
+test("a lock is given up in time when no new worker can start", async () => {
+  const workers = collectWorkers();
+  const agent = await embed({ join: server.address, port: 0 });
+  const lock = await agent.lock(agent.node.name, { ttl: "10s" });
+  await workers[0].terminate();
+  const squatter = createServer((socket) => socket.destroy()).listen(agent.node.port, agent.node.address);
+  defer(() => squatter.close());
+  expect(await aborted(lock.signal)).toMatchObject({
+    code: "LOCK_LOST",
+    message: expect.stringContaining("no new worker"),
+  });
+  squatter.close();
+});
 
 test("a restart that fails is reported and tried again, and renews no TTL", async () => {
   const workers = collectWorkers();

@@ -189,7 +189,7 @@ export class Calls {
   }
 
   lock(request: LockRequest, { signal, items }: Call<Grant>): Promise<void> {
-    return holdLock(this.#agent, this.#gate, request, signal, (grant) => items.add(grant));
+    return holdLock(this.#agent, this.#gate, request, signal, (grant) => items.amend(() => grant));
   }
 
   async unlock(grant: Grant, { signal }: Call): Promise<void> {

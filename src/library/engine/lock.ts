@@ -21,12 +21,16 @@ export interface LockRequest {
   value: Uint8Array;
   ttlMs: number;
   token?: string;
+  /** The lock is already held, through a worker that has died. */
+  resume?: Grant;
 }
 
 export interface Grant {
   key: string;
   session: string;
   fence: number;
+  /** When the lock must be given up unless the session is renewed. Threads share the monotonic clock. */
+  expiresAt: number;
   token?: string;
 }
 
@@ -36,7 +40,10 @@ const mayPass = (error: unknown): boolean =>
   hasCode(error, "NO_SERVERS", "NO_LEADER", "RATE_LIMITED", "CONNECTION_FAILED", "TIMEOUT", "LOCK_LOST") ||
   means(error, "node cannot hold a session yet", "session has ended", "forwarding failed");
 
-/** Waits for the lock, tells `granted`, and holds it until `signal` fires. Rejects with LOCK_LOST if it is lost. */
+/**
+ * Waits for the lock, and holds it until `signal` fires. It tells `granted` then, and again after each renewal.
+ * Rejects with LOCK_LOST if it is lost.
+ */
 export async function holdLock(
   agent: Agent,
   gate: JoinGate,
@@ -60,7 +67,7 @@ export async function holdLock(
 /** Unlocks first, because ending the session of a held lock would keep others out for the lock delay. */
 export async function releaseLock(
   agent: Agent,
-  { key, session, token }: Omit<Grant, "fence">,
+  { key, session, token }: Pick<Grant, "key" | "session" | "token">,
 ): Promise<void> {
   await writeKv(agent.servers.unlimited, {
     Op: "unlock",
@@ -86,6 +93,8 @@ class Attempt {
   readonly #cancelled: AbortSignal;
   readonly #ending = new AbortController();
   #session = "";
+  #expiresAt = 0;
+  #announce: (() => void) | undefined;
   #cancelDeadline: Cancel | undefined;
 
   constructor(agent: Agent, request: LockRequest, cancelled: AbortSignal) {
@@ -95,15 +104,18 @@ class Attempt {
   }
 
   async run(granted: (grant: Grant) => void): Promise<void> {
-    const { key, token } = this.#request;
+    const { key, token, resume } = this.#request;
     const cancel = (): void => this.#ending.abort(this.#cancelled.reason);
     this.#cancelled.addEventListener("abort", cancel);
     try {
-      await this.#createSession();
+      if (resume) this.#takeOver(resume);
+      else await this.#createSession();
       this.#keepRenewing().catch((error: unknown) => this.#ending.abort(error));
-      const { ModifyIndex: fence } = await this.#acquire();
+      const fence = resume?.fence ?? Number((await this.#acquire()).ModifyIndex);
       this.wasGranted = true;
-      granted({ key, token, session: this.#session, fence: Number(fence) });
+      this.#announce = () =>
+        granted({ key, token, session: this.#session, fence, expiresAt: this.#expiresAt });
+      if (!resume) this.#announce();
       await this.#untilKey((entry, index) => index >= fence && entry?.Session !== this.#session);
       throw lost("its session has ended, or its key was released or deleted");
     } finally {
@@ -124,6 +136,11 @@ class Attempt {
       releaseLock(this.#agent, { key, token, session }).catch(() => endSession(this.#agent, session, token));
   }
 
+  #takeOver({ session, expiresAt }: Grant): void {
+    this.#session = session;
+    this.#confirm(expiresAt - this.#request.ttlMs);
+  }
+
   async #createSession(): Promise<void> {
     const { servers, identity, context } = this.#agent;
     const { ttlMs, token } = this.#request;
@@ -136,9 +153,9 @@ class Attempt {
 
   async #keepRenewing(): Promise<never> {
     const { servers, context } = this.#agent;
-    const { ttlMs, token } = this.#request;
+    const { ttlMs, token, resume } = this.#request;
     const { signal } = this.#ending;
-    for (let pauseMs = ttlMs / 5; ;) {
+    for (let pauseMs = resume ? 0 : ttlMs / 5; ;) {
       await sleep(context.clock, pauseMs, signal);
       const sentAt = context.clock.now();
       const reply = await servers.unlimited
@@ -156,8 +173,10 @@ class Attempt {
     const expire = (): void =>
       this.#ending.abort(lost(`no server has confirmed it for ${formatDuration(ttlMs)}`));
     this.#cancelDeadline?.();
-    if (!this.#ending.signal.aborted)
-      this.#cancelDeadline = clock.after(sentAt + ttlMs - clock.now(), expire);
+    if (this.#ending.signal.aborted) return;
+    this.#expiresAt = sentAt + ttlMs;
+    this.#cancelDeadline = clock.after(this.#expiresAt - clock.now(), expire);
+    this.#announce?.();
   }
 
   async #acquire(): Promise<KvEntry> {
