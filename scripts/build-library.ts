@@ -40,7 +40,9 @@ export async function buildLibrary(): Promise<string[]> {
 
 /** An engine is published as a module that exports its text: src/library/launch.ts says why. */
 function buildEngine([name, entry]: [string, string]): Promise<string[]> {
-  return buildAsText(name, entry, (source) => ["source", source]);
+  // src/library/launch.ts gives the larger engine to an application that needs this.
+  const external = name === "engine" ? ["*/enrolment.js"] : [];
+  return buildAsText(name, entry, (source) => ["source", source], { external });
 }
 
 /** `tsagent/aws`. An application imports it itself, so that no bundler puts AWS's SDK into one that has no use for it. */

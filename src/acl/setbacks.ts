@@ -64,13 +64,15 @@ export class Setbacks {
 /** Spaces out replacements of credentials that went bad early, in case the new ones do the same. */
 export class Replacements {
   readonly #context: Context;
+  readonly #firstGapMs: number;
   readonly #maxGapMs: number;
   #streak = 0;
   #lastAt = -Infinity;
   #nextAt = -Infinity;
 
-  constructor(context: Context, maxGapMs: number) {
+  constructor(context: Context, firstGapMs: number, maxGapMs: number) {
     this.#context = context;
+    this.#firstGapMs = firstGapMs;
     this.#maxGapMs = maxGapMs;
   }
 
@@ -83,6 +85,6 @@ export class Replacements {
     const { clock, random } = this.#context;
     this.#streak = clock.now() - this.#lastAt > 2 * this.#maxGapMs ? 1 : this.#streak + 1;
     this.#lastAt = clock.now();
-    this.#nextAt = clock.now() + backoffMs(random, this.#streak, 2 * FIRST_BACKOFF_MS, this.#maxGapMs);
+    this.#nextAt = clock.now() + backoffMs(random, this.#streak, this.#firstGapMs, this.#maxGapMs);
   }
 }

@@ -5,7 +5,7 @@ import type { ProcessOptions } from "../support/process.js";
 
 /** Runs `tsagent doctor --json`, and checks what must hold of every report. */
 export async function runDoctor(args: string[], options?: ProcessOptions) {
-  const { code, stdout, stderr } = await runCli(["doctor", ...args, "--json"], options);
+  const { code, stdout, stderr } = await runCli(["doctor", "--json", ...args], options);
   expect(stderr).toBe("");
   const { ok, findings }: { ok: boolean; findings: Finding[] } = JSON.parse(stdout);
   /** Each finding as one line, "check: detail -> fix". */

@@ -17,9 +17,16 @@ test("the package exports two values", () => {
   expect(Object.keys(library).sort()).toEqual(["TsagentError", "startAgent"]);
 });
 
-test("an application that only embeds the agent gets no CLI, HCL, HTTP or DNS code", () => {
+test("an application that only embeds the agent gets no CLI, HCL, HTTP, DNS or login code", () => {
   const loaded = built("index.js") + built("engine.js");
-  for (const mark of ["commander.", "heredoc", "X-Consul-Index", "in-addr.arpa"]) {
+  for (const mark of [
+    "commander.",
+    "heredoc",
+    "X-Consul-Index",
+    "in-addr.arpa",
+    "logged in again",
+    "RetryJoinLAN",
+  ]) {
     expect(built("cli.cjs").includes(mark), `${mark} marks such code`).toBe(true);
     expect(loaded.includes(mark), mark).toBe(false);
   }

@@ -12,6 +12,7 @@ import type { AuthMethod } from "./auth-method.js";
 const RENEW_FROM = 0.6;
 const RENEW_BY = 0.75;
 const MIN_RENEWAL_MS = 5_000;
+const FIRST_REPLACEMENT_GAP_MS = 2_000;
 const MAX_REPLACEMENT_GAP_MS = 60_000;
 /** How long a replaced token stays good for work that was planned with it, and has yet to be sent. */
 export const RETIREMENT_MS = 5_000;
@@ -58,7 +59,7 @@ export class Login {
     this.#context = context;
     this.#parts = parts;
     this.setbacks = new Setbacks(context);
-    this.#replacements = new Replacements(context, MAX_REPLACEMENT_GAP_MS);
+    this.#replacements = new Replacements(context, FIRST_REPLACEMENT_GAP_MS, MAX_REPLACEMENT_GAP_MS);
   }
 
   get state(): LoginState {

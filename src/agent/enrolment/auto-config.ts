@@ -15,6 +15,8 @@ import type { Agent } from "../agent.js";
 import { parseJoinAddress } from "../membership/options.js";
 import { Introduction, isGrantFor, keysWith } from "./introduction.js";
 
+/** Time for a join to try the new key, before the old refusal is taken as a reason to ask again. */
+const FIRST_GRANT_GAP_MS = 20_000;
 /** Each grant leaves a token on the servers for good, so grants that do not help become this rare. */
 const MAX_GRANT_GAP_MS = 60 * 60_000;
 
@@ -42,7 +44,7 @@ export class AutoConfig {
     this.#file = settings.disableKeyringFile ? undefined : file;
     this.#introduction = new Introduction(context, settings);
     this.setbacks = new Setbacks(context);
-    this.#grants = new Replacements(context, MAX_GRANT_GAP_MS);
+    this.#grants = new Replacements(context, FIRST_GRANT_GAP_MS, MAX_GRANT_GAP_MS);
   }
 
   /** Why we lack a grant that works, once a request has failed. */

@@ -138,11 +138,14 @@ export class Dialer {
   }
 }
 
+/** The `cause` of a key mismatch says the same without the advice. */
 function withAdvice(error: unknown, peer: Endpoint): unknown {
   if (!hasCode(error, "KEY_MISMATCH", "MALFORMED", "LIMIT_EXCEEDED")) return error;
   const what = `cannot join ${formatEndpoint(peer)}: ${error.message}`;
   if (error.code === "KEY_MISMATCH")
-    return new SettingError(error.code, phrase`${what}; check ${setting("encrypt")}`);
+    return new SettingError(error.code, phrase`${what}; check ${setting("encrypt")}`, {
+      cause: new TsagentError(error.code, what),
+    });
   return new TsagentError("JOIN_FAILED", `${what}; is that the gossip port (8301 by default)?`);
 }
 

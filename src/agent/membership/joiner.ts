@@ -47,7 +47,6 @@ export class Joiner {
   readonly #gossip: Gossip;
   readonly #machine: Machine;
   readonly #options: JoinOptions;
-  readonly #hasTargets: boolean;
   readonly #admissions = new SerialQueue();
 
   constructor(context: Context, gossip: Gossip, machine: Machine, options: JoinOptions) {
@@ -56,7 +55,11 @@ export class Joiner {
     this.#gossip = gossip;
     this.#machine = machine;
     this.#options = options;
-    this.#hasTargets = Object.values(options.targets).flat().length > 0;
+  }
+
+  /** auto_config adds some after we are made. */
+  get #hasTargets(): boolean {
+    return Object.values(this.#options.targets).flat().length > 0;
   }
 
   get hasPeers(): boolean {

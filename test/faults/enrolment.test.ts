@@ -1,0 +1,356 @@
+import { generateKeyPairSync } from "node:crypto";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { beforeAll, describe, expect, test } from "vitest";
+import { lines, runDoctor } from "../interop/doctor-report.js";
+import { fileOf, newKey, newNode } from "../interop/secured-cluster.js";
+import { answerWhere, collect, collectWorkers, embed } from "../library/embed.js";
+import { Authority } from "../rpc/tls/authority.js";
+import { recordingLogger } from "../support/context.js";
+import { Api, eventually, newIp, spawnCli, startTsagent, tempDir, throughout } from "../support/index.js";
+import { JwtCluster } from "./jwt-cluster.js";
+
+const AUTO_ENCRYPT = { auto_encrypt: { allow_tls: true } };
+
+let cluster: JwtCluster;
+let encrypting: JwtCluster;
+beforeAll(async () => {
+  [cluster, encrypting] = await Promise.all([JwtCluster.start(), JwtCluster.start({ config: AUTO_ENCRYPT })]);
+});
+
+type Node = ReturnType<typeof newNode>;
+const loginFlags = (path: string) => ["--login-method", "platform", "--login-bearer-file", path];
+const isReady = (agent) => eventually(() => agent.http.get("/v1/tsagent/ready"));
+
+function autoConfigFlags(from: JwtCluster, path: string, changes = {}) {
+  const auto_config = { enabled: true, intro_token_file: path, server_addresses: [from.server.ip] };
+  return ["--config-file", fileOf({ ca_file: from.authority.caFile, auto_config, ...changes })];
+}
+
+function autoEncryptFlags(from: JwtCluster) {
+  const config = { ca_file: from.authority.caFile, encrypt: from.key, auto_encrypt: { tls: true } };
+  return ["--join", from.server.address, "--config-file", fileOf(config)];
+}
+
+/** An application that holds only a JWT and a CA. */
+function embedWithJwt(from: JwtCluster, { ip, name }: Node, path: string, options = {}) {
+  return embed({
+    node: name,
+    bind: ip,
+    tls: { caFile: from.authority.caFile },
+    autoConfig: { introTokenFile: path, serverAddresses: from.servers.map((server) => server.ip) },
+    acl: { login: { method: "platform", bearerFile: path } },
+    ...options,
+  });
+}
+
+test("a new worker carries on with its predecessor's credentials, and needs no JWT", async () => {
+  const workers = collectWorkers();
+  const node = newNode();
+  const jwt = cluster.mount(cluster.jwt(node.name));
+  const agent = await embedWithJwt(cluster, node, jwt.path);
+  const web = await agent.register({ name: "web-worker", check: { ttl: "1h" } });
+  await web.pass();
+  await web.synced();
+  const watch = agent.watch("web-worker");
+  await answerWhere(watch, ({ instances }) => instances.length === 1);
+  const held = () =>
+    Promise.all([cluster.tokensOf(node.name, "login"), cluster.tokensOf(node.name, "Auto Config")]);
+  const before = await held();
+  const lock = await agent.lock("locks/worker", { ttl: "10s" });
+  jwt.replace(cluster.expiredJwt(node.name));
+
+  await workers[0].terminate();
+  await web.fail();
+  await answerWhere(watch, ({ instances, stale }) => instances.length === 0 && !stale);
+  await throughout(12_000, () => !lock.signal.aborted);
+  expect(await held()).toEqual(before);
+  await agent.leave();
+  expect(await cluster.tokensOf(node.name, "login")).toEqual([]);
+});
+
+describe.concurrent("with only a JWT and a CA", () => {
+  test("an application keeps a watch, a lock and its health through three renewals", async () => {
+    const own = await JwtCluster.start({ size: 3 });
+    const node = newNode();
+    const jwt = own.mount(own.jwt(node.name));
+    const logger = recordingLogger();
+    const agent = await embedWithJwt(own, node, jwt.path, { logger, logLevel: "debug" });
+    const problems = collect(agent, "problem");
+    const web = await agent.register({ name: "web", check: { ttl: "1h" } });
+    await web.pass();
+    await web.synced();
+    const lock = await agent.lock("locks/leader", { ttl: "10s" });
+    const watch = agent.watch("web");
+    await answerWhere(watch, ({ instances }) => instances.length === 1);
+    const nextAnswer = watch.next();
+    let wasDisturbed = false;
+    void nextAnswer.then(() => (wasDisturbed = true));
+    const health = () => own.server.http.get(`/v1/health/node/${node.name}`);
+    const healthBefore = await health();
+
+    const secrets = new Map<string, string>();
+    const deadline = performance.now() + 3 * 60_000;
+    while (secrets.size < 4 || (await own.tokensOf(node.name, "login")).length > 1) {
+      expect(performance.now()).toBeLessThan(deadline);
+      const live = await own.tokensOf(node.name, "login");
+      expect(live.length).toBeLessThan(3);
+      for (const id of live) if (!secrets.has(id)) secrets.set(id, await own.secretOf(id));
+      await throughout(500, async () => (await agent.discover("web")).length === 1, { intervalMs: 20 });
+      expect(await agent.status()).toMatchObject({ ready: true });
+    }
+
+    expect([wasDisturbed, lock.signal.aborted, problems]).toEqual([false, false, []]);
+    expect(await health()).toEqual(healthBefore);
+    expect((await agent.kv.get("locks/leader")).session).toBeDefined();
+    await web.fail();
+    expect((await nextAnswer).value).toMatchObject({ instances: [], stale: false });
+    await lock.release();
+    await agent.leave();
+    expect(await own.tokensOf(node.name, "login")).toEqual([]);
+    expect(await own.tokensOf(node.name, "Auto Config")).toHaveLength(1);
+    const log = JSON.stringify(logger.lines);
+    for (const secret of [...secrets.values(), own.key, readFileSync(jwt.path, "utf8").trim()])
+      expect(log).not.toContain(secret);
+  });
+
+  test("a bad JWT is explained, and the next one in the file is used", async () => {
+    const node = newNode();
+    const [intro, bearer] = [
+      cluster.mount(cluster.jwt("another")),
+      cluster.mount(cluster.expiredJwt(node.name)),
+    ];
+    const login = { method: "platform", bearerFile: bearer.path };
+    const agent = await embedWithJwt(cluster, node, intro.path, { acl: { login }, http: { host: node.ip } });
+    const problems = collect(agent, "problem");
+    const says = (reason: RegExp) =>
+      eventually(async () => expect((await agent.status()).reason).toMatch(reason));
+    await says(/^auto_config failed: .*claim assertion/);
+    expect((await new Api(agent.httpAddress).request("GET", "/v1/tsagent/ready")).text).toMatch(
+      /auto_config failed/,
+    );
+    intro.replace(cluster.jwt(node.name));
+    await says(/^cannot log in: .*the JWT expired on/);
+    // As the anonymous token, this would find nothing and say nothing.
+    await expect(agent.kv.list("locks/")).rejects.toMatchObject({
+      code: "NO_SERVERS",
+      message: expect.stringContaining("cannot log in"),
+    });
+    const found = agent.watch("web-late");
+    const web = await agent.register({ name: "web-late" });
+    bearer.replace(cluster.jwt(node.name));
+    await web.synced();
+    await answerWhere(found, ({ instances, stale }) => instances.length === 1 && !stale);
+    expect(problems.map(({ code }) => code)).toContain("LOGIN_FAILED");
+    await eventually(async () => (await agent.status()).ready);
+  });
+
+  test("deleted tokens are replaced", async () => {
+    const node = newNode();
+    const agent = await embedWithJwt(cluster, node, cluster.mount(cluster.jwt(node.name)).path);
+    await agent.kv.put("locks/deleted", "1");
+    const ids = [
+      ...(await cluster.tokensOf(node.name, "login")),
+      ...(await cluster.tokensOf(node.name, "Auto Config")),
+    ];
+    for (const id of ids) await cluster.server.http.delete(`/v1/acl/token/${id}`);
+    await eventually(() => agent.kv.put("locks/deleted", "2"), { timeoutMs: 20_000 });
+    await eventually(async () => (await cluster.tokensOf(node.name, "Auto Config")).length === 1, {
+      timeoutMs: 60_000,
+    });
+    await eventually(async () => (await agent.status()).ready);
+  });
+
+  test("a restart needs no JWT, and neither does a new certificate; a key that was missed does", async () => {
+    const own = await JwtCluster.start();
+    const [node, dataDir] = [newNode(), tempDir()];
+    const jwt = own.mount(own.jwt(node.name));
+    const args = [...autoConfigFlags(own, jwt.path), "--data-dir", dataDir];
+    const start = () => startTsagent({ ...node, join: [], args });
+    const stop = async ({ process }) => {
+      process.process.kill("SIGTERM");
+      await process.exited;
+    };
+    const stored = () => readFileSync(join(dataDir, "tsagent", "auto-config.state"), "utf8");
+    const first = await start();
+    await isReady(first);
+    expect((await first.http.request("GET", "/v1/agent/self")).status).toBe(403);
+    await stop(first);
+
+    jwt.replace(own.expiredJwt(node.name));
+    const second = await start();
+    await isReady(second);
+    const before = stored();
+    const ca = await own.server.http.get("/v1/connect/ca/configuration");
+    const Config = { ...ca.Config, PrivateKeyType: "ec", PrivateKeyBits: 384 };
+    const { privateKey } = generateKeyPairSync("ec", { namedCurve: "P-384" });
+    const PrivateKey = privateKey.export({ type: "sec1", format: "pem" });
+    await own.server.http.put("/v1/connect/ca/configuration", {
+      Provider: "consul",
+      Config: { ...Config, PrivateKey },
+    });
+    await second.process.waitForOutput("auto_config renewed the certificate");
+    await eventually(() => stored() !== before);
+    await second.http.put("/v1/kv/locks/renewed", "1", { token: own.rootToken });
+    await stop(second);
+    expect(await own.tokensOf(node.name, "Auto Config")).toHaveLength(1);
+
+    const key = newKey();
+    for (const step of [`-install=${key}`, `-use=${key}`, `-remove=${own.key}`])
+      await eventually(async () => (await own.server.cli(["keyring", step])).code === 0);
+    jwt.replace(own.jwt(node.name));
+    await isReady(await start());
+    await eventually(() => stored().includes(key) && !stored().includes(own.key));
+  });
+
+  test("run lists its command, and hands it neither the JWT nor a token", async () => {
+    const { ip, name } = newNode();
+    const jwt = cluster.jwt(name);
+    const hcl = `ca_file = "${cluster.authority.caFile}" auto_config { enabled = true }`;
+    const flags = ["--node", name, "--bind", ip, "--client", ip, "--join", cluster.server.ip, "--hcl", hcl];
+    const command = ["sh", "-c", "env; exec sleep 600"];
+    const run = spawnCli(
+      [
+        "run",
+        ...flags,
+        ...loginFlags(cluster.mount(jwt).path),
+        "--service",
+        "web-run",
+        "--log-level",
+        "debug",
+        "--",
+        ...command,
+      ],
+      { env: { CONSUL_INTRO_TOKEN: jwt } },
+    );
+    await run.whileRunning(async () => (await cluster.server.passing("web-run")).includes(name));
+    const ids = [
+      ...(await cluster.tokensOf(name, "login")),
+      ...(await cluster.tokensOf(name, "Auto Config")),
+    ];
+    const secrets = await Promise.all(ids.map((id) => cluster.secretOf(id)));
+    run.process.kill("SIGTERM");
+    await run.exited;
+    expect(run.output).toContain("PATH=");
+    for (const secret of [jwt, ...secrets]) expect(run.output).not.toContain(secret);
+    expect(await cluster.tokensOf(name, "login")).toEqual([]);
+  });
+});
+
+describe.concurrent("a login under auto_encrypt", () => {
+  const start = (from: JwtCluster, ...args: string[]) => {
+    const node = newNode();
+    const flags = [...autoEncryptFlags(from), ...loginFlags(from.mount(from.jwt(node.name)).path)];
+    return startTsagent({ ...node, join: [], args: [...flags, "--service", `web-${node.name}`, ...args] });
+  };
+
+  test("goes through the HTTPS API when the servers demand a certificate", async () => {
+    const agent = await start(encrypting, "--login-address", encrypting.server.ip);
+    await isReady(agent);
+    expect(await encrypting.server.passing(`web-${agent.name}`)).toEqual([agent.name]);
+    expect(agent.process.output).not.toMatch(/Permission denied|got no certificate/);
+  });
+
+  test("says that it needs that address", async () => {
+    const { http } = await start(encrypting);
+    await eventually(async () =>
+      expect((await http.request("GET", "/v1/tsagent/ready")).text).toMatch(
+        /cannot log in: .*set --login-address/,
+      ),
+    );
+  });
+
+  test("needs none if the servers do not", async () => {
+    await isReady(
+      await start(await JwtCluster.start({ config: { ...AUTO_ENCRYPT, verify_incoming_rpc: false } })),
+    );
+  });
+});
+
+describe.concurrent("doctor", () => {
+  const CLEAN = { faults: [], warnings: [], skipped: [] };
+  const doctor = ({ ip, name }: Node, ...args: string[]) =>
+    runDoctor(["--node", name, "--bind", ip, ...args]);
+
+  test("passes a whole run line, names each read that is missing, and logs out", async () => {
+    const node = newNode();
+    const { path } = cluster.mount(cluster.jwt(node.name));
+    const line = [
+      "--node",
+      node.name,
+      "--bind",
+      node.ip,
+      ...autoConfigFlags(cluster, path),
+      ...loginFlags(path),
+    ];
+    const command = ["--", "./api", "--json"];
+    const allowed = ["--service", "web:80", "--check-tcp", ":80", "--wait-for", "web-db"];
+    expect(await runDoctor([...line, ...allowed, ...command])).toEqual(CLEAN);
+
+    const template = fileOf(
+      `{% if kv["locks/a"] %}{{ kv["app/size"] }}{% endif %}{{ kv_prefix["flags/"] | size }}{{ services.web | size }}
+       {% assign which = "x" %}{{ services[which] | size }}`,
+      "api.liquid",
+    );
+    const reads = [
+      "--wait-for",
+      "db",
+      "--watch",
+      "cache",
+      "--on-change",
+      "true",
+      "--template",
+      `${template}:${template}.out`,
+    ];
+    const watches = ["--hcl", 'watches = [{ type = "key", key = "motd", args = ["true"] }]'];
+    const { faults, warnings } = await runDoctor(["run", ...line, ...reads, ...watches, "./api", "--flag"]);
+    expect(faults.map((fault) => /login: (.*) \{ policy = "read" \}$/.exec(fault)[1])).toEqual([
+      'key "motd"',
+      'service "db"',
+      'service "cache"',
+      'key "app/size"',
+      'key_prefix "flags/"',
+    ]);
+    expect(warnings).toEqual(lines(/api.liquid:2 works out a name/));
+    expect(await cluster.tokensOf(node.name, "login")).toEqual([]);
+  });
+
+  test.each([
+    ["another node's JWT", () => cluster.jwt("another"), {}, /claim assertion -> give a fresh JWT/],
+    ["an expired JWT", (name) => cluster.expiredJwt(name), {}, /the JWT expired on .* -> give a fresh JWT/],
+    ["an empty file", () => "", {}, /intro_token_file: the file is empty -> give the path/],
+    ["the wrong datacenter", (name) => cluster.jwt(name), { datacenter: "east" }, /another datacenter/],
+    ["the wrong CA", (name) => cluster.jwt(name), { ca_file: new Authority().caFile }, /not signed by/],
+  ])("finds %s for auto_config", async (_fault, jwtFor, changes, expected) => {
+    const node = newNode();
+    const { faults } = await doctor(
+      node,
+      ...autoConfigFlags(cluster, cluster.mount(jwtFor(node.name)).path, changes),
+    );
+    expect(faults).toEqual(lines(`^auto-config: .*${expected.source}`));
+  });
+
+  test.each([
+    ["no address", {}, () => [], /set --login-address/],
+    ["a closed port", {}, () => ["--login-address", newIp()], /ECONNREFUSED -> give the servers' HTTPS API/],
+    ["the plain HTTP port", {}, (ip) => ["--login-address", `${ip}:8500`], /TLS handshake failed/],
+    [
+      "an unknown method",
+      {},
+      (ip) => ["--login-address", ip, "--login-method", "none"],
+      /-> correct --login-method/,
+    ],
+    ["no binding", { role: "none" }, (ip) => ["--login-address", ip], /-> add a binding rule/],
+    [
+      "another issuer",
+      { iss: "other" },
+      (ip) => ["--login-address", ip],
+      /-> give a fresh JWT with the issuer/,
+    ],
+  ])("finds %s for a login", async (_fault, claims, argsFor, expected) => {
+    const node = newNode();
+    const { path } = encrypting.mount(encrypting.jwt(node.name, claims));
+    const flags = [...autoEncryptFlags(encrypting), ...loginFlags(path), ...argsFor(encrypting.server.ip)];
+    expect((await doctor(node, ...flags)).faults).toEqual(lines(`^login: .*${expected.source}`));
+  });
+});
