@@ -9,6 +9,9 @@ from socketserver import ThreadingTCPServer
 
 
 class Hello(BaseHTTPRequestHandler):
+    # Each answer goes out in one piece.
+    wbufsize = -1
+
     def do_GET(self):
         self.send_response(200)
         self.end_headers()
