@@ -9,6 +9,7 @@ import { createNode } from "../../src/gossip/wire/node.js";
 import { createContext } from "../../src/runtime/context.js";
 import {
   type Consul,
+  consulIsAtLeast,
   defer,
   eventually,
   nameAt,
@@ -82,7 +83,14 @@ describe.concurrent("a real pool", () => {
       const encrypt = kind === "encrypted" ? KEY : undefined;
       const { membership, name, address, counters } = await join(server, { keys: encrypt ? [encrypt] : [] });
       expect(membership.servers()).toEqual([
-        { name: server.name, host: server.ip, port: 8300, gossipPort: 8301, useTls: false },
+        {
+          name: server.name,
+          host: server.ip,
+          port: 8300,
+          gossipPort: 8301,
+          useTls: false,
+          streams: consulIsAtLeast("1.10.0"),
+        },
       ]);
       expect((await server.member(name)).Tags).toMatchObject({ role: "node", dc: "dc1", rc_tm: "15m0s" });
 

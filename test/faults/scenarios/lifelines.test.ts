@@ -153,16 +153,22 @@ describe.concurrent("H1 a crash", () => {
     await hasFailed(server, "app");
   });
 
-  test("is declared when the network namespace ends with the process", async () => {
+  test("is left to Consul's timers if the network has gone before the holder dials", async () => {
     const [serverHost, holderHost, host] = await (await Network.create()).addHosts(3);
-    const server = await startServer({ host: serverHost, config: PATIENT });
+    const server = await startServer({ host: serverHost });
     const [member, holder] = await Promise.all(
-      [host, holderHost].map((host) => startServing(server, { host, env })),
+      [host, holderHost].map((host) => startServing(server, { host })),
     );
     await holds(holder, 1);
-    await run("ip", ["netns", "delete", host.namespace]);
+
+    holder.process.process.kill("SIGSTOP");
     await member.process.kill();
+    await host.configure("link delete eth0");
+    holder.process.process.kill("SIGCONT");
+
     await hasFailed(server, member.name);
+    expect(await lostLines(holder)).toBe(1);
+    expect(holder.process.output).not.toContain(VERDICT);
   });
 });
 
