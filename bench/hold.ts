@@ -1,8 +1,7 @@
 // Holds a load on three real servers, or raises it in steps until something gives.
-// Usage: npm run bench:hold -- [--duration 10m] [--watchers N] [--chart PATH | --ramp NAME...]
+// Usage: npm run bench:hold -- [--duration 10m] [--watchers N] [--chart PATH] [--ramp NAME...]
 import { parseArgs } from "node:util";
 import { Child } from "../scripts/lib/child.js";
-import type { Percentiles } from "../src/load/latency.js";
 import { describePlan, type Report, tablesOf, verdictOf } from "../src/load/report.js";
 import { markdownTable, rounded } from "./lib/figures.js";
 import { describeMachine, type LoadFlags, reportOf, startLoad } from "./lib/load.js";
@@ -14,10 +13,10 @@ const BASE = { nodes: 200, services: 5, churn: "10%", flips: 10, watchers: 10 };
 /** Few enough nodes to leave the generator room, so that a ramp can reach the servers' limit. */
 const SMALL = { ...BASE, nodes: 50, watchers: 5 };
 /** Each ramp raises the flag that it is named after. */
-const RAMPS: Record<string, { from: LoadFlags; steps: number[] }> = {
-  nodes: { from: BASE, steps: [300, 400, 600, 800, 1000, 1500, 2000] },
-  flips: { from: SMALL, steps: [100, 500, 1000, 2000, 5000, 10_000] },
-  churn: { from: SMALL, steps: [120, 240, 480, 960, 1920] },
+const RAMPS: Record<string, LoadFlags> = {
+  nodes: { ...BASE, "up-to": 1_500 },
+  flips: { ...SMALL, flips: 100, step: 2, "up-to": 12_800 },
+  churn: { ...SMALL, churn: 120, step: 2, "up-to": 3_840 },
 };
 
 interface Outcome {
@@ -35,7 +34,10 @@ async function ask<Reply>({ ip }: Server, path: string): Promise<Reply> {
 }
 
 async function startPool(): Promise<{ servers: Server[]; members: Server[] }> {
-  const servers = await startServers(3, { log_level: "info" });
+  const servers = await startServers(3, {
+    log_level: "info",
+    telemetry: { prometheus_retention_time: "1m" },
+  });
   const clients = Array.from({ length: GO_CLIENTS }, newIp).map((ip) => ({
     ip,
     child: new Child(CONSUL_BIN, agentArgs(ip, { retry_join: servers.map((server) => server.ip) })),
@@ -54,7 +56,7 @@ async function measure(flags: LoadFlags): Promise<Outcome> {
     members.flatMap(({ child }) => child.output.match(pattern) ?? []);
   try {
     const [startedAt, cpuBefore] = [performance.now(), serversCpuMs()];
-    const report = await reportOf(startLoad(servers, flags));
+    const report = await reportOf(startLoad(servers, flags, { readsServers: true }));
     const serversCpuPercent = (100 * (serversCpuMs() - cpuBefore)) / (performance.now() - startedAt);
     const listed = await ask<unknown[]>(servers[0]!, "catalog/nodes");
     const counts = {
@@ -77,47 +79,21 @@ async function measure(flags: LoadFlags): Promise<Outcome> {
   }
 }
 
-async function hold(flags: Record<string, string>): Promise<void> {
-  const { report, serversCpuPercent, refutations, objections } = await measure({ ...BASE, ...flags });
-  const [latencies, figures, ...details] = tablesOf(report);
-  figures!.push(
-    ["Servers", `${rounded(serversCpuPercent)}% of a core, all three together`],
-    ["Go members suspected", String(refutations)],
-    ["Faults in the Go members' logs and catalog", objections.join("; ") || "none"],
-  );
-  const tables = [latencies!, figures!, ...details].map(([header, ...rows]) => markdownTable(header!, rows));
+async function hold(flags: LoadFlags): Promise<void> {
+  const { report, serversCpuPercent, refutations, objections } = await measure(flags);
+  const all = tablesOf(report);
+  all
+    .find(([header]) => header![0] === "Figure")!
+    .push(
+      ["Servers", `${rounded(serversCpuPercent)}% of a core, all three together`],
+      ["Go members suspected", String(refutations)],
+      ["Faults in the Go members' logs and catalog", objections.join("; ") || "none"],
+    );
+  const tables = all.map(([header, ...rows]) => markdownTable(header!, rows));
   console.log(
     [`${describePlan(report)}, with ${GO_CLIENTS} Go clients.`, ...tables, ...verdictOf(report)].join("\n\n"),
   );
-  if (report.problems.length + objections.length > 0) process.exitCode = 1;
-}
-
-async function ramp(raised: string, flags: Record<string, string>): Promise<void> {
-  const spread = ({ p50, p99 }: Percentiles): string => `${p50 ?? "-"} / ${p99 ?? "-"}`;
-  const rows: string[][] = [];
-  const { from, steps } = RAMPS[raised]!;
-  for (const step of steps) {
-    const { report, serversCpuPercent, refutations, objections } = await measure({
-      ...from,
-      ...flags,
-      [raised]: step,
-    });
-    const { joinToPassing, flipToWatcher, leaveToGone, eventLoopLag } = report.latencyMs;
-    const gave = [...report.problems, ...objections];
-    rows.push([
-      String(step),
-      ...[joinToPassing, flipToWatcher, leaveToGone, eventLoopLag].map(spread),
-      String(report.rates.catalogWritesPerSecond),
-      `${rounded(report.rates.cpuPercent)} / ${rounded(serversCpuPercent)}`,
-      [report.falseFailures, report.ghosts, report.lostUpdates, refutations].join(" / "),
-      gave.join("; ") || "held",
-    ]);
-    if (gave.length > 0) break;
-  }
-  const latencies = ["Join", "Flip", "Leave", "Lag"].map((name) => `${name} ms, p50 / p99`);
-  const faults = "False failures / ghosts / lost / Go members suspected";
-  const header = [`--${raised}`, ...latencies, "Writes/s", "CPU %, generator / servers", faults, "Outcome"];
-  console.log(`${markdownTable(header, rows)}\n`);
+  if (report.problems.length > 0 || (!report.limit && objections.length > 0)) process.exitCode = 1;
 }
 
 const { values } = parseArgs({
@@ -129,14 +105,15 @@ const { values } = parseArgs({
   },
 });
 const { ramp: ramps, ...flags } = values;
-if (ramps?.some((name) => !Object.hasOwn(RAMPS, name)) || (ramps && flags.chart)) {
+if (ramps?.some((name) => !Object.hasOwn(RAMPS, name)) || (ramps && ramps.length > 1 && flags.chart)) {
   const choices = Object.keys(RAMPS).join(" | ");
   console.error(
-    `Usage: npm run bench:hold -- [--duration 10m] [--watchers N] [--chart PATH | --ramp ${choices}...]`,
+    `Usage: npm run bench:hold -- [--duration 10m] [--watchers N] [--chart PATH] [--ramp ${choices}...]`,
   );
   process.exit(2);
 }
 
 console.log(`${await describeMachine()}.\n`);
-if (!ramps) await hold({ duration: "10m", ...flags });
-for (const raised of ramps ?? []) await ramp(raised, { duration: "1m", ...flags });
+if (!ramps) await hold({ ...BASE, duration: "10m", ...flags });
+for (const raised of ramps ?? [])
+  await hold({ ...RAMPS[raised]!, "find-limit": raised, duration: "1m", ...flags });

@@ -57,7 +57,11 @@ const ip = newIp();
 const agentConfig = { retry_join: [servers[0]!.ip], log_level: "error" };
 const agent = new Child(process.execPath, [...HEAP_PROBE, TSAGENT_BIN, ...agentArgs(ip, agentConfig)]);
 await until("the agent has joined", async () => (await fetch(`http://${ip}:8500/v1/status/leader`)).ok);
-const generator = startLoad(servers, { ...POOL_LOAD, duration: `${minutes + 1}m` }, HEAP_PROBE);
+const generator = startLoad(
+  servers,
+  { ...POOL_LOAD, duration: `${minutes + 1}m` },
+  { nodeFlags: HEAP_PROBE },
+);
 await until("the pool is under load", () => generator.stderr.includes("holding") || !generator.running);
 
 const http = await HttpConnection.open(ip);

@@ -4,18 +4,24 @@ import { TSAGENT_BIN } from "../../scripts/lib/paths.js";
 import type { Report } from "../../src/load/report.js";
 import { CONSUL_BIN, newIp, type Server } from "./peers.js";
 
-const NODES_PER_ADDRESS = 50;
+const NODES_PER_ADDRESS = 40;
 
 export type LoadFlags = { nodes: number } & Record<string, string | number>;
 
 /** Starts the built `tsagent bench`, and passes its progress on. */
-export function startLoad(servers: Server[], flags: LoadFlags, nodeFlags: string[] = []): Child {
-  const addresses = Array.from({ length: Math.ceil(flags.nodes / NODES_PER_ADDRESS) }, newIp);
+export function startLoad(
+  servers: Server[],
+  flags: LoadFlags,
+  { nodeFlags = [] as string[], readsServers = false } = {},
+): Child {
+  const mostNodes = flags["find-limit"] === "nodes" ? Number(flags["up-to"]) : flags.nodes;
+  const addresses = Array.from({ length: Math.ceil(mostNodes / NODES_PER_ADDRESS) }, newIp);
   const generator = new Child(process.execPath, [
     ...nodeFlags,
     TSAGENT_BIN,
     "bench",
     ...servers.map(({ ip }) => ip),
+    ...(readsServers ? servers.map(({ ip }) => `--server-http=http://${ip}:8500`) : []),
     ...addresses.map((ip) => `--bind=${ip}`),
     ...Object.entries({ json: "-", ...flags }).map(([name, value]) => `--${name}=${value}`),
   ]);

@@ -89,7 +89,7 @@ function targetOf(address: string, hasCa: boolean): { secure: boolean; where: Re
   return { secure, where: { host, port } };
 }
 
-async function readBody(response: IncomingMessage): Promise<string> {
+export async function readBody(response: IncomingMessage): Promise<string> {
   const chunks: Buffer[] = [];
   let bytes = 0;
   for await (const chunk of response as AsyncIterable<Buffer>) {

@@ -1,6 +1,5 @@
 import { writeFileSync } from "node:fs";
 import { htmlChart, svgChart } from "../load/chart.js";
-import type { Plan } from "../load/plan.js";
 import {
   describePlan,
   type Progress,
@@ -11,7 +10,14 @@ import {
 } from "../load/report.js";
 import { LoadRun } from "../load/run.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
-import { BENCH_COMMAND, outputsFromFlags, planFromFlags, targetFromFlags } from "./bench/flags.js";
+import {
+  BENCH_COMMAND,
+  outputsFromFlags,
+  planFromFlags,
+  sharedRunFromFlags,
+  targetFromFlags,
+} from "./bench/flags.js";
+import { serverApis } from "./bench/server-api.js";
 import { parseCommandLine } from "./command-line.js";
 import { printable } from "./log-format.js";
 import { print, printJson, table } from "./output.js";
@@ -26,6 +32,8 @@ export async function run(argv: string[]): Promise<number> {
   const line = parseCommandLine(BENCH_COMMAND, argv);
   const plan = planFromFlags(line);
   const target = await targetFromFlags(line, plan);
+  const sharedRun = sharedRunFromFlags(line, plan);
+  const apis = serverApis(line.list("server-http"), target.agent);
   const { json, chart } = outputsFromFlags(line);
   tuneForManyAgents();
 
@@ -36,10 +44,16 @@ export async function run(argv: string[]): Promise<number> {
   // Dying of a bug would leave every node in the pool as failed.
   process.on("uncaughtException", (error) => ending.abort(error));
 
-  const display = progressDisplay(plan);
-  const load = new LoadRun(plan, target, { signal: ending.signal, onProgress: display.show });
+  const display = progressDisplay();
+  const load = new LoadRun(plan, target, {
+    signal: ending.signal,
+    onProgress: display.show,
+    sharedRun,
+    serverApis: apis,
+  });
+  const { run, generator } = load.names;
   await print(
-    `Nodes and services are named ${load.name}-*. Ctrl-C ends the run and cleans up.`,
+    `Nodes and services are named ${run}-*.${sharedRun ? ` This generator is ${generator}.` : ""} Ctrl-C ends the run and cleans up.`,
     process.stderr,
   );
   const report = await load.run().finally(display.clear);
@@ -75,12 +89,12 @@ function save(path: string, text: string): void {
 }
 
 /** On standard error: one line that a terminal redraws, or else a line for each piece of news. */
-function progressDisplay(plan: Plan): { show: (progress: Progress) => void; clear: () => void } {
+function progressDisplay(): { show: (progress: Progress) => void; clear: () => void } {
   const { stderr } = process;
   const redraws = stderr.isTTY && process.env.TERM !== "dumb";
   let shown = { news: "", atMs: 0 };
   const show = (progress: Progress): void => {
-    const line = progressLine(progress, plan);
+    const line = progressLine(progress);
     if (redraws) return void stderr.write(CLEAR_LINE + line.slice(0, (stderr.columns || 80) - 1));
     const { phase, strained, falseFailures, otherFailures, ghosts, lostUpdates, elapsedMs } = progress;
     const news = [phase, strained, falseFailures, otherFailures, ghosts, lostUpdates].join();

@@ -7,10 +7,9 @@ import { Head, malformed, ValueScanner } from "./msgpack-scan.js";
  * Where a value holds bytes. Go writes byte slices as str, which msgpackr would read as UTF-8 and damage.
  * `true` marks bytes, an object follows map keys, and arrays pass through: `{ Entries: { Value: true } }`.
  * The key `*` stands for any other.
- * `"encoded"` gives a map as its own msgpack, for a caller that will decode only a few of many.
  * `"rows"`, for a whole value with no bytes in it, says that it may be a long list which nobody will change.
  */
-export type ByteFields = true | "encoded" | "rows" | { readonly [key: string]: ByteFields | undefined };
+export type ByteFields = true | "rows" | { readonly [key: string]: ByteFields | undefined };
 
 /** One byte can stand for a whole array or map, so a cap on bytes alone does not bound the heap. */
 export const MAX_VALUES = 4_000_000;
@@ -96,7 +95,6 @@ function relabelBytes(bytes: Buffer, byteFields: ByteFields): Buffer {
     } else {
       next = endOfValue(bytes, head);
       if (kind === "str" && fields === true) found.push({ at, bodyAt, size });
-      if (kind === "map" && fields === "encoded") found.push({ at, bodyAt: at, size: next - at });
     }
     return next;
   };

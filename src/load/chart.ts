@@ -1,4 +1,5 @@
 // A report's timeline as one self-contained SVG, or as an HTML page around it. Neither holds a script.
+import { LOAD_FIELDS } from "./plan.js";
 import { describePlan, type Report, type Sample, tablesOf, verdictOf } from "./report.js";
 
 type Measure = Exclude<keyof Sample, "phase">;
@@ -27,11 +28,29 @@ const PANELS: Panel[] = [
   },
   { title: "Nodes up", series: [{ key: "nodes" }] },
   { title: "False failures, ghosts and lost updates so far", series: [{ key: "faults" }] },
+  { title: "Leader changes so far", series: [{ key: "leaderChanges" }] },
   { title: "Catalog writes a second", series: [{ key: "catalogWritesPerSecond" }] },
   { title: "Gossip sent per node, bytes a second", series: [{ key: "gossipBytesSentPerNodePerSecond" }] },
   { title: "Generator: worst event-loop lag, ms", series: [{ key: "lagMaxMs" }] },
   { title: "Generator: % of a core", series: [{ key: "cpuPercent" }] },
 ];
+
+const SERVER_PANELS: Panel[] = [
+  { title: "Busiest server: % of a core", series: [{ key: "serverCpuPercent" }] },
+  { title: "Largest server: memory, MB", series: [{ key: "serverMemoryMb" }] },
+  { title: "Raft commit, mean ms", series: [{ key: "raftCommitMs" }] },
+  { title: "Longest gossip queue on a server", series: [{ key: "gossipQueue" }] },
+];
+
+/** What one panel shows, in the units of its axes. */
+interface Plot {
+  title: string;
+  lines: { label?: string; dots?: boolean; points: [x: number, y: number][] }[];
+  end: number;
+  unit: string;
+  /** Stretches of the horizontal axis that are not part of the result. */
+  shaded: [from: number, to: number][];
+}
 
 /** Blue and orange, which stay apart in every common kind of colour blindness. */
 const COLOURS = ["#0b62a4", "#d9730d"];
@@ -68,41 +87,73 @@ function ticks(step: number, upTo: number): number[] {
   return Array.from({ length: Math.floor(upTo / step) + 1 }, (_, index) => index * step);
 }
 
-function drawPanel({ title, series }: Panel, timeline: Sample[]): string[] {
-  const highest = Math.max(1, ...series.flatMap(({ key }) => timeline.map((sample) => sample[key] ?? 0)));
+function overTime({ title, series }: Panel, timeline: Sample[]): Plot {
+  const seconds = Math.max(1, timeline.at(-1)?.seconds ?? 0);
+  const [unit, unitSeconds] = seconds > 180 ? ["min", 60] : ["s", 1];
+  const timeOf = (sample: Sample | undefined): number => (sample?.seconds ?? 0) / unitSeconds;
+  const lines = series.map(({ key, ...style }) => ({
+    ...style,
+    points: timeline.flatMap((sample): [number, number][] =>
+      sample[key] === null ? [] : [[timeOf(sample), sample[key]]],
+    ),
+  }));
+  const shaded: Plot["shaded"] = [];
+  timeline.forEach((sample, at) => {
+    if (sample.phase === "holding") return;
+    if (at > 0 && timeline[at - 1]!.phase !== "holding") shaded.at(-1)![1] = timeOf(sample);
+    else shaded.push([timeOf(timeline[at - 1]), timeOf(sample)]);
+  });
+  return { title, lines, end: seconds / unitSeconds, unit, shaded };
+}
+
+/** Latency against load. What lies beyond the last step that held is shaded. */
+function overLoad({ plan: { search }, steps, limit }: Report): Plot[] {
+  if (!search || steps.length === 0) return [];
+  const field = LOAD_FIELDS[search.raises];
+  const end = steps.at(-1)!.load[field];
+  const unit = { nodes: "", flips: "/s", churn: "/min" }[search.raises];
+  const titles = { flipToWatcher: "Flip to watcher", joinToPassing: "Join to passing" };
+  return (["flipToWatcher", "joinToPassing"] as const).map((latency) => ({
+    title: `${titles[latency]}, ms, against ${search.raises}`,
+    lines: (["p50", "p99"] as const).map((label) => ({
+      label,
+      points: steps.flatMap(({ load, latencyMs }): [number, number][] => {
+        const ms = latencyMs[latency][label];
+        return ms === null ? [] : [[load[field], ms]];
+      }),
+    })),
+    end,
+    unit,
+    shaded: [[limit?.lastHeld?.[field] ?? 0, end]],
+  }));
+}
+
+function drawPlot({ title, lines, end, unit, shaded }: Plot): string[] {
+  const highest = Math.max(1, ...lines.flatMap(({ points }) => points.map(([, value]) => value)));
   const valueStep = roundStep(highest / 4);
   const top = Math.ceil(highest / valueStep) * valueStep;
-  const end = Math.max(1, timeline.at(-1)?.seconds ?? 0);
-  const [unit, unitSeconds] = end > 180 ? ["min", 60] : ["s", 1];
-  const x = (seconds: number): number => PLOT.left + (seconds / end) * PLOT.width;
+  const x = (along: number): number => PLOT.left + (along / end) * PLOT.width;
   const y = (value: number): number => PLOT.top + (1 - value / top) * PLOT.height;
-
-  const firstHeld = timeline.findIndex(({ phase }) => phase === "holding");
-  const heldFrom = firstHeld < 0 ? end : (timeline[firstHeld - 1]?.seconds ?? 0);
-  const heldTo = timeline.findLast(({ phase }) => phase === "holding")?.seconds ?? end;
-  const shade = (from: number, to: number): string =>
+  const shade = ([from, to]: [number, number]): string =>
     element("rect", { x: x(from), y: PLOT.top, width: x(to) - x(from), height: PLOT.height, fill: SHADE });
 
   let legendLeft = x(end);
-  const legend = series.toReversed().flatMap(({ label: name }, fromEnd) => {
+  const legend = lines.toReversed().flatMap(({ label: name }, fromEnd) => {
     if (!name) return [];
     legendLeft -= name.length * CHARACTER_WIDTH + 24;
-    const fill = COLOURS[series.length - 1 - fromEnd]!;
+    const fill = COLOURS[lines.length - 1 - fromEnd]!;
     return [element("circle", { cx: legendLeft + 8, cy: 14, r: 4, fill }), label(name, legendLeft + 16, 18)];
   });
-  const marks = series.flatMap(({ key, dots }, index) => {
+  const marks = lines.flatMap(({ points: values, dots }, index) => {
     const colour = COLOURS[index]!;
-    const points = timeline.flatMap((sample) =>
-      sample[key] === null ? [] : [[x(sample.seconds), y(sample[key])]],
-    );
+    const points = values.map(([along, value]) => [x(along), y(value)]);
     if (dots || points.length === 1)
       return points.map(([cx, cy]) => element("circle", { cx: cx!, cy: cy!, r: 1.8, fill: colour }));
     const path = points.map((point) => point.map((value) => value.toFixed(1)).join()).join(" ");
     return element("polyline", { points: path, fill: "none", stroke: colour, "stroke-width": 1.5 });
   });
   return [
-    shade(0, heldFrom),
-    shade(heldTo, end),
+    ...shaded.map(shade),
     label(title, 0, 18, { "font-weight": "bold", fill: INK }),
     ...legend,
     ...ticks(valueStep, top).flatMap((value) => [
@@ -111,8 +162,8 @@ function drawPanel({ title, series }: Panel, timeline: Sample[]): string[] {
         "text-anchor": "end",
       }),
     ]),
-    ...ticks(roundStep(end / unitSeconds / 7), end / unitSeconds).map((time) =>
-      label(`${time} ${unit}`, x(time * unitSeconds), y(0) + 16, { "text-anchor": "middle" }),
+    ...ticks(roundStep(end / 7), end).map((along) =>
+      label(`${along} ${unit}`, x(along), y(0) + 16, { "text-anchor": "middle" }),
     ),
     ...marks,
   ];
@@ -127,13 +178,21 @@ export function svgChart(report: Report): string {
     ...verdictOf(report)
       .flatMap(wrapped)
       .map((text) => ({ text, style: { "font-size": 13, fill } })),
-    { text: `${report.run}, ${report.startedAt}. Start-up and clean-up are shaded.`, style: {} },
+    { text: `${report.run}, ${report.startedAt}. Shading marks where no load was held.`, style: {} },
   ];
   const panelsTop = MARGIN + heading.length * LINE_HEIGHT + 10;
-  const height = panelsTop + Math.ceil(PANELS.length / 2) * CELL.height;
-  const panels = PANELS.map((panel, index) => {
+  const ofServers = SERVER_PANELS.map((panel) => overTime(panel, report.timeline)).filter(
+    ({ lines }) => lines[0]!.points.length > 0,
+  );
+  const plots = [
+    ...overLoad(report),
+    ...PANELS.map((panel) => overTime(panel, report.timeline)),
+    ...ofServers,
+  ];
+  const height = panelsTop + Math.ceil(plots.length / 2) * CELL.height;
+  const panels = plots.map((plot, index) => {
     const [left, top] = [MARGIN + (index % 2) * CELL.width, panelsTop + Math.floor(index / 2) * CELL.height];
-    return element("g", { transform: `translate(${left} ${top})` }, ...drawPanel(panel, report.timeline));
+    return element("g", { transform: `translate(${left} ${top})` }, ...drawPlot(plot));
   });
   return element(
     "svg",

@@ -1,14 +1,14 @@
 import { Agent } from "../agent/agent.js";
 import type { ServiceDefinition } from "../catalog/definitions.js";
+import { serviceQuery } from "../discovery/watches.js";
 import type { Codec } from "../gossip/wire/codec.js";
 import { type Cancel, repeat } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
 import { messageOf } from "../runtime/errors.js";
 import { randomInt } from "../runtime/random.js";
 import type { TrackedNode, Instance, Ledger } from "./ledger.js";
-import type { Observer } from "./observer.js";
-import { agentOptions, type Plan, type Target, watchedBy } from "./plan.js";
-import { watchService } from "./service-watch.js";
+import { type Observer, whenCurrent } from "./observer.js";
+import { agentOptions, type Names, type Plan, type Role, roleOf, type Target } from "./plan.js";
 
 /** Long enough that a TTL runs out only if the generator has stopped for good. */
 const TTL_SLACK_MS = 60_000;
@@ -30,29 +30,31 @@ interface LoadNode {
 export interface FleetOptions {
   plan: Plan;
   target: Target;
-  runName: string;
+  names: Names;
+  seat: number;
   addresses: string[];
   ledger: Ledger;
   observer: Observer;
   codec: Codec;
 }
 
-/** The nodes that make the load. Each has a slot, which fixes its address, port and watches, and passes to its successor. */
+/** The nodes that make the load. Each has a slot, which fixes its address, port and role, and passes to its successor. */
 export class Fleet {
   started = 0;
   readonly #context: Context;
   readonly #options: FleetOptions;
-  readonly #serviceNames: string[];
+  readonly #places: { address: string; role: Role }[] = [];
   readonly #slots: LoadNode[] = [];
+  /** The slots that a rolling deploy has yet to replace, the one under way first. */
+  #deploying: number[] = [];
+  #hasReplacedFirst = false;
+  #deploys = 0;
+  #crashesOwed = 0;
   #closed = false;
 
   constructor(context: Context, options: FleetOptions) {
     this.#context = context;
     this.#options = options;
-    this.#serviceNames = Array.from(
-      { length: options.plan.services },
-      (_, index) => `${options.runName}-service-${index + 1}`,
-    );
   }
 
   get size(): number {
@@ -68,14 +70,23 @@ export class Fleet {
   }
 
   grow(): void {
-    this.#start(this.#slots.length);
+    const { plan, seat, addresses } = this.#options;
+    const connectionsOn = (address: string): number =>
+      this.#places.reduce(
+        (sum, place) => sum + (place.address === address ? 1 + Math.sign(place.role.watches.length) : 0),
+        0,
+      );
+    const [address] = addresses.map((ip) => [ip, connectionsOn(ip)] as const).sort((a, b) => a[1] - b[1])[0]!;
+    const slot = this.#slots.length;
+    this.#places.push({ address, role: roleOf(slot, seat, plan) });
+    this.#start(slot);
   }
 
   /** Why some node will not come up, if it has been refused or is past the deadline. */
   stuck(): string | undefined {
     const overdueBefore = this.#context.clock.now() - this.#options.plan.deadlineMs;
     for (const { tracked, agent, failure } of this.#slots) {
-      if (tracked.phase === "serving") continue;
+      if (tracked.phase !== "joining") continue;
       const refusal = agent?.local.backlog
         .changes()
         .find((change) => change.kind !== "node" && change.refusal);
@@ -102,18 +113,43 @@ export class Fleet {
     return false;
   }
 
-  /** Has a random node leave, and one with a new name take its slot. False if all are already coming or going. */
+  /** Has a random node leave or crash, and one with a new name take its slot. False if all are coming or going. */
   replace(): boolean {
     for (let draw = 0; draw < DRAWS; draw++) {
       const slot = randomInt(this.#context.random, this.#slots.length);
-      const node = this.#slots[slot]!;
-      if (node.leaving || (node.tracked.phase !== "serving" && !node.failure)) continue;
-      void this.#leave(node).then(() => {
-        if (!this.#closed) this.#start(slot);
-      });
+      if (!isSettled(this.#slots[slot]!)) continue;
+      this.#crashesOwed += this.#options.plan.crashShare;
+      const crashes = this.#crashesOwed >= 1;
+      if (crashes) this.#crashesOwed--;
+      this.#replace(slot, crashes);
       return true;
     }
     return false;
+  }
+
+  /** Starts a rolling deploy of the next service, unless one is still under way. */
+  beginDeploy(): void {
+    if (this.#deploying.length > 0) return;
+    const offered = [...new Set(this.#places.flatMap(({ role }) => role.offers))];
+    const service = offered[this.#deploys++ % offered.length]!;
+    this.#deploying = [...this.#places.keys()].filter((slot) =>
+      this.#places[slot]!.role.offers.includes(service),
+    );
+  }
+
+  /** Replaces the deploy's next node once the last one's successor is passing. True if it did. */
+  continueDeploy(): boolean {
+    const [slot] = this.#deploying;
+    const node = slot === undefined ? undefined : this.#slots[slot]!;
+    if (!node || !isSettled(node)) return false;
+    if (this.#hasReplacedFirst) {
+      this.#deploying.shift();
+      this.#hasReplacedFirst = false;
+      return this.continueDeploy();
+    }
+    this.#hasReplacedFirst = true;
+    this.#replace(slot!, false);
+    return true;
   }
 
   /** Has every node leave, `atOnce` at a time. */
@@ -128,18 +164,30 @@ export class Fleet {
     await Promise.all(Array.from({ length: atOnce }, work));
   }
 
+  #replace(slot: number, crashes: boolean): void {
+    void this.#leave(this.#slots[slot]!, crashes).then(() => {
+      if (!this.#closed) this.#start(slot);
+    });
+  }
+
+  #serviceName(service: number): string {
+    return `${this.#options.names.run}-service-${service + 1}`;
+  }
+
   #start(slot: number): void {
-    const { plan, target, runName, addresses, ledger, observer, codec } = this.#options;
+    const { plan, target, names, ledger, observer, codec } = this.#options;
+    const { address, role } = this.#places[slot]!;
+    const offered = role.offers.map((service) => this.#serviceName(service));
     this.started++;
-    const tracked = ledger.track(`${runName}-${this.started}`, this.#serviceNames.map(checkIdOf));
+    const tracked = ledger.track(`${names.generator}-${this.started}`, offered.map(checkIdOf));
     const node: LoadNode = { tracked, cancels: [] };
     this.#slots[slot] = node;
     const ttlMs = 2 * plan.heartbeatMs + plan.deadlineMs + TTL_SLACK_MS;
     const options = agentOptions(target, {
       node: tracked.name,
-      bind: addresses[slot % addresses.length],
+      bind: address,
       port: target.firstPort ? target.firstPort + 1 + slot : 0,
-      services: this.#serviceNames.map((name): ServiceDefinition => ({
+      services: offered.map((name): ServiceDefinition => ({
         name,
         checks: [{ status: "passing", probe: { kind: "ttl", ttlMs } }],
       })),
@@ -153,21 +201,28 @@ export class Fleet {
     );
     observer.follow(tracked, () => {
       if (tracked.phase === "serving" && node.cancels.length === 0 && !this.#closed)
-        this.#startWork(node, slot);
+        this.#startWork(node, role);
+      if (tracked.hasCrashed && tracked.phase === "leaving") observer.forceOut(tracked.name);
     });
   }
 
-  #startWork({ tracked, agent, cancels }: LoadNode, slot: number): void {
+  #startWork({ tracked, agent, cancels }: LoadNode, { watches }: Role): void {
     const { plan } = this.#options;
     const beat = (): void => tracked.instances.forEach((instance) => this.#heartbeat(agent!, instance));
     cancels.push(repeat(this.#context.clock, () => plan.heartbeatMs, beat));
-    for (const index of watchedBy(slot, plan)) cancels.push(this.#watch(agent!, this.#serviceNames[index]!));
+    for (const service of watches) cancels.push(this.#watch(agent!, this.#serviceName(service)));
   }
 
   #watch(agent: Agent, service: string): Cancel {
     const { ledger } = this.#options;
     const watcher = ledger.addWatcher(checkIdOf(service));
-    const stop = watchService(agent, service, watcher, (listed) => ledger.sawService(watcher, listed));
+    const stop = agent.watches.watch(
+      serviceQuery(service),
+      whenCurrent(this.#context, ({ Nodes }, changes) => {
+        if (watcher.awaited.size > 0)
+          ledger.sawService(watcher, changes?.flatMap(([, listed]) => listed ?? []) ?? Nodes ?? []);
+      }),
+    );
     return () => {
       stop();
       ledger.removeWatcher(watcher);
@@ -180,12 +235,12 @@ export class Fleet {
       .catch((error: unknown) => this.#context.log.error({ reason: messageOf(error) }, "a heartbeat failed"));
   }
 
-  #leave(node: LoadNode): Promise<void> {
+  #leave(node: LoadNode, crashes = false): Promise<void> {
     node.leaving ??= (async () => {
       stopWork(node);
-      this.#options.ledger.beginLeave(node.tracked);
+      this.#options.ledger[crashes ? "crash" : "beginLeave"](node.tracked);
       await node.starting;
-      await node.agent?.leave();
+      await node.agent?.[crashes ? "close" : "leave"]();
     })();
     return node.leaving;
   }
@@ -193,6 +248,10 @@ export class Fleet {
   #pick<Item>(items: Item[]): Item {
     return items[randomInt(this.#context.random, items.length)]!;
   }
+}
+
+function isSettled({ leaving, tracked, failure }: LoadNode): boolean {
+  return !leaving && (tracked.phase === "serving" || failure !== undefined);
 }
 
 function stopWork({ cancels }: LoadNode): void {

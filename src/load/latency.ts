@@ -1,3 +1,6 @@
+import type { Histogram } from "hdr-histogram-js";
+import { build, decodeFromCompressedBase64, encodeIntoCompressedBase64 } from "./histogram.lazy.js";
+
 /** Milliseconds, or null where there is no sample. */
 export interface Percentiles {
   samples: number;
@@ -6,32 +9,43 @@ export interface Percentiles {
   max: number | null;
 }
 
+/** A histogram of microseconds in HdrHistogram's own text form, which can be sent to another generator and added up. */
+export type EncodedLatency = string;
+
+const newHistogram = (): Histogram => build({ numberOfSignificantValueDigits: 3 });
+
 /** Durations, to three significant figures, in memory that does not grow with their number. */
 export class Latency {
-  readonly #whole = process.getBuiltinModule("node:perf_hooks").createHistogram();
-  readonly #recent = process.getBuiltinModule("node:perf_hooks").createHistogram();
+  readonly #windows = { run: newHistogram(), step: newHistogram(), sample: newHistogram() };
 
   record(ms: number): void {
     const microseconds = Math.max(1, Math.round(ms * 1000));
-    this.#whole.record(microseconds);
-    this.#recent.record(microseconds);
+    for (const histogram of Object.values(this.#windows)) histogram.recordValue(microseconds);
   }
 
   overall(): Percentiles {
-    return percentilesOf(this.#whole);
+    return percentilesOf(this.#windows.run);
   }
 
-  /** Since the last call. */
-  takeRecent(): Percentiles {
-    const recent = percentilesOf(this.#recent);
-    this.#recent.reset();
-    return recent;
+  /** What has been recorded since that window was last taken. */
+  take(window: "run" | "step" | "sample"): EncodedLatency {
+    const histogram = this.#windows[window];
+    const encoded = histogram.totalCount > 0 ? encodeIntoCompressedBase64(histogram) : "";
+    histogram.reset();
+    return encoded;
   }
 }
 
-function percentilesOf(histogram: { count: number; percentile(at: number): number }): Percentiles {
-  const samples = histogram.count;
+/** Percentiles cannot be averaged, so the histograms are added up first. */
+export function mergeLatencies(parts: EncodedLatency[]): Percentiles {
+  const sum = newHistogram();
+  for (const part of parts) if (part) sum.add(decodeFromCompressedBase64(part));
+  return percentilesOf(sum);
+}
+
+function percentilesOf(histogram: Histogram): Percentiles {
+  const samples = histogram.totalCount;
   const at = (percent: number): number | null =>
-    samples === 0 ? null : Number((histogram.percentile(percent) / 1000).toPrecision(3));
+    samples === 0 ? null : Number((histogram.getValueAtPercentile(percent) / 1000).toPrecision(3));
   return { samples, p50: at(50), p99: at(99), max: at(100) };
 }

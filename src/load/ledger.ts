@@ -26,7 +26,9 @@ export interface Watcher {
 export interface TrackedNode {
   readonly name: string;
   readonly instances: Instance[];
-  phase: "joining" | "serving" | "leaving" | "gone";
+  phase: "joining" | "serving" | "crashed" | "leaving" | "gone";
+  /** Whether it stopped without leaving, so that the pool rightly finds it failed. */
+  hasCrashed?: boolean;
   since: number;
   /** The catalog's serfHealth when it was last seen. */
   health: { passing: boolean; index: Uint64 | undefined } | undefined;
@@ -39,7 +41,9 @@ export interface Incident {
   what: string;
 }
 
-const MAX_INCIDENTS = 20;
+export const MAX_INCIDENTS = 20;
+/** A crash gets this much longer than the deadline, because gossip's own timers take that long in a large pool. */
+export const MAX_SUSPICION_MS = 60_000;
 
 const shows = (check: HealthCheck | undefined, { status, output }: CheckResult): boolean =>
   check?.Status === status && check.Output === output;
@@ -49,6 +53,7 @@ export class Ledger {
   readonly joinToPassing = new Latency();
   readonly flipToWatcher = new Latency();
   readonly leaveToGone = new Latency();
+  readonly crashToFailed = new Latency();
   falseFailures = 0;
   lostUpdates = 0;
   readonly ghosts = new Set<string>();
@@ -80,6 +85,17 @@ export class Ledger {
   /** Nodes that have neither gone from the catalog nor been counted as ghosts. */
   get trackedCount(): number {
     return this.#nodes.size;
+  }
+
+  /** Whether the pool has yet to notice a crash. */
+  get awaitsCrash(): boolean {
+    return [...this.#nodes.values()].some(({ phase }) => phase === "crashed");
+  }
+
+  /** The age of the oldest flip that a watcher has yet to see. */
+  longestWaitMs(): number {
+    const awaited = [...this.#pending].filter(({ waitingWatchers }) => waitingWatchers.size > 0);
+    return awaited.reduce((longest, { flippedAt }) => Math.max(longest, this.#clock.now() - flippedAt), 0);
   }
 
   /** A node is starting, with these checks passing. */
@@ -130,6 +146,13 @@ export class Ledger {
     this.#close(tracked);
   }
 
+  /** Once the catalog has it failed, it counts as leaving: the run must then force it out. */
+  crash(tracked: TrackedNode): void {
+    this.beginLeave(tracked);
+    tracked.hasCrashed = true;
+    if (tracked.phase === "leaving") tracked.phase = "crashed";
+  }
+
   /** The watcher must see every flip from now on. */
   addWatcher(checkId: string): Watcher {
     const watcher = { checkId, awaited: new Map() };
@@ -155,11 +178,16 @@ export class Ledger {
   sawNode(tracked: TrackedNode, listed: readonly HealthCheck[]): void {
     if (tracked.phase === "gone") return;
     const now = this.#clock.now();
+    const checks = new Map(listed.map((check) => [check.CheckID, check]));
+    if (tracked.phase === "crashed" && checks.get(SERF_HEALTH)?.Status !== "passing") {
+      this.crashToFailed.record(now - tracked.since);
+      Object.assign(tracked, { phase: "leaving", since: now });
+    }
     if (tracked.phase === "leaving" && listed.length === 0) {
-      this.leaveToGone.record(now - tracked.since);
+      if (!tracked.hasCrashed) this.leaveToGone.record(now - tracked.since);
       return this.#close(tracked);
     }
-    const checks = new Map(listed.map((check) => [check.CheckID, check]));
+    if (tracked.hasCrashed) return;
     this.#sawHealth(tracked, checks.get(SERF_HEALTH));
     if (tracked.phase === "leaving") return;
 
@@ -207,6 +235,8 @@ export class Ledger {
       this.#dropPending(instance);
     }
     for (const tracked of this.#nodes.values()) {
+      if (tracked.phase === "crashed" && tracked.since < overdueBefore - MAX_SUSPICION_MS)
+        tracked.phase = "leaving";
       if (tracked.phase !== "leaving" || tracked.since >= overdueBefore) continue;
       this.#noteGhost(tracked.name, "still in the catalog");
       this.#close(tracked);

@@ -1,9 +1,8 @@
 import type { Context } from "../runtime/context.js";
 import type { Governor } from "./governor.js";
 import type { Ledger } from "./ledger.js";
-import type { Phase, Rates, Sample } from "./report.js";
-
-const round = (value: number): number => Number(value.toPrecision(3));
+import type { SamplePart } from "./parts.js";
+import { type Rates, round } from "./report.js";
 
 /** The running totals at one moment. Rates are the difference between two. */
 export interface Reading {
@@ -18,7 +17,7 @@ export interface Reading {
 
 /** Turns the counters that all the nodes share into rates, and keeps the run's timeline. */
 export class Meter {
-  readonly timeline: Sample[] = [];
+  readonly timeline: SamplePart[] = [];
   readonly first: Reading;
   readonly #context: Context;
   readonly #ledger: Ledger;
@@ -70,19 +69,16 @@ export class Meter {
   }
 
   /** Adds to the timeline what has happened since the last call. */
-  sample(phase: Phase, nodes: number, faults: number): void {
-    const flips = this.#ledger.flipToWatcher.takeRecent();
+  sample(now: Pick<SamplePart, "phase" | "nodes" | "faults" | "leaderChanges" | "servers">): void {
+    const { flipToWatcher, joinToPassing, leaveToGone } = this.#ledger;
     this.timeline.push({
       seconds: Math.round(this.elapsedMs / 100) / 10,
-      phase,
-      nodes,
-      faults,
-      ...this.ratesSince(this.#lastSampled),
-      flipP50Ms: flips.p50,
-      flipMaxMs: flips.max,
-      joinMaxMs: this.#ledger.joinToPassing.takeRecent().max,
-      leaveMaxMs: this.#ledger.leaveToGone.takeRecent().max,
-      lagMaxMs: this.#governor.lag.takeRecent().max,
+      ...now,
+      rates: this.ratesSince(this.#lastSampled),
+      flips: flipToWatcher.take("sample"),
+      joins: joinToPassing.take("sample"),
+      leaves: leaveToGone.take("sample"),
+      lag: this.#governor.lag.take("sample"),
     });
     this.#lastSampled = this.read();
   }

@@ -1,280 +1,254 @@
 import { Agent } from "../agent/agent.js";
-import { type Context, createContext } from "../runtime/context.js";
-import { Counters } from "../runtime/counters.js";
+import type { Codec } from "../gossip/wire/codec.js";
 import { TsagentError } from "../runtime/errors.js";
-import { TSAGENT_VERSION } from "../runtime/version.js";
-import { sleep } from "../runtime/wait.js";
+import { Books } from "./books.js";
 import { cachingCodec } from "./caching-codec.js";
-import { ErrorTally } from "./error-tally.js";
+import { type Crew, KvCrew, loneCrew, REPORT } from "./crew.js";
 import { Fleet } from "./fleet.js";
-import { Governor, Pacer } from "./governor.js";
-import { Ledger } from "./ledger.js";
-import { Meter } from "./meter.js";
+import { MAX_SUSPICION_MS } from "./ledger.js";
 import { Observer } from "./observer.js";
-import { agentOptions, newRunName, type Plan, sourceAddresses, type Target } from "./plan.js";
-import { type Faults, type Phase, problemsOf, type Progress, type Report } from "./report.js";
+import { Pace, type RunHooks } from "./pace.js";
+import type { OutcomePart, RunPart } from "./parts.js";
+import {
+  agentOptions,
+  countFor,
+  type Names,
+  newNames,
+  type Plan,
+  shareOf,
+  sourceAddresses,
+  stepsOf,
+  type Target,
+} from "./plan.js";
+import type { Report } from "./report.js";
+import { type ServerApi, ServerStats } from "./server-stats.js";
+import { growTo, hold, type Stage, startFirstNode } from "./step.js";
+import { judgeStep, reportOf } from "./verdict.js";
 
-const STEP_MS = 10;
-const AUDIT_EVERY_SECONDS = 5;
-/** About how many samples a timeline holds, however long the run. */
-const TIMELINE_SAMPLES = 600;
-/** The pace of the start-up while the generator is short of headroom. */
-const SLOW_JOINS_PER_SECOND = 2;
 const OBSERVER_JOIN_ATTEMPTS = 4;
 /** Few enough that each is acknowledged in time, even by a generator that was saturated. */
 const LEAVES_AT_ONCE = 4;
 /** After an interruption, how long the servers get to drop our nodes before we remove what remains. */
 const HURRIED_WAIT_MS = 5_000;
-/** The run ends when false failures number this share of the nodes, or this many if that is more. */
-const MAX_FALSE_FAILURES = { share: 0.1, atLeast: 5 };
+/** How long generators wait for each other: at the start, while a scheduler places them, and for the last report. */
+const CREW_WAIT_MS = 10 * 60_000;
 
-export interface RunHooks {
-  /** Ends the run early. It still cleans up and reports. */
-  signal: AbortSignal;
-  /** Called every second, and with each new phase. */
-  onProgress(progress: Progress): void;
+export interface RunOptions extends RunHooks {
+  /** The name under which several generators meet. */
+  sharedRun?: string;
+  serverApis: ServerApi[];
 }
 
-type Held = Pick<Report, "heldMs" | "flips" | "replacements" | "rates">;
-
-/** One run of the load generator, from the first join to the clean-up. */
+/** One generator's run, from the first join to the clean-up. */
 export class LoadRun {
-  readonly name = newRunName();
+  readonly names: Names;
   readonly #plan: Plan;
   readonly #target: Target;
-  readonly #hooks: RunHooks;
-  readonly #errors: ErrorTally;
-  /** Shared by all the nodes, so that their counters add up. */
-  readonly #context: Context;
-  readonly #ledger: Ledger;
-  readonly #governor: Governor;
-  readonly #meter: Meter;
-  #observer: Observer | undefined;
-  #fleet: Fleet | undefined;
-  #phase: Phase = "joining";
-  #stoppedBecause: string | undefined;
-  #seconds = 0;
-  #nextSecondAt = 1_000;
+  readonly #options: RunOptions;
+  readonly #books: Books;
+  readonly #servers: ServerStats;
+  readonly #pace: Pace;
 
-  constructor(plan: Plan, target: Target, hooks: RunHooks) {
+  constructor(plan: Plan, target: Target, options: RunOptions) {
+    this.names = newNames(options.sharedRun);
     this.#plan = plan;
     this.#target = target;
-    this.#hooks = hooks;
-    const counters = new Counters();
-    this.#errors = new ErrorTally(counters);
-    this.#context = createContext({ counters, log: this.#errors });
-    this.#ledger = new Ledger(this.#context.clock, plan.deadlineMs);
-    this.#governor = new Governor(plan.maxLagMs);
-    this.#meter = new Meter(this.#context, this.#ledger, this.#governor);
+    this.#options = options;
+    this.#books = new Books(plan);
+    this.#servers = new ServerStats(this.#books.context, options.serverApis);
+    this.#pace = new Pace(plan, this.#books, this.#servers, options);
   }
 
   /** Rejects if not even one node can come up. Whatever happens, every agent has left by the time it settles. */
   async run(): Promise<Report> {
-    const [plan, target] = [this.#plan, this.#target];
-    const startedAt = new Date().toISOString();
-    if (target.bind.length > 0) sourceAddresses(plan, target.bind);
-    const own = { node: `${this.name}-observer`, bind: target.bind[0], port: target.firstPort ?? 0 };
+    const target = this.#target;
+    if (target.bind.length > 0) this.#addresses(target.bind, false);
+    const own = {
+      node: `${this.names.generator}-observer`,
+      bind: target.bind[0],
+      port: target.firstPort ?? 0,
+    };
     const options = agentOptions(target, { ...own, retryMax: OBSERVER_JOIN_ATTEMPTS });
     const codec = cachingCodec();
-    const agent = await Agent.start(options, { log: this.#errors, network: { codec } });
+    let agent: Agent | undefined;
     try {
-      const observer = new Observer(agent, this.#ledger, this.name);
-      this.#observer = observer;
+      await this.#servers.start();
+      agent = await Agent.start(options, { log: this.#books.errors, network: { codec } });
+      const observer = (this.#books.observer = new Observer(agent, this.#books.ledger, this.names));
       await this.#join(agent);
-      const servers = agent.membership.servers().map(({ name }) => ({
-        name,
-        version: agent.membership.member(name)?.tags.build?.split(":")[0] ?? "unknown",
-      }));
-      const addresses = sourceAddresses(plan, target.bind.length > 0 ? target.bind : [agent.identity.host]);
-      const parts = { plan, target, addresses, observer, codec, runName: this.name, ledger: this.#ledger };
-      const fleet = new Fleet(this.#context, parts);
-      this.#fleet = fleet;
-      let held: Held;
-      let leftBehind: string[] | undefined;
-      try {
-        await this.#startUp(fleet);
-        held = await this.#hold(fleet);
-        await this.#during("settling", () => this.#ledger.settled && !fleet.replacing);
-      } finally {
-        leftBehind = await this.#cleanUp(fleet, observer);
-      }
-      const report = { ...this.#findings(), startedAt, servers, ...held, leftBehind: leftBehind ?? null };
-      return { ...report, problems: problemsOf(report), timeline: this.#meter.timeline };
+      const streams =
+        agent.settings.useStreamingBackend !== false && agent.servers.list().some((server) => server.streams);
+      const addresses = this.#addresses(
+        target.bind.length > 0 ? target.bind : [agent.identity.host],
+        streams,
+      );
+      const crew = await this.#meet(agent);
+      // One generator's readings are enough.
+      if (crew.seat > 0) this.#servers.stop();
+      const part = await this.#makeLoad({ crew, observer, addresses, codec });
+      return await this.#pool(crew, observer, part);
     } finally {
-      await agent.leave();
+      this.#servers.stop();
+      await this.#pace.crew?.close();
+      await agent?.leave();
     }
+  }
+
+  /** For the largest fleet that this generator may come to. */
+  #addresses(given: string[], hasStreams: boolean): string[] {
+    const plan = this.#plan;
+    const nodes = countFor(0, stepsOf(plan).at(-1)!.nodes, plan.generators);
+    const streams = hasStreams ? Math.ceil(nodes * Math.min(1, plan.watchers / plan.nodes)) : 0;
+    return sourceAddresses({ nodes, streams, nodesPerAddress: plan.nodesPerAddress }, given);
   }
 
   async #join(observer: Agent): Promise<void> {
     let gaveUp: TsagentError | undefined;
     void observer.stopped.then((reason) => (gaveUp = reason));
-    await this.#during("joining", () => {
+    await this.#pace.during("joining", () => {
       if (gaveUp) throw gaveUp;
       const reason = observer.notReadyReason();
-      if (reason && this.#meter.elapsedMs > this.#plan.deadlineMs)
+      if (reason && this.#books.meter.elapsedMs > this.#plan.deadlineMs)
         throw new TsagentError("JOIN_FAILED", reason);
       return reason === undefined;
     });
-    if (this.#ending)
-      throw new TsagentError("ABORTED", this.#stoppedBecause ?? "interrupted before any load");
+    this.#throwIfEnding();
   }
 
-  async #startUp(fleet: Fleet): Promise<void> {
-    const { nodes, joinsPerSecond } = this.#plan;
-    // One node goes first, so that a wrong token or certificate costs the pool one member and not hundreds.
-    fleet.grow();
-    await this.#during("starting", () => {
-      const stuck = fleet.stuck();
-      if (stuck) throw new TsagentError("JOIN_FAILED", stuck);
-      return fleet.serving > 0;
+  async #meet(agent: Agent): Promise<Crew> {
+    const { sharedRun } = this.#options;
+    if (!sharedRun) return (this.#pace.crew = loneCrew(this.names.generator));
+    const crew = new KvCrew(agent, sharedRun, this.#plan);
+    await crew.join(this.names.generator);
+    this.#pace.crew = crew;
+    await this.#pace.during("meeting", () => {
+      const present = crew.members.filter(Boolean).length;
+      if (this.#books.meter.elapsedMs > CREW_WAIT_MS)
+        throw new TsagentError("TIMEOUT", `only ${present} of ${crew.members.length} generators have come`);
+      return present === crew.members.length;
     });
-    const startedAt = this.#context.clock.now();
-    const joins = new Pacer(joinsPerSecond, startedAt);
-    const slowJoins = new Pacer(Math.min(joinsPerSecond, SLOW_JOINS_PER_SECOND), startedAt);
-    await this.#during("starting", (now) => {
-      const [due, slowlyDue] = [joins.due(now), slowJoins.due(now)];
-      this.#offer(Math.min(this.#governor.hasHeadroom ? due : slowlyDue, nodes - fleet.size), () =>
-        fleet.grow(),
-      );
-      this.#stoppedBecause ??= fleet.stuck();
-      return fleet.serving === nodes;
-    });
+    // Once all have met, the others count on our report.
+    if (!crew.members.every(Boolean) || crew.failure) this.#throwIfEnding();
+    return crew;
   }
 
-  async #hold(fleet: Fleet): Promise<Held> {
-    const { flipsPerSecond, churnPerMinute, durationMs } = this.#plan;
-    const start = this.#meter.read();
-    const [flips, churn] = [new Pacer(flipsPerSecond, start.at), new Pacer(churnPerMinute / 60, start.at)];
-    let [flipped, replaced, heldMs] = [0, 0, 0];
-    await this.#during("holding", (now) => {
-      heldMs = Math.min(now - start.at, durationMs);
-      flipped += this.#offer(flips.due(start.at + heldMs), () => fleet.flip());
-      replaced += this.#offer(churn.due(start.at + heldMs), () => fleet.replace());
-      return heldMs === durationMs;
+  #throwIfEnding(): void {
+    const { ending, crew, stoppedBecause } = this.#pace;
+    if (!ending) return;
+    const dead = crew?.members.find((member) => member?.died);
+    const reason = dead
+      ? `the generator ${dead.name} on ${dead.host} died`
+      : (stoppedBecause ?? "interrupted");
+    throw crew?.failure ?? new TsagentError("ABORTED", `${reason} before any load`);
+  }
+
+  async #makeLoad(parts: {
+    crew: Crew;
+    observer: Observer;
+    addresses: string[];
+    codec: Codec;
+  }): Promise<RunPart> {
+    const { crew, observer, addresses, codec } = parts;
+    const [plan, books, pace] = [this.#plan, this.#books, this.#pace];
+    const { membership } = observer.agent;
+    const startedAt = new Date().toISOString();
+    const servers = membership.servers().map(({ name }) => ({
+      name,
+      version: membership.member(name)?.tags.build?.split(":")[0] ?? "unknown",
+    }));
+    const { names } = this;
+    const fleet = new Fleet(books.context, {
+      plan,
+      target: this.#target,
+      names,
+      seat: crew.seat,
+      addresses,
+      observer,
+      codec,
+      ledger: books.ledger,
     });
+    pace.fleet = fleet;
+    pace.restartClock();
+    let leftBehind: string[] | undefined;
+    try {
+      await this.#takeSteps({ plan, books, pace, fleet, servers: this.#servers }, crew);
+    } finally {
+      leftBehind = await this.#cleanUp(fleet, observer);
+    }
     return {
-      heldMs: Math.round(heldMs),
-      flips: { asked: flips.asked, made: flipped },
-      replacements: { asked: churn.asked, made: replaced },
-      rates: this.#meter.ratesSince(heldMs > 0 ? start : this.#meter.first),
+      startedAt,
+      servers,
+      interrupted: this.#options.signal.aborted,
+      whole: books.closeRun(pace.stoppedBecause),
+      steps: books.steps,
+      catalogWrites: books.context.counters.get("catalog_writes"),
+      peakRssBytes: process.resourceUsage().maxRSS * 1024,
+      errorKinds: books.errors.kinds(),
+      incidents: books.ledger.incidents,
+      leftBehind: leftBehind ?? null,
+      timeline: books.meter.timeline,
     };
+  }
+
+  async #takeSteps(stage: Stage, crew: Crew): Promise<void> {
+    const { plan, books, pace } = stage;
+    const exchange = async (
+      topic: string,
+      message: unknown,
+      phase: "starting" | "settling",
+    ): Promise<void> => {
+      if (!pace.ending) crew.post(topic, message);
+      await pace.during(phase, () => crew.isComplete(topic));
+    };
+    pace.wantedNodes = countFor(crew.seat, plan.nodes, plan.generators);
+    if (!pace.ending) await startFirstNode(stage);
+    for (const [at, load] of stepsOf(plan).entries()) {
+      const share = shareOf(load, crew.seat, plan.generators);
+      await growTo(stage, share.nodes);
+      await exchange(`up-${at}`, true, "starting");
+      const held = await hold(stage, share);
+      await exchange(`step-${at}`, books.closeStep(held, pace.stoppedBecause), "settling");
+      if (pace.ending || judgeStep(crew.posted<OutcomePart>(`step-${at}`), load, plan).problems.length > 0)
+        return;
+    }
   }
 
   async #cleanUp(fleet: Fleet, observer: Observer): Promise<string[] | undefined> {
-    const { clock } = this.#context;
+    const { context, ledger } = this.#books;
     let leftAt: number | undefined;
-    const leaving = fleet.close(LEAVES_AT_ONCE).finally(() => (leftAt = clock.now()));
-    await this.#during("leaving", (now) => {
+    const leaving = fleet.close(LEAVES_AT_ONCE).finally(() => (leftAt = context.clock.now()));
+    await this.#pace.during("leaving", (now) => {
       if (leftAt === undefined) return false;
-      const waitMs = this.#hooks.signal.aborted ? HURRIED_WAIT_MS : this.#plan.deadlineMs;
-      return this.#ledger.trackedCount === 0 || now - leftAt > waitMs;
+      const waitMs = this.#options.signal.aborted ? HURRIED_WAIT_MS : this.#plan.deadlineMs;
+      return ledger.trackedCount === 0 || now - leftAt > waitMs + (ledger.awaitsCrash ? MAX_SUSPICION_MS : 0);
     });
     await leaving;
-    this.#sample();
+    this.#pace.sample();
     return observer.removeGhosts();
   }
 
-  /** Tries `act` up to `count` times, unless the generator is strained. Gives how often it worked. */
-  #offer(count: number, act: () => boolean | void): number {
-    let made = 0;
-    while (made < count && !this.#governor.strained && act() !== false) made++;
-    return made;
-  }
-
-  get #ending(): boolean {
-    return this.#hooks.signal.aborted || this.#stoppedBecause !== undefined;
-  }
-
-  /** Calls `step` until it says that the phase is over. Only leaving goes on once the run is ending. */
-  async #during(phase: Phase, step: (now: number) => boolean): Promise<void> {
-    const { clock } = this.#context;
-    const goesOn = (): boolean => phase === "leaving" || !this.#ending;
-    if (goesOn() && phase !== this.#phase) {
-      this.#phase = phase;
-      this.#showProgress();
-    }
-    for (let now = clock.now(); goesOn() && !step(now);) {
-      // The lag includes the step's own work, which delays the nodes as much as any other.
-      const before = now;
-      await sleep(clock, STEP_MS);
-      now = clock.now();
-      this.#governor.sawLag(now - before - STEP_MS);
-      this.#meter.accrue(this.#fleet?.size ?? 0, now - before);
-      if (this.#meter.elapsedMs >= this.#nextSecondAt) this.#everySecond();
-    }
-  }
-
-  #everySecond(): void {
-    const { durationMs, nodes, joinsPerSecond } = this.#plan;
-    this.#nextSecondAt = (Math.floor(this.#meter.elapsedMs / 1000) + 1) * 1000;
-    this.#seconds++;
-    // After a stall of ours, the replies may be waiting unread, so nothing is counted as lost yet.
-    if (!this.#governor.strained) this.#ledger.sweep();
-    this.#observer?.forgetGone();
-    if (this.#fleet && this.#seconds % AUDIT_EVERY_SECONDS === 0) void this.#observer?.audit();
-    if (this.#phase !== "leaving") this.#stoppedBecause ??= this.#danger();
-    const secondsPerSample = Math.max(
-      1,
-      Math.round((durationMs / 1000 + nodes / joinsPerSecond) / TIMELINE_SAMPLES),
-    );
-    if (this.#seconds % secondsPerSample === 0) this.#sample();
-    this.#showProgress();
-    this.#governor.nextSecond();
-  }
-
-  /** Why going on might harm the pool. */
-  #danger(): string | undefined {
-    const { nodes } = this.#plan;
-    if (this.#governor.saturated) return "the generator is saturated";
-    if (this.#observer?.flapped)
-      return `${JSON.stringify(this.#observer.flapped)}, which is not ours, failed and came back, and the load may be why`;
-    if (this.#ledger.falseFailures >= Math.max(MAX_FALSE_FAILURES.atLeast, nodes * MAX_FALSE_FAILURES.share))
-      return "the pool keeps finding our nodes failed; every member must be able to reach their gossip ports";
-    return undefined;
-  }
-
-  #sample(): void {
-    const { falseFailures, ghosts, lostUpdates } = this.#faults();
-    this.#meter.sample(this.#phase, this.#fleet?.serving ?? 0, falseFailures + ghosts + lostUpdates);
-  }
-
-  #showProgress(): void {
-    this.#hooks.onProgress({
-      ...this.#faults(),
-      phase: this.#phase,
-      elapsedMs: this.#meter.elapsedMs,
-      nodes: this.#fleet?.serving ?? 0,
-      sample: this.#meter.timeline.at(-1),
-      strained: this.#governor.strained,
-    });
-  }
-
-  #faults(): Faults {
-    const { falseFailures, ghosts, lostUpdates } = this.#ledger;
-    const otherFailures = this.#observer?.otherFailures ?? 0;
-    return { falseFailures, otherFailures, ghosts: ghosts.size, lostUpdates, errors: this.#errors.total };
-  }
-
-  #findings(): Omit<Report, keyof Held | "startedAt" | "servers" | "leftBehind" | "problems" | "timeline"> {
-    const { joinToPassing, flipToWatcher, leaveToGone } = this.#ledger;
-    return {
-      run: this.name,
-      tsagentVersion: TSAGENT_VERSION,
-      plan: this.#plan,
-      interrupted: this.#hooks.signal.aborted,
-      stoppedBecause: this.#stoppedBecause ?? null,
-      latencyMs: {
-        joinToPassing: joinToPassing.overall(),
-        flipToWatcher: flipToWatcher.overall(),
-        leaveToGone: leaveToGone.overall(),
-        eventLoopLag: this.#governor.lag.overall(),
-      },
-      catalogWrites: this.#context.counters.get("catalog_writes"),
-      ...this.#faults(),
-      lateSeconds: this.#governor.lateSeconds,
-      peakRssBytes: process.resourceUsage().maxRSS * 1024,
-      errorKinds: this.#errors.kinds(),
-      incidents: this.#ledger.incidents,
+  /** Cleans up after any generator that has died, and makes one report of what the others measured. */
+  async #pool(crew: Crew, observer: Observer, part: RunPart): Promise<Report> {
+    const { clock } = this.#books.context;
+    const waitUntil = (limitMs: number, isOver: () => boolean): Promise<void> => {
+      const deadline = clock.now() + limitMs;
+      return this.#pace.during("leaving", (now) => isOver() || now > deadline);
     };
+    this.#pace.fleet = undefined;
+    crew.post("clean", true);
+    await waitUntil(CREW_WAIT_MS, () => crew.isComplete("clean") || !!crew.failure);
+    for (const { name } of crew.members.flatMap((member) => (member?.died ? [member] : []))) {
+      // A node that is forced out while the pool still takes it for alive counts as left once it is found failed.
+      observer.forceOutAll(name);
+      await waitUntil(this.#plan.deadlineMs + MAX_SUSPICION_MS, () => !observer.hasMembersOf(name));
+      const remaining = await observer.removeGhosts(name);
+      part.leftBehind = remaining && part.leftBehind ? [...part.leftBehind, ...remaining] : null;
+    }
+    crew.post(REPORT, part);
+    await waitUntil(CREW_WAIT_MS, () => crew.isComplete(REPORT) || !!crew.failure);
+    if (!crew.isComplete(REPORT))
+      throw crew.failure ?? new TsagentError("TIMEOUT", "not every generator has reported");
+    const generators = crew.members.flatMap((member) => member ?? []);
+    return reportOf(this.names.run, this.#plan, generators, crew.posted<RunPart>(REPORT));
   }
 }

@@ -11,16 +11,6 @@ test("a str at a byte field keeps bytes that are not UTF-8, and the same key els
   expect(value).toEqual({ A: [{ V: hex("c0ff") }, { V: hex("") }], M: new Map([["V", "x"]]) });
 });
 
-test("maps marked as encoded come as their own msgpack, and the fields around them as usual", () => {
-  const entries = [{ A: [1, { B: "x".repeat(300) }, []], C: {} }, {}];
-  const whole = encode({ Node: { A: 1 }, Nodes: [...entries, null], Notes: { A: 2 } });
-  expect(decode(whole, 0, { Nodes: "encoded" }).value).toEqual({
-    Node: { A: 1 },
-    Nodes: [...entries.map(encode), null],
-    Notes: { A: 2 },
-  });
-});
-
 test("nesting is allowed up to the limit", () => {
   expect(decode(hex("91".repeat(MAX_DEPTH) + "00")).end).toBe(MAX_DEPTH + 1);
 });

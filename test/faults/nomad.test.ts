@@ -15,26 +15,13 @@ import {
   tempDir,
   throughout,
 } from "../support/index.js";
+import { NOMAD_CLIENT as CLIENT } from "./nomad-config.js";
 
 const NOMAD_BIN = await findNomad();
 const SLOW = { timeoutMs: 180_000 };
 const NOMAD_SYNC_INTERVAL_MS = 30_000;
 
 const SERVER = "server { enabled = true, bootstrap_expect = 2 }";
-// The denylist stops the cloud metadata probes, and the allowlist keeps Nomad away from Docker.
-const CLIENT = `
-  client {
-    enabled           = true
-    network_interface = "eth0"
-    cpu_total_compute = 2000
-    options = {
-      "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean"
-      "driver.allowlist"     = "raw_exec"
-    }
-  }
-  plugin "raw_exec" {
-    config { enabled = true, no_cgroups = true }
-  }`;
 
 const APP = `require("http").createServer((_, reply) => reply.end("ok")).listen(process.env.NOMAD_PORT_http);
   setTimeout(process.exit, 480000)`

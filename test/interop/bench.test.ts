@@ -9,25 +9,11 @@ import {
   eventually,
   newIp,
   proxiedRpc,
-  spawnCli,
   startGoClient,
   startServer,
   tempDir,
 } from "../support/index.js";
-
-/** Starts the generator. Unless `flags` say otherwise, it runs until it is stopped, and bears a busy machine. */
-function startBench(server: { address: string }, flags: string, bind = [newIp()]) {
-  const json = join(tempDir(), "report.json");
-  const usual = `--json ${json} --duration 5m --max-lag 1m ${bind.map((ip) => `--bind ${ip}`).join(" ")}`;
-  const process = spawnCli(["bench", server.address, ...`${usual} ${flags}`.split(" ")]);
-  const runName = () => /tsagent-bench-\w+/.exec(process.stderr)![0];
-  const ended = async () => {
-    const exit = await process.exited;
-    expect(exit.code, exit.output).not.toBe(1);
-    return { ...exit, report: JSON.parse(readFileSync(json, "utf8")) };
-  };
-  return { process, runName, ended, interrupt: () => process.stop("SIGINT").then(ended) };
-}
+import { startBench } from "./bench-command.js";
 
 async function expectCleanedUp(server: Consul, runName: string, members: number) {
   expect(JSON.stringify(await server.http.get("/v1/catalog/services"))).not.toContain(runName);
@@ -61,7 +47,9 @@ describe.concurrent("tsagent bench", () => {
     });
     expect(report).toMatchObject({ flips: { asked: 10 }, replacements: { asked: 2, made: 2 } });
     expect(report.latencyMs).toMatchObject({ joinToPassing: { samples: 6 }, leaveToGone: { samples: 6 } });
-    for (const { p50, p99, max } of Object.values(report.latencyMs))
+    const { crashToFailed, ...measured } = report.latencyMs;
+    expect(crashToFailed.samples).toBe(0);
+    for (const { p50, p99, max } of Object.values(measured))
       expect(p50 > 0 && p50 <= p99 && p99 <= max).toBe(true);
     for (const rate of Object.values(report.rates)) expect(rate).toBeGreaterThan(0);
     // Six registrations, and a removal for each of their twelve services.
@@ -174,7 +162,7 @@ describe.concurrent("tsagent bench", () => {
 
   test("spreads over addresses to stay under the servers' connection limit, and names it when it is met", async () => {
     const own = await startServer({ config: { limits: { rpc_max_conns_per_client: 3 } } });
-    const spread = startBench(own, "--nodes 4 --nodes-per-address 2 --duration 1s --flips 0", [
+    const spread = startBench(own, "--nodes 4 --nodes-per-address 2 --duration 1s --flips 0 --watchers 0", [
       newIp(),
       newIp(),
     ]);

@@ -8,7 +8,7 @@ import {
   targetFromFlags,
 } from "../../src/cli/bench/flags.js";
 import { parseCommandLine } from "../../src/cli/command-line.js";
-import { agentOptions, newRunName, sourceAddresses, watchedBy } from "../../src/load/plan.js";
+import { agentOptions, newNames, roleOf, shareOf, sourceAddresses, stepsOf } from "../../src/load/plan.js";
 import { tempDir } from "../support/temp.js";
 
 async function read(flags: string, env = {}) {
@@ -65,6 +65,11 @@ test.each([
   ["--nodes 2 --services 3 --watchers 7", "--watchers must be from 0 to 6"],
   ["--duration 10", "--duration"],
   ["--heartbeat 0s", "--heartbeat must be at least 10ms"],
+  ["--find-limit speed", "expected nodes, flips or churn"],
+  ["--find-limit churn", "starts from --churn, which must be above 0"],
+  ["--find-limit flips --step 10", "--step must be from 1.05 to 2"],
+  ["--max-flip 1s", "--max-flip goes with --find-limit"],
+  ["--crashes 0.5", "--crashes: expected a share"],
   ["--bind eth0", "--bind: expected an IP"],
   ["--first-port 65530", "--first-port must be from 1 to 65525"],
   ["--node web-1", "unknown flag --node"],
@@ -86,20 +91,53 @@ test("nodes spread over loopback unasked, and elsewhere the limit is explained",
 });
 
 test.each([0, 1, 5, 11, 24])("%i watchers are as many different queries", (watchers) => {
-  const plan = { nodes: 6, services: 4, watchers };
-  const pairs = [0, 1, 2, 3, 4, 5].flatMap((slot) => watchedBy(slot, plan).map((service) => [slot, service]));
+  const plan = { nodes: 6, services: 4, distinctServices: 4, generators: 1, watchers };
+  const pairs = [0, 1, 2, 3, 4, 5].flatMap((slot) =>
+    roleOf(slot, 0, plan).watches.map((service) => [slot, service]),
+  );
   expect(new Set(pairs.map(String)).size).toBe(watchers);
   expect(pairs).toHaveLength(watchers);
 });
 
 test.each([1, 2, 6])("with one watcher for each service, %i nodes leave none unwatched", (nodes) => {
-  const watched = Array.from({ length: nodes }, (_, slot) =>
-    watchedBy(slot, { nodes, services: 4, watchers: 4 }),
+  const watched = Array.from(
+    { length: nodes },
+    (_, slot) =>
+      roleOf(slot, 0, { nodes, services: 4, distinctServices: 4, generators: 1, watchers: 4 }).watches,
   );
   expect(watched.flat().sort()).toEqual([0, 1, 2, 3]);
 });
 
 test("each run has a name of its own", () => {
-  expect(newRunName()).toMatch(/^tsagent-bench-[0-9a-f]{8}$/);
-  expect(newRunName()).not.toBe(newRunName());
+  expect(newNames().run).toMatch(/^tsagent-bench-[0-9a-f]{8}$/);
+  expect(newNames().run).not.toBe(newNames().run);
+  expect(newNames("shared")).toEqual({
+    run: "tsagent-bench-shared",
+    generator: expect.stringMatching(/-shared-[0-9a-f]{8}$/),
+  });
+});
+
+test("a larger fleet is as busy for each node, and its steps end at the ceiling", async () => {
+  const { plan } = await read("127.0.0.1 --find-limit nodes --nodes 100 --flips 10 --churn 10% --up-to 300");
+  expect(stepsOf(plan).map(Object.values)).toEqual([
+    [100, 10, 10],
+    [150, 15, 15],
+    [225, 22.5, 22.5],
+    [300, 30, 30],
+  ]);
+});
+
+test("generators share out every node and every service", async () => {
+  const { plan } = await read("127.0.0.1 --generators 3 --nodes 10 --services 2 --distinct-services 12");
+  const shares = [0, 1, 2].map((seat) => shareOf(plan, seat, 3).nodes);
+  const roles = shares.flatMap((nodes, seat) =>
+    Array.from({ length: nodes }, (_, slot) => roleOf(slot, seat, plan)),
+  );
+  expect(shares).toEqual([4, 3, 3]);
+  expect(new Set(roles.flatMap(({ offers }) => offers)).size).toBe(12);
+  expect(roles.flatMap(({ watches }) => watches)).toHaveLength(12);
+});
+
+test("a node that watches over a stream takes two of an address's connections", () => {
+  expect(sourceAddresses({ nodes: 90, streams: 90, nodesPerAddress: 90 }, ["127.0.0.1"])).toHaveLength(2);
 });

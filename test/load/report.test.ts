@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
 import { htmlChart, svgChart } from "../../src/load/chart.js";
 import { ErrorTally } from "../../src/load/error-tally.js";
-import { Latency } from "../../src/load/latency.js";
-import { problemsOf } from "../../src/load/report.js";
+import { Latency, mergeLatencies } from "../../src/load/latency.js";
+import { judgeStep, limitOf, reportOf } from "../../src/load/verdict.js";
 import { Counters } from "../../src/runtime/counters.js";
 
 const none = new Latency().overall();
@@ -24,24 +24,69 @@ const held = {
   flips: { asked: 100, made: 90 },
   replacements: { asked: 0, made: 0 },
   rates: { cpuPercent: 90 },
+  serverFigures: { gossipQueue: null },
+  steps: [],
+  leaderChanges: 0,
   peakRssBytes: 1e8,
   ...{ falseFailures: 0, ghosts: 0, lostUpdates: 0, lateSeconds: 0 },
   ...{ errorKinds: [], incidents: [], leftBehind: [], problems: [], timeline: [] },
 };
 
+const problemsIn = (change, leftBehind = []) => {
+  const whole = { ...held, latencies: {}, ...change };
+  const part = { ...held, whole, steps: [], leftBehind };
+  return reportOf(held.run, { ...held.plan, generators: 1 }, [], [part]).problems;
+};
+
 test("a load that was held has no problems", () => {
-  expect(problemsOf(held)).toEqual([]);
+  expect(problemsIn({})).toEqual([]);
 });
 
 test.each([
-  [{ falseFailures: 2 }, "2 false failures"],
-  [{ flips: { asked: 100, made: 89 } }, "only 89 of 100 flips"],
-  [{ lateSeconds: 1 }, "ran over 250ms late in 1 second,"],
-  [{ rates: { cpuPercent: 97 } }, "used 97% of a core"],
-  [{ leftBehind: ["a", "b"] }, "force-leave`: a b"],
-  [{ leftBehind: null }, "look for nodes named tsagent-bench-0a0b0c0d-*"],
-])("%o is a problem", (change, text) => {
-  expect(problemsOf({ ...held, ...change })).toEqual([expect.stringContaining(text)]);
+  [{ falseFailures: 2 }, [], "2 false failures"],
+  [{ flips: { asked: 100, made: 89 } }, [], "only 89 of 100 flips"],
+  [{ lateSeconds: 1 }, [], "ran over 250ms late in 1 second,"],
+  [{ rates: { cpuPercent: 97 } }, [], "used 97% of a core"],
+  [{}, ["a", "b"], "force-leave`: a b"],
+  [{}, null, "look for nodes named tsagent-bench-0a0b0c0d-*"],
+])("%o with %o left behind is a problem", (change, leftBehind, text) => {
+  expect(problemsIn(change, leftBehind)).toEqual([expect.stringContaining(text)]);
+});
+
+function encoded(count: number, ms: number) {
+  const latency = new Latency();
+  for (let sample = 0; sample < count; sample++) latency.record(ms);
+  return latency.take("step");
+}
+
+test("histograms are added up, where averaging their percentiles would mislead", () => {
+  expect(mergeLatencies([encoded(995, 2), encoded(5, 800), ""])).toEqual({
+    samples: 1000,
+    p50: 2,
+    p99: 2,
+    max: 800,
+  });
+});
+
+test.each([
+  [
+    "the servers",
+    { latencies: { flipToWatcher: encoded(10, 1_500), eventLoopLag: encoded(10, 5) } },
+    "servers",
+  ],
+  ["a new leader", { leaderChanges: 1 }, "servers"],
+  ["a late generator", { lateSeconds: 1 }, "generator"],
+  [
+    "flips that waited in the generator",
+    { latencies: { flipToWatcher: encoded(10, 1_100), eventLoopLag: encoded(10, 400) } },
+    "generator",
+  ],
+])("a step that fails because of %s is laid at the right door", (_cause, change, gave) => {
+  const plan = { ...held.plan, search: { maxFlipMs: 1_000, maxJoinMs: 10_000 } };
+  const steps = [{}, change].map((each, nodes) =>
+    judgeStep([{ ...held, latencies: {}, ...each }], { nodes }, plan),
+  );
+  expect(limitOf(steps, plan, false)).toMatchObject({ lastHeld: { nodes: 0 }, gave });
 });
 
 test("a peer's text stays text in a chart", () => {

@@ -1,0 +1,1 @@
+export { build, decodeFromCompressedBase64, encodeIntoCompressedBase64 } from "hdr-histogram-js";
