@@ -6,27 +6,42 @@ import { TsagentError } from "../runtime/errors.js";
 import type { AgentSettings } from "./settings.js";
 import type { Step } from "./stored-registrations.js";
 
+/** How the rules are applied to one configured service or check. */
+export interface Judge {
+  /** For a rule about the definition itself. */
+  alone<T>(definition: object, rule: () => T): T;
+  /** For a rule that some other part of the configuration can meet. */
+  inContext(definition: object, rule: () => void): void;
+}
+
+const PLAINLY: Judge = { alone: (_, rule) => rule(), inContext: (_, rule) => rule() };
+
 /** Validates the configured services and checks as a whole, before any of them takes effect. */
-export function configuredSteps(settings: AgentSettings): Step[] {
-  const services = (settings.services ?? []).map(nameService);
-  const loneChecks = (settings.checks ?? []).map(nameCheck);
-  const serviceIds = new Set(services.map(({ service }) => service.id));
-  for (const { id, serviceId } of loneChecks) {
-    if (!serviceId || serviceIds.has(serviceId)) continue;
-    const problem = `check ${JSON.stringify(id)} names the service ${JSON.stringify(serviceId)}, which is not configured`;
-    throw new TsagentError("INVALID_CONFIG", problem);
-  }
-  const steps = [...services, { checks: loneChecks }].map((entries) => ({
-    source: "config" as const,
-    ...entries,
-  }));
-  for (const { checks } of steps) demandScriptsAllowed(checks, "config", settings);
+export function configuredSteps(settings: AgentSettings, judge = PLAINLY): Step[] {
   const spellings = new Map<string, string>();
-  for (const item of steps.flatMap(itemsOf)) {
-    demandSameSpelling(item, spellings.get(catalogKeyOf(item)));
-    spellings.set(catalogKeyOf(item), item.id);
-  }
-  return steps;
+  const stepOf = (definition: object, name: () => Omit<Step, "source">): Step => {
+    const step: Step = { source: "config", ...judge.alone(definition, name) };
+    judge.inContext(definition, () => demandScriptsAllowed(step.checks ?? [], "config", settings));
+    for (const item of itemsOf(step)) {
+      judge.alone(definition, () => demandSameSpelling(item, spellings.get(catalogKeyOf(item))));
+      spellings.set(catalogKeyOf(item), item.id);
+    }
+    return step;
+  };
+  const services = (settings.services ?? []).map((service) => stepOf(service, () => nameService(service)));
+  const serviceIds = new Set(services.map(({ service }) => service!.id));
+  const loneChecks = (settings.checks ?? []).map((definition) => {
+    const check = stepOf(definition, () => ({ checks: [nameCheck(definition)] })).checks![0]!;
+    judge.inContext(definition, () => demandServiceAmong(serviceIds, check));
+    return check;
+  });
+  return [...services, { source: "config", checks: loneChecks }];
+}
+
+function demandServiceAmong(serviceIds: Set<string>, { id, serviceId }: NamedCheck): void {
+  if (!serviceId || serviceIds.has(serviceId)) return;
+  const problem = `check ${JSON.stringify(id)} names the service ${JSON.stringify(serviceId)}, which is not configured`;
+  throw new TsagentError("INVALID_CONFIG", problem);
 }
 
 /** What a step puts. */

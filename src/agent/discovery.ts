@@ -27,7 +27,7 @@ export class Discovery {
     this.freshness = freshness;
     this.watches = new Watches(
       { context, upstream, freshness },
-      { useStreaming: settings.useStreamingBackend },
+      { useStreaming: settings.useStreamingBackend, admit: () => servers.rateLimit.admit() },
     );
     this.ownTokens = new OwnTokens(context, upstream, tokens);
     this.#alarm = new RestoreAlarm(context, upstream, settings.node, () => {

@@ -55,8 +55,12 @@ export interface AgentOptions extends RateLimitOptions {
   /** `ip` or `ip:port` at which other members reach us. */
   advertise?: string;
   advertiseWan?: string;
-  /** IPs or DNS names, each with an optional port. */
+  /** IPs or DNS names, each with an optional port, and `provider=` or `exec=` strings. */
   join?: string[];
+  /** The port of the addresses that a `provider=` or `exec=` entry finds. Default 8301. */
+  lookupPort?: number;
+  /** The text of the bundle that `provider=aws` needs. */
+  awsSource?: string;
   /** The longest wait between join attempts. Default 5 s. */
   retryIntervalMs?: number;
   /** Give up after this many failed attempts at the first join. Default 0: never. */

@@ -4,6 +4,7 @@ import { type Read, type Reads, readsOfWatches } from "../doctor/reads.js";
 import { readTextFile } from "../runtime/text-file.js";
 import type { Kind } from "../templates/readings.js";
 import { AGENT_FLAGS, asFlag, JOIN_FLAG, SERVICE_FLAGS, settingsFromFlags } from "./agent-flags.js";
+import { withAwsSource } from "./aws-source.js";
 import { type CommandLine, parseCommandLine, usageError } from "./command-line.js";
 import { jsonLine } from "./log-format.js";
 import { print, table } from "./output.js";
@@ -20,7 +21,7 @@ export async function run(argv: string[]): Promise<number> {
     throw usageError("give an address to examine, such as: tsagent doctor consul.internal");
   const reads = await readsOf(plan);
   reads.known.unshift(...readsOfWatches(watches));
-  const findings = await diagnose(withServices(agent, plan), reads, asFlag);
+  const findings = await diagnose(await withAwsSource(withServices(agent, plan)), reads, asFlag);
   const ok = findings.every(({ status }) => status !== "fault");
   await print(line.isOn("json") ? jsonLine(JSON.stringify({ ok, findings })).trimEnd() : report(findings));
   return ok ? 0 : 1;

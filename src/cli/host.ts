@@ -11,6 +11,7 @@ import type { Logger } from "../runtime/logger.js";
 import { SerialQueue } from "../runtime/serial-queue.js";
 import { explain } from "../runtime/setting-error.js";
 import { asFlag } from "./agent-flags.js";
+import { withAwsSource } from "./aws-source.js";
 import { checkSettings, needingRestart } from "./check-settings.js";
 import { Log } from "./log.js";
 import type { StandardStream } from "./standard-streams.js";
@@ -50,7 +51,7 @@ export class Host {
     await checkSettings(settings);
     const output = await Log.open(settings.log, options.logTo);
     logNotices(output.logger, settings);
-    const agent = await Agent.start(settings.agent, {
+    const agent = await Agent.start(await withAwsSource(settings.agent), {
       log: output.logger,
       counters: output.counters,
       nameSetting: asFlag,

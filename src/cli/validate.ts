@@ -24,10 +24,14 @@ export async function run(argv: string[]): Promise<number> {
     line.operands.map((path) => ({ path, format })),
     { asConsul: true },
   );
-  await checkSettings(settings);
+  // As Consul does, it accepts a service's file without the files that will stand beside it.
+  const unmet: string[] = [];
+  await checkSettings(settings, (problem) => unmet.push(problem));
   if (line.isOn("quiet")) return 0;
   const { skippedFiles, ignoredKeys } = settings;
   for (const { path, reason } of skippedFiles) await print(printable(`Skipped ${path}: ${reason}`));
+  for (const problem of unmet)
+    await print(printable(`To start, this needs another file or a flag: ${problem}`));
   if (ignoredKeys.length > 0)
     await print(`Ignored, because tsagent does not use them: ${ignoredKeys.join(", ")}`);
   await print("Configuration is valid!");

@@ -36,6 +36,11 @@ export class AddressLookup {
     this.#options = options;
   }
 
+  /** Of the last `find`. */
+  get outcome(): Promise<Endpoint[]> | undefined {
+    return this.#outcome;
+  }
+
   /** Gives at least one address, or rejects with JOIN_FAILED. */
   find(clock: Clock): Promise<Endpoint[]> {
     if (!this.#outcome || (!this.#running && clock.now() >= this.#reuseUntil))

@@ -1,5 +1,6 @@
 // The values that hold addresses, none of them blank. Each may be a go-sockaddr template, and then give several.
 import { isIP } from "node:net";
+import { isJoinString, parseJoinString } from "../cloud/join-string.js";
 import { formatEndpoint, isUnspecified, parseHostPort } from "../runtime/address.js";
 import { localAddresses } from "./interfaces.js";
 import { type At, located, refuse } from "../input/shape.js";
@@ -55,10 +56,13 @@ export async function ipsOrSockets(given: string, at: At): Promise<({ path: stri
 
 /** IPs or DNS names, each with an optional port. */
 export async function peers(given: string, at: At): Promise<string[]> {
-  // Refused before any message can quote it, because such a string may hold cloud credentials.
-  if (given.includes("provider="))
-    refuse(at, "cloud auto-join (provider=...) is not supported: give a DNS name or an IP", "UNSUPPORTED");
   const addresses = await expand(given, at);
   for (const address of addresses) located(at, () => parseHostPort(address));
   return addresses;
+}
+
+export async function joinEntries(given: string, at: At): Promise<string[]> {
+  if (!isJoinString(given)) return peers(given, at);
+  located(at, () => parseJoinString(given));
+  return [given];
 }

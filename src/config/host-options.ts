@@ -7,7 +7,7 @@ export const HOST_OPTIONS = {
   // Each of these adds to one of the agent's options, or overrides it.
   serfLan: { type: "ip", key: "serf_lan", library: false, reloads: false,
     flag: flag("consul", "serf-lan-bind <ip>", "where gossip listens, in place of --bind") },
-  startJoin: { type: "peers", key: "start_join", library: false, reloads: false,
+  startJoin: { type: "joinEntries", key: "start_join", library: false, reloads: false,
     flag: flag("consul", "join <address>...", "the same as --retry-join") },
   lanIpv4: { type: "ip", key: "advertise_addr_ipv4", library: false, reloads: false, flag: false },
   lanIpv6: { type: "ip", key: "advertise_addr_ipv6", library: false, reloads: false, flag: false },

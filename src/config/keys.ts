@@ -2,11 +2,21 @@
 // spellings, keys that we ignore, and keys for which we refuse to start.
 import { defaultTenant, enterprise, serviceMesh } from "../input/definitions.js";
 import { merge, nest, valueAt } from "../input/document.js";
-import { boolean, ignored, isEmpty, object, type Reader, text, unsupported } from "../input/shape.js";
+import {
+  type At,
+  boolean,
+  ignored,
+  integer,
+  object,
+  type Reader,
+  text,
+  unsupported,
+} from "../input/shape.js";
 import { AGENT_OPTIONS } from "../options/agent.js";
 import type { Declaration } from "../options/declaration.js";
 import { DNS_OPTIONS, HTTP_OPTIONS } from "../options/listeners.js";
 import { HOST_OPTIONS } from "./host-options.js";
+import { overridable, throwIfFault } from "./overridable.js";
 import { CONFIG_TYPES, type ConfigType } from "./value-types.js";
 
 /** What one source, or all of them merged, gave. It is nested as the keys are. */
@@ -41,7 +51,20 @@ const HARMLESS = `
   limits.request_limits limits.rpc_client_timeout limits.rpc_handshake_timeout
   limits.rpc_max_conns_per_client ports.serf_wan ports.proxy_min_port
   ports.proxy_max_port ports.sidecar_min_port ports.sidecar_max_port ports.expose_min_port ports.expose_max_port
-  tls.grpc`;
+  tls.grpc tls.defaults.use_auto_cert tls.https.use_auto_cert tls.internal_rpc.use_auto_cert
+  acl.msp_disable_bootstrap dns_config.prefer_namespace read_replica non_voting_server cloud
+  retry_join_wan start_join_wan audit.sink audit.rpc_enabled`;
+
+/** Consul reads these, and then puts its own values in their place. */
+const INTERNAL = `
+  ae_interval build_date check_deregister_interval_min check_reap_interval consul license_poll_base_time
+  license_poll_max_time license_update_base_time license_update_max_time revision segment_limit segment_name_limit
+  sync_coordinate_interval_min sync_coordinate_rate_target version version_metadata version_prerelease`;
+
+/** Harmless keys of the releases after 1.16. */
+const HARMLESS_SINCE = `
+  default_intention_policy disable_kv_key_validation enable_xds_load_balancing
+  limits.http_max_request_body_size limits.rpc_max_header_bytes`;
 
 /** The same reader for each of several keys, which are separated by white space. */
 function each(keys: string, reader: Reader<unknown>): Readers {
@@ -49,8 +72,9 @@ function each(keys: string, reader: Reader<unknown>): Readers {
   return Object.fromEntries(names.map((key) => [key, reader]));
 }
 
-function unlessOff(why: string): Reader<undefined> {
-  return (value, at) => (typeof value === "number" && value <= 0 ? undefined : unsupported(why)(value, at));
+/** A key that asks for what we lack, where nothing else depends on that. It is listed only if it ends up on. */
+function ignoredIf(isOn: (value: unknown, at: At) => boolean): Reader<undefined> {
+  return (value, at) => (isOn(value, at) ? ignored(value, at) : void at.ignored?.delete(at.path));
 }
 
 const REFUSED: Readers = {
@@ -58,19 +82,9 @@ const REFUSED: Readers = {
     "server bootstrap bootstrap_expect",
     unsupported("server mode is not supported: tsagent is a client agent"),
   ),
-  ...each(
-    "retry_join_wan start_join_wan",
-    unsupported("the WAN pool is not supported: only servers join it"),
-  ),
-  ...each("audit read_replica non_voting_server segment segments dns_config.prefer_namespace", enterprise),
-  ...each(
-    "ports.grpc ports.grpc_tls",
-    unlessOff("the gRPC port is for service mesh (xDS), which is not supported"),
-  ),
+  ...each("audit.enabled segment segments", enterprise),
   partition: defaultTenant,
   primary_gateways: serviceMesh,
-  cloud: unsupported("linking to HCP is not supported"),
-  disable_remote_exec: (value, at) => unsupported("consul exec is not supported")(isEmpty(value), at),
 };
 
 /** Other spellings, each with the key that it stands for. Of two for one key, the later wins. */
@@ -103,16 +117,25 @@ export function defaultsKey(key: string): string {
 
 function allReaders(): Readers {
   const readers: Readers = {
-    ...each(HARMLESS, ignored),
-    ...REFUSED,
+    ...each(HARMLESS + INTERNAL + HARMLESS_SINCE, ignored),
+    // The gRPC ports serve only the mesh, and a service that is part of it is refused.
+    ...each(
+      "ports.grpc ports.grpc_tls",
+      ignoredIf((port, at) => integer()(port, at) > 0),
+    ),
+    disable_remote_exec: ignoredIf((value, at) => !boolean(value, at)),
     // They have no meaning: a client accepts no RPC, and its API calls nobody.
     ...each("tls.internal_rpc.verify_incoming tls.https.verify_outgoing", boolean),
     acl_datacenter: text,
   };
+  for (const [key, read] of Object.entries(REFUSED)) {
+    // Unlike undefined, false replaces an earlier source's fault.
+    readers[key] = overridable((value, at) => read(value, at) ?? false);
+  }
   for (const { key, type } of DECLARATIONS) {
     if (!key) continue;
-    readers[key] = CONFIG_TYPES[type].read;
-    readers[defaultsKey(key)] = CONFIG_TYPES[type].read;
+    readers[key] = overridable(CONFIG_TYPES[type].read);
+    readers[defaultsKey(key)] = readers[key];
   }
   for (const [other, key] of Object.entries(OTHER_SPELLINGS)) readers[other] = readers[key]!;
   return readers;
@@ -131,7 +154,16 @@ function blockOf(readers: Readers): Reader<Config> {
   return object(shape);
 }
 
-export const configKeys = blockOf(allReaders());
+const READERS = allReaders();
+
+export const configKeys = blockOf(READERS);
+
+/** Throws for a bad or unsupported value that no later source has replaced. */
+export function refuseFaults(merged: Config): void {
+  for (const key of Object.keys(READERS)) {
+    if (!Object.hasOwn(OTHER_SPELLINGS, key)) throwIfFault(valueAt(merged, key));
+  }
+}
 
 /** Rewrites one source so that each setting has one key. A later source then wins, however each spelt it. */
 export function normalised(source: Config): Config {

@@ -1,5 +1,6 @@
 // From the merged keys to the options of the agent and of each front end.
 import type { AgentOptions } from "../agent/options.js";
+import { isJoinString } from "../cloud/join-string.js";
 import type { DnsOptions, DnsSettings } from "../dns/options.js";
 import type { HttpListener, HttpOptions, MonitorLevel } from "../http/options.js";
 import { defined, merge, nest, valueAt } from "../input/document.js";
@@ -70,7 +71,11 @@ class Values {
 }
 
 /** `asConsul` keeps Consul's defaults where ours differ, for a command line that was written for it. */
-export async function toSettings(config: Config, asConsul: boolean): Promise<HostSettings> {
+export async function toSettings(
+  config: Config,
+  asConsul: boolean,
+  ignored: Set<string>,
+): Promise<HostSettings> {
   const values = new Values(config);
   const host = await values.of<HostValues>(HOST_OPTIONS);
   const { httpPort = 8500, httpsPort = -1, dnsPort = asConsul ? 8600 : -1 } = host;
@@ -85,17 +90,25 @@ export async function toSettings(config: Config, asConsul: boolean): Promise<Hos
       "path" in place ? defined({ ...place, mode: host.socketMode }) : { ...place, port },
     );
   };
-  const listeners = [
-    ...listenersOn(httpPort, host.httpAddresses),
-    ...listenersOn(httpsPort, host.httpsAddresses).map((listener) => ({ ...listener, secure: true })),
-  ];
-  const listen = (host.dnsIps ?? clientIps).map((ip) => ({ host: ip, port: dnsPort }));
-
   const agent = agentOptions(await values.of(AGENT_OPTIONS), host, asConsul);
+  const { tls, ...http } = await values.of<HttpOptions>(HTTP_OPTIONS);
+  let secure = listenersOn(httpsPort, host.httpsAddresses).map((listener) => ({ ...listener, secure: true }));
+  if (secure.length > 0 && !(tls?.certFile && tls.keyFile) && !agent.tls?.autoEncrypt && !agent.autoConfig) {
+    if (!asConsul)
+      throw new TsagentError(
+        "INVALID_CONFIG",
+        "ports.https is on, and needs cert_file and key_file, or auto_encrypt",
+      );
+    // Consul starts all the same, and fails every handshake.
+    ignored.add("ports.https (there is no certificate)");
+    secure = [];
+  }
+  const listeners = [...listenersOn(httpPort, host.httpAddresses), ...secure];
+  const listen = (host.dnsIps ?? clientIps).map((ip) => ({ host: ip, port: dnsPort }));
 
   return {
     agent,
-    http: listeners.length > 0 ? await httpOptions(values, listeners, agent) : undefined,
+    http: listeners.length > 0 ? { ...http, listeners, ...(secure.length > 0 && { tls }) } : undefined,
     dns: isOn(dnsPort) ? { ...(await values.of<DnsSettings>(DNS_OPTIONS)), listen } : undefined,
     watches: host.watches ?? [],
     log: logSettings(host),
@@ -113,7 +126,7 @@ function agentOptions(declared: AgentOptions, host: HostValues, asConsul: boolea
   // Consul expects a peer whose port is not given on the port that it uses itself.
   const peerPort = asConsul ? agent.port : undefined;
   const join = [...(host.startJoin ?? []), ...(agent.join ?? [])].map((address) =>
-    withPort(address, peerPort),
+    isJoinString(address) ? address : withPort(address, peerPort),
   );
   const keys = [...(agent.encrypt ?? []), ...(host.encryptKeys ?? [])].filter(Boolean);
   const byFamily = {
@@ -130,6 +143,7 @@ function agentOptions(declared: AgentOptions, host: HostValues, asConsul: boolea
     ...agent,
     bind: host.serfLan ?? agent.bind,
     join: [...new Set(join)],
+    lookupPort: (join.some(isJoinString) && peerPort) || undefined,
     taggedAddresses: { ...agent.taggedAddresses, ...(defined(byFamily) as Record<string, string>) },
     encrypt: keys.length > 0 ? [...new Set(keys)] : undefined,
     tls: Object.keys(tls).length > 0 ? tls : undefined,
@@ -149,21 +163,6 @@ function autoConfigOptions({ autoConfig }: AgentOptions): AgentOptions["autoConf
 function withPort(address: string, defaultPort: number | undefined): string {
   const { host, port } = parseHostPort(address);
   return port === undefined && defaultPort ? formatEndpoint({ host, port: defaultPort }) : address;
-}
-
-async function httpOptions(
-  values: Values,
-  listeners: HttpListener[],
-  agent: AgentOptions,
-): Promise<HttpOptions> {
-  const { tls, ...options } = await values.of<HttpOptions>(HTTP_OPTIONS);
-  if (!listeners.some(({ secure }) => secure)) return { ...options, listeners };
-  if (!(tls?.certFile && tls.keyFile) && !agent.tls?.autoEncrypt && !agent.autoConfig)
-    throw new TsagentError(
-      "INVALID_CONFIG",
-      "ports.https is on, and needs cert_file and key_file, or auto_encrypt",
-    );
-  return { ...options, listeners, tls };
 }
 
 function logSettings(host: HostValues): LogSettings {

@@ -1,4 +1,6 @@
 // How a config file gives each type of value.
+import type { ServiceDefinition } from "../catalog/definitions.js";
+import { CONSUL_SERVICE } from "../catalog/entries.js";
 import { checkDefinition, serviceDefinition } from "../input/definitions.js";
 import { gossipKey, keyFile, token, tokenFile } from "../input/secrets.js";
 import {
@@ -18,8 +20,9 @@ import {
 import type { ValueTypes } from "../options/declaration.js";
 import { parseNetwork } from "../runtime/network.js";
 import { readTextFile } from "../runtime/text-file.js";
-import { advertised, ipList, ipsOrSockets, oneIp, peers } from "./addresses.js";
+import { advertised, ipList, ipsOrSockets, joinEntries, oneIp, peers } from "./addresses.js";
 import { cipherSuites } from "./cipher-suites.js";
+import { withOrigin } from "./origins.js";
 import { watch } from "./watches.js";
 
 /** `read` checks what one source gives. `finish` makes the option's value once all the sources are merged. */
@@ -54,12 +57,29 @@ function deferred<Value>(
   };
 }
 
+/** One of the names in `meanings`, or "" for the default, as templated configs often have it. */
+function choice<const Value extends string>(meanings: Record<string, Value>): ValueType<Value> {
+  const name = oneOf(...Object.keys(meanings));
+  return finished(
+    (value, at) => (value === "" ? "" : name(value, at)),
+    (given) => meanings[given],
+  );
+}
+
 function ifPositive(read: Reader<number>): ValueType<number> {
   return finished(read, (value) => (value > 0 ? value : undefined));
 }
 
 function lazy<Value>(resolve: (given: string, at: At) => Value | Promise<Value>): ValueType<Value> {
   return finished(deferred(resolve), (workOut) => workOut());
+}
+
+/** A list whose entries may each give several addresses. */
+function addressList(resolve: (given: string, at: At) => Promise<string[]>): ValueType<string[]> {
+  return finished(list(deferred(resolve)), async (entries) => {
+    const resolved = await Promise.all(entries.map((workOut) => workOut()));
+    return resolved.flatMap((addresses) => addresses ?? []);
+  });
 }
 
 const interval: Reader<number> = (value, at) => {
@@ -97,17 +117,26 @@ const userId: Reader<number | undefined> = (value, at) => {
   return accountId(value, at) ?? refuse(at, "there is no such user");
 };
 
-const tlsVersion = oneOf(
-  "TLS_AUTO",
-  "TLSv1_0",
-  "TLSv1_1",
-  "TLSv1_2",
-  "TLSv1_3",
-  "tls10",
-  "tls11",
-  "tls12",
-  "tls13",
-);
+/** Many client configs have a service named "consul". That entry is the servers' own, so it is left out. */
+const ownService: Reader<ServiceDefinition[]> = (value, at) => {
+  const service = withOrigin(serviceDefinition)(value, at);
+  if ((service.id ?? service.name) !== CONSUL_SERVICE) return [service];
+  at.ignored?.add(`the service "${CONSUL_SERVICE}"`);
+  return [];
+};
+
+// A minimum below 1.2 is raised to it. Every Consul speaks 1.2.
+const TLS_VERSIONS = {
+  TLS_AUTO: "TLSv1.2",
+  TLSv1_0: "TLSv1.2",
+  TLSv1_1: "TLSv1.2",
+  TLSv1_2: "TLSv1.2",
+  TLSv1_3: "TLSv1.3",
+  tls10: "TLSv1.2",
+  tls11: "TLSv1.2",
+  tls12: "TLSv1.2",
+  tls13: "TLSv1.3",
+} as const;
 
 const SHARED_TYPES: { [Type in keyof ValueTypes]: ValueType<ValueTypes[Type]> } = {
   boolean: plain(boolean),
@@ -116,7 +145,11 @@ const SHARED_TYPES: { [Type in keyof ValueTypes]: ValueType<ValueTypes[Type]> } 
   path: unlessZero(text),
   texts: plain(list(text)),
   textMap: plain(map(text)),
-  count: plain(integer(0)),
+  // Consul takes -1, as in `retry_max = -1`, for no limit.
+  count: finished(
+    (value, at) => (value === -1 ? -1 : integer(0)(value, at)),
+    (count) => (count < 0 ? undefined : count),
+  ),
   positive: plain(integer(1)),
   limit: ifPositive(integer()),
   rate: ifPositive(rate),
@@ -128,26 +161,26 @@ const SHARED_TYPES: { [Type in keyof ValueTypes]: ValueType<ValueTypes[Type]> } 
   ip: lazy(oneIp),
   ips: plain(list(text)),
   advertised: lazy(advertised),
-  peers: finished(list(deferred(peers)), async (entries) => {
-    const resolved = await Promise.all(entries.map((workOut) => workOut()));
-    return resolved.flatMap((addresses) => addresses ?? []);
-  }),
+  peers: addressList(peers),
+  joinEntries: addressList(joinEntries),
   networks: finished(list(network), (networks) => (networks.length > 0 ? networks : undefined)),
   gossipKeys: finished(gossipKey, (key) => (key ? [key] : undefined)),
   keyFile: lazy(keyFile),
   token: unlessZero(token),
   tokenFile: lazy(tokenFile),
-  // A minimum below 1.2 is raised to it. Every Consul speaks 1.2.
-  tlsVersion: finished(tlsVersion, (name) => (name.endsWith("3") ? "TLSv1.3" : "TLSv1.2")),
+  tlsVersion: choice(TLS_VERSIONS),
   ciphers: unlessZero(cipherSuites),
-  downPolicy: finished(oneOf("extend-cache", "async-cache", "deny", "allow"), (name) =>
-    name === "async-cache" ? "extend-cache" : name,
-  ),
-  aclPolicy: plain(oneOf("allow", "deny")),
-  recursorStrategy: plain(oneOf("sequential", "random")),
+  downPolicy: choice({
+    "extend-cache": "extend-cache",
+    "async-cache": "extend-cache",
+    deny: "deny",
+    allow: "allow",
+  }),
+  aclPolicy: choice({ allow: "allow", deny: "deny" }),
+  recursorStrategy: choice({ sequential: "sequential", random: "random" }),
   localScripts: finished(boolean, (isOn) => (isOn ? "local" : undefined)),
-  services: plain(blocks(serviceDefinition)),
-  checks: plain(blocks(checkDefinition)),
+  services: plain((value, at) => blocks(ownService)(value, at).flat()),
+  checks: plain(blocks(withOrigin(checkDefinition))),
 };
 
 const LOG_LEVELS = {
@@ -169,7 +202,7 @@ export const CONFIG_TYPES = {
   fileMode: plain(fileMode),
   userId: plain(userId),
   groupId: plain(numericId),
-  logLevel: finished(oneOf("trace", "debug", "info", "warn", "error", "err"), (name) => LOG_LEVELS[name]),
+  logLevel: choice(LOG_LEVELS),
   filesToKeep: plain(integer(-1)),
   watches: plain(blocks(watch)),
 };

@@ -39,15 +39,23 @@ interface Lingering {
   unwatch: Cancel;
 }
 
+export interface WatchesOptions {
+  useStreaming?: boolean;
+  /** Throws if a caller's `read` or `hold` may not go to the servers now. Open queries go on regardless. */
+  admit?(): void;
+}
+
 /** Open queries on what others own. Everyone who asks the same thing with the same token shares one. */
 export class Watches {
   readonly #parts: QueryParts<Upstream>;
+  readonly #admit: () => void;
   readonly #offers: StreamOffers;
   readonly #queries = new Map<string, SharedQuery>();
   readonly #lingering = new LruMap<string, Lingering>(MAX_LINGERING, endLingering);
   #closed = false;
 
-  constructor(parts: QueryParts<Upstream>, { useStreaming = true }: { useStreaming?: boolean } = {}) {
+  constructor(parts: QueryParts<Upstream>, { useStreaming = true, admit = () => {} }: WatchesOptions = {}) {
+    this.#admit = admit;
     this.#parts = parts;
     this.#offers = new StreamOffers(parts.context, useStreaming);
   }
@@ -92,6 +100,7 @@ export class Watches {
     query: Query<M>,
     signal?: AbortSignal,
   ): Promise<WatchState<ReplyOf<M>> & { reply: ReplyOf<M> }> {
+    if (!this.#queries.has(this.#keyOf(query))) this.#admit();
     this.linger(query);
     const state =
       this.peek(query) ??
@@ -121,11 +130,12 @@ export class Watches {
   }
 
   /** One caller's own blocking query, under the rules of the shared ones. */
-  hold<M extends BlockingMethod>(
+  async hold<M extends BlockingMethod>(
     query: Query<M>,
     blocking: Blocking,
     signal: AbortSignal,
   ): Promise<ReplyOf<M>> {
+    this.#admit();
     return heldRead(this.#parts, query, blocking, signal);
   }
 

@@ -2,7 +2,7 @@ import { configuredSteps } from "../agent/configured.js";
 import { keysWith } from "../agent/enrolment/introduction.js";
 import { checkEnrolment } from "../agent/enrolment/settings.js";
 import { initialAddress } from "../agent/membership/advertise.js";
-import { DEFAULT_GOSSIP_PORT } from "../agent/membership/options.js";
+import { configuredTargets, DEFAULT_GOSSIP_PORT } from "../agent/membership/options.js";
 import type { AgentOptions } from "../agent/options.js";
 import { resolveSettings, type AgentSettings } from "../agent/settings.js";
 import { Tokens } from "../acl/tokens.js";
@@ -62,7 +62,8 @@ export async function diagnose(
 
   const { tester, sockets, listener } = opened;
   try {
-    const answer = await examineAddresses(context, findings, tester, given?.join ?? settings.join ?? []);
+    const targets = configuredTargets({ ...settings, join: given?.join ?? settings.join });
+    const answer = await examineAddresses(context, findings, tester, targets);
     if (!answer) return findings.list();
     const identity = { node: settings.node, nodeId: remembered.nodeId(), datacenter: settings.datacenter };
     const servers = examineDatacenter(findings, answer.state, identity);

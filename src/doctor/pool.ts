@@ -1,7 +1,6 @@
 import { isIP } from "node:net";
 import { asServer, type Identity, objectionTo, type PoolServer } from "../agent/membership/consul-tags.js";
-import { type Answer, Dialer } from "../agent/membership/dialer.js";
-import { parseJoinAddress } from "../agent/membership/options.js";
+import { type Answer, type Dialable, Dialer } from "../agent/membership/dialer.js";
 import { isLive } from "../gossip/swim/peer-table.js";
 import { sameAddress, tagsOf } from "../gossip/wire/node.js";
 import type { PoolState } from "../gossip/wire/stream.js";
@@ -25,9 +24,8 @@ export async function examineAddresses(
   context: Context,
   findings: Findings,
   tester: PathTester,
-  join: string[],
+  targets: Dialable[],
 ): Promise<Answer | undefined> {
-  const targets = join.map(parseJoinAddress);
   let best: Answer | undefined;
   let answers = 0;
   const resolved: string[] = [];
@@ -42,7 +40,13 @@ export async function examineAddresses(
     return false;
   });
 
-  if (targets.every(({ host }) => isIP(host))) findings.ok("resolve", "only IP addresses were given");
+  if (targets.every((target) => "host" in target && isIP(target.host)))
+    findings.ok("resolve", "only IP addresses were given");
+  for (const target of targets) {
+    if (!("find" in target)) continue;
+    const found = await target.outcome?.catch(() => undefined);
+    if (found) resolved.push(`${target.label} gives ${found.map(formatEndpoint).join(", ")}`);
+  }
   for (const each of resolved) findings.ok("resolve", each);
   const connected = answers + failures.filter((error) => hasCode(error, "KEY_MISMATCH")).length;
   if (connected > 0) findings.ok("tcp", `${count(connected, "member")} answered`);
@@ -50,6 +54,8 @@ export async function examineAddresses(
     const detail = messageOf(error);
     if (hasCode(error, "KEY_MISMATCH")) {
       findings.trouble(answers > 0, "key", detail.replace(/; check encrypt$/, ""), keyAdvice(detail));
+    } else if (detail.startsWith("cannot look up")) {
+      findings.trouble(connected > 0, "resolve", detail, "see Finding the pool in docs/configuration.md");
     } else if (detail.startsWith("cannot resolve")) {
       findings.trouble(
         connected > 0,

@@ -24,9 +24,19 @@ export type Reader<T> = (value: unknown, at: At) => T;
 type Shape = Record<string, Reader<unknown>>;
 export type Fields<S extends Shape> = { [Key in keyof S]?: ReturnType<S[Key]> };
 
-export function refuse(at: At, problem: string, code?: ErrorCode): never {
+function refusal(at: At, problem: string, code?: ErrorCode): TsagentError {
   const message = [at.place?.(), at.flag ?? at.path, problem].filter(Boolean).join(": ");
-  throw new TsagentError(code ?? (at.dialect === "api" ? "INVALID_ARGUMENT" : "INVALID_CONFIG"), message);
+  return new TsagentError(code ?? (at.dialect === "api" ? "INVALID_ARGUMENT" : "INVALID_CONFIG"), message);
+}
+
+export function refuse(at: At, problem: string, code?: ErrorCode): never {
+  throw refusal(at, problem, code);
+}
+
+const wrongTypes = new WeakSet<object>();
+
+export function isWrongType(error: unknown): boolean {
+  return wrongTypes.has(error as object);
 }
 
 function mismatch(at: At, expected: string, value: unknown, fix = ""): never {
@@ -35,7 +45,12 @@ function mismatch(at: At, expected: string, value: unknown, fix = ""): never {
     : typeof value === "object"
       ? "an object"
       : `a ${typeof value}`;
-  refuse(at, `expected ${expected}, got ${value === null ? "null" : kind}${fix && `. ${fix}`}`);
+  const error = refusal(
+    at,
+    `expected ${expected}, got ${value === null ? "null" : kind}${fix && `. ${fix}`}`,
+  );
+  wrongTypes.add(error);
+  throw error;
 }
 
 function inside(at: At, { key, place }: Entry): At {

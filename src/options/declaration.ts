@@ -35,6 +35,8 @@ export interface ValueTypes {
   advertised: string;
   /** IPs or DNS names, each with an optional port. */
   peers: string[];
+  /** Peers, and `provider=` or `exec=` strings. */
+  joinEntries: string[];
   networks: string[];
   gossipKeys: string[];
   keyFile: SecretFile<string[]>;

@@ -8,6 +8,9 @@ export interface RateLimitOptions {
   rpcMaxBurst?: number;
 }
 
+/** Consul's words, which its clients look for. */
+export const OVER_OWN_RATE = "RPC rate limit exceeded";
+
 const DEFAULT_BURST = 1000;
 
 /** Consul's `limits.rpc_rate`: a token bucket that starts full, and refuses at once when it is empty. */
@@ -36,8 +39,7 @@ export class RateLimit {
     this.#countedAt = now;
     if (this.#saved < 1) {
       this.#context.counters.add("rpc_calls_over_rate");
-      // Consul's words, which its clients look for.
-      throw new TsagentError("RATE_LIMITED", "RPC rate limit exceeded");
+      throw new TsagentError("RATE_LIMITED", OVER_OWN_RATE);
     }
     this.#saved--;
   }

@@ -5,7 +5,7 @@ import { loadConfig } from "../../src/config/load.js";
 import { fileOf, folderOf, KEY, loadHcl, sample } from "./samples.js";
 
 async function loadFile(name, content) {
-  const { paths, ...settings } = await loadConfig([{ path: fileOf(name, content) }]);
+  const { paths, filesSetting, ...settings } = await loadConfig([{ path: fileOf(name, content) }]);
   return settings;
 }
 
@@ -135,12 +135,10 @@ test.each([
 test.each([
   ["server = true", "server mode"],
   ["bootstrap_expect = 3", "server mode"],
-  ['retry_join_wan = ["a"]', "the WAN pool"],
-  ['retry_join = ["provider=aws tag_key=a"]', "cloud auto-join"],
-  ["ports { grpc = 8502 }", "service mesh"],
+  ['retry_join = ["provider=azure tag_name=a"]', "exec=COMMAND"],
   ['service { name = "a" connect { sidecar_service {} } }', "service mesh"],
   ['watches = [{ type = "connect_leaf" }]', "service mesh"],
-  ["disable_remote_exec = false", "consul exec"],
+  ["audit { enabled = true }", "Enterprise"],
   ['segment = "a"', "Enterprise"],
 ])("%s stops the start, by name", async (text, feature) => {
   await expect(loadHcl(text)).rejects.toMatchObject({
@@ -150,7 +148,7 @@ test.each([
 });
 
 test("those keys pass while they ask for nothing, and harmless ones are listed once", async () => {
-  const text = `server = false bootstrap_expect = 0 retry_join_wan = [] disable_remote_exec = true
+  const text = `server = false bootstrap_expect = 0 disable_remote_exec = true
     ports { grpc = -1 } limits { rpc_rate = -1 } telemetry { disable_hostname = true } acl { policy_ttl = "1m" }`;
   expect((await loadHcl(text, text)).ignoredKeys).toEqual(["telemetry", "acl.policy_ttl"]);
 });

@@ -75,7 +75,7 @@ test.each([
   ['acl_token = "s3cr3t and more"', "one word"],
   ['tsagent { encrypt_file = "s3cr3t" }', "tsagent.encrypt_file: cannot read the file"],
   ['tsagent { token_files { default = "s3cr3t" } }', "cannot read the file"],
-  ['retry_join = ["provider=aws secret_access_key=s3cr3t"]', "cloud auto-join"],
+  ['retry_join = ["provider=aws secret_access_key=s3cr3t"]', "needs tag_key"],
 ])("the error for %s does not echo the secret", async (text, cause) => {
   const { message } = await loadHcl(text).catch((error) => error);
   expect(message).toContain(cause);

@@ -1,5 +1,7 @@
 import { isIP } from "node:net";
 import { Jwt } from "../../acl/jwt.js";
+import { isJoinString } from "../../cloud/join-string.js";
+import { AddressLookup } from "../../cloud/lookup.js";
 import type { AnonymousRoute, NamedEndpoint } from "../../rpc/tls/anonymous-call.js";
 import { type Grant, requestConfiguration } from "../../rpc/tls/initial-configuration.js";
 import { formatEndpoint, parseHostPort } from "../../runtime/address.js";
@@ -19,19 +21,26 @@ export class Introduction {
   readonly jwt: Jwt;
   readonly #context: Context;
   readonly #settings: AgentSettings;
+  /** `server_addresses`, or else the addresses to join. */
+  readonly #entries: string[];
+  readonly #lookups = new Map<string, AddressLookup>();
 
   constructor(context: Context, settings: AgentSettings) {
     const { introToken: value, introTokenFile: file } = settings.autoConfig!;
     this.jwt = new Jwt(context.clock, { value, file }, context.nameSetting("auto_config.intro_token_file"));
     this.#context = context;
     this.#settings = settings;
+    const { serverAddresses = [], serverPort: port = DEFAULT_RPC_PORT } = settings.autoConfig!;
+    this.#entries = serverAddresses.length > 0 ? serverAddresses : (settings.join ?? []);
+    for (const entry of this.#entries.filter(isJoinString))
+      this.#lookups.set(entry, new AddressLookup(entry, { port, awsSource: settings.awsSource }));
   }
 
   /** `known` are the servers that gossip has found, which are asked first. */
   request(route: AnonymousRoute, known: readonly NamedEndpoint[] = []): Promise<Grant> {
     const { clock, random } = this.#context;
     return this.jwt.present(async (jwt) => {
-      const lookups = await Promise.allSettled(this.#addresses().map((each) => resolve(each, route.signal)));
+      const lookups = await Promise.allSettled(this.#entries.map((each) => this.#find(each, route.signal)));
       const found = lookups.flatMap((lookup) => (lookup.status === "fulfilled" ? lookup.value : []));
       const unique = new Map(
         [...known, ...shuffle(random, found)].map((each) => [formatEndpoint(each), each]),
@@ -47,17 +56,25 @@ export class Introduction {
     const { join = [] } = this.#settings;
     if (join.length > 0) return join;
     const { port } = parseJoinAddress(first ?? "localhost");
-    return this.#addresses().map(({ host }) => formatEndpoint({ host, port }));
+    return this.#entries.map((entry) =>
+      isJoinString(entry) ? entry : formatEndpoint({ host: parseHostPort(entry).host, port }),
+    );
   }
 
-  #addresses(): NamedEndpoint[] {
-    const { join = [], autoConfig } = this.#settings;
-    const { serverAddresses = [], serverPort = DEFAULT_RPC_PORT } = autoConfig!;
-    const given =
-      serverAddresses.length > 0
-        ? serverAddresses.map(parseHostPort)
-        : join.map((address) => ({ host: parseHostPort(address).host, port: undefined }));
-    return given.map(({ host, port = serverPort }) => ({ name: host, host, port }));
+  async #find(entry: string, signal: AbortSignal | undefined): Promise<NamedEndpoint[]> {
+    const { serverAddresses = [], serverPort = DEFAULT_RPC_PORT } = this.#settings.autoConfig!;
+    // The port of an address to join is for gossip.
+    const atRpcPort = ({ host, port }: { host: string; port?: number }): NamedEndpoint => ({
+      name: host,
+      host,
+      port: (serverAddresses.length > 0 && port) || serverPort,
+    });
+    const lookup = this.#lookups.get(entry);
+    if (!lookup) return resolve(atRpcPort(parseHostPort(entry)), signal);
+    const abort = (): void => lookup.abort();
+    signal?.addEventListener("abort", abort);
+    const found = lookup.find(this.#context.clock);
+    return (await found.finally(() => signal?.removeEventListener("abort", abort))).map(atRpcPort);
   }
 }
 

@@ -1,4 +1,5 @@
 import { parseLoginAddress } from "../../acl/login/https.js";
+import { isJoinString, parseJoinString } from "../../cloud/join-string.js";
 import { alternativeNames } from "../../rpc/tls/signing-request.js";
 import { parseHostPort } from "../../runtime/address.js";
 import { type Phrase, phrase, setting, SettingError } from "../../runtime/setting-error.js";
@@ -29,7 +30,7 @@ export function checkEnrolment(settings: AgentSettings): void {
     refuse(phrase`${AUTO_CONFIG} needs TLS, and ${setting("verify_outgoing")} is false`);
   if (tls.autoEncrypt)
     refuse(phrase`${AUTO_CONFIG} gets the certificate itself: turn ${setting("auto_encrypt")} off`);
-  serverAddresses.forEach(parseHostPort);
+  for (const entry of serverAddresses) (isJoinString(entry) ? parseJoinString : parseHostPort)(entry);
   alternativeNames(settings, autoConfig);
 }
 

@@ -1,3 +1,5 @@
+import { isJoinString } from "../../cloud/join-string.js";
+import { AddressLookup } from "../../cloud/lookup.js";
 import type { PoolOptions } from "../../gossip/gossip.js";
 import type { LineDialer } from "../../gossip/line-sockets.js";
 import { LAN_TIMINGS } from "../../gossip/timings.js";
@@ -8,7 +10,7 @@ import { type Endpoint, parseHostPort } from "../../runtime/address.js";
 import type { AgentOptions } from "../options.js";
 import { consulRules } from "./consul-rules.js";
 import { type Identity, ownTags } from "./consul-tags.js";
-import type { Resolver } from "./dialer.js";
+import type { Dialable, Resolver } from "./dialer.js";
 import type { JoinOptions } from "./joiner.js";
 
 type GossipOption =
@@ -16,6 +18,8 @@ type GossipOption =
   | "port"
   | "advertise"
   | "join"
+  | "lookupPort"
+  | "awsSource"
   | "retryIntervalMs"
   | "retryMax"
   | "gossip"
@@ -52,10 +56,10 @@ const DEFAULT_RETRY_INTERVAL_MS = 5_000;
 const DEFAULT_ADVERTISED_RECONNECT_TIMEOUT_MS = 15 * 60_000;
 
 export function joinOptions(options: MembershipOptions): JoinOptions {
-  const { join = [], rememberedServers = [], recentServers = [] } = options;
+  const { rememberedServers = [], recentServers = [] } = options;
   return {
     targets: {
-      configured: join.map(parseJoinAddress),
+      configured: configuredTargets(options),
       remembered: rememberedServers.map(parseJoinAddress),
       recent: recentServers.map(parseJoinAddress),
     },
@@ -84,6 +88,15 @@ export function gossipOptions(
     verifyOutgoing: options.encryptVerifyOutgoing,
     saveKeys: async (keys) => options.saveKeys?.(keys),
   };
+}
+
+export function configuredTargets(
+  options: Pick<AgentOptions, "join" | "lookupPort" | "awsSource">,
+): Dialable[] {
+  const { join = [], lookupPort: port = DEFAULT_GOSSIP_PORT, awsSource } = options;
+  return join.map((entry) =>
+    isJoinString(entry) ? new AddressLookup(entry, { port, awsSource }) : parseJoinAddress(entry),
+  );
 }
 
 export function parseJoinAddress(address: string): Endpoint {

@@ -1,5 +1,6 @@
 import type { ServerResponse } from "node:http";
 import { TooLargeError } from "../../catalog/validate.js";
+import { OVER_OWN_RATE } from "../../rpc/rate-limit.js";
 import { isLeaderRateLimit } from "../../rpc/server-errors.js";
 import { type ErrorCode, hasCode, messageOf, TsagentError } from "../../runtime/errors.js";
 import { merge } from "../../runtime/merge.js";
@@ -63,6 +64,7 @@ function statusOf(error: unknown): number {
 export function throwAsRelayed(error: unknown): never {
   if (!hasCode(error, "SERVER_ERROR", "NO_LEADER", "RATE_LIMITED", "PERMISSION_DENIED", "TOKEN_NOT_FOUND"))
     throw error;
+  if (error.message === OVER_OWN_RATE) throw error;
   throw new HttpError(statusOf(error), `rpc error making call: ${error.message}`);
 }
 

@@ -59,6 +59,7 @@ const READERS: { [Type in LibraryRow["type"]]: Reader<ValueTypes[Type] | undefin
   ips: list(ip),
   advertised: name,
   peers: oneOrMore(name),
+  joinEntries: oneOrMore(name),
   networks: list(text),
   gossipKeys: oneOrMore(gossipKey),
   keyFile,

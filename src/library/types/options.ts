@@ -13,8 +13,13 @@ export interface Logger {
 }
 
 export interface AgentOptions {
-  /** Members of the pool: IPs or DNS names, each with an optional port. The agent keeps trying them. */
+  /**
+   * Members of the pool: IPs or DNS names, each with an optional port. The agent keeps trying them.
+   * An entry may also find them: `provider=aws tag_key=K tag_value=V`, or `exec=COMMAND`.
+   */
   join?: string | readonly string[];
+  /** For `provider=aws`: what `import { aws } from "tsagent/aws"` gives. */
+  aws?: { readonly source: string };
   /** The node's name, which must be unique in the pool. Default: the host name. */
   node?: string;
   /** A UUID. Default: the data directory's, or else one derived from the datacenter and the name. */
