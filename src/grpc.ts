@@ -75,13 +75,16 @@ class ServiceResolver implements experimental.Resolver {
     for await (const { instances } of this.#agent.watch(service, options)) {
       if (signal.aborted) return;
       const endpoints = instances.flatMap((instance) => endpointOf(instance, name, port));
-      this.#listener({ ok: true, value: endpoints }, {}, this.#config, `the healthy instances of ${host}`);
+      if (endpoints.length > 0) this.#listener({ ok: true, value: endpoints }, {}, this.#config, "");
+      else this.#fail("it has no healthy instance");
     }
   }
 
   #fail(reason: string): void {
     const details = `cannot resolve ${this.#target}: ${reason}`;
     const error = { code: status.UNAVAILABLE, details, metadata: new Metadata() };
+    // Both are needed: round robin keeps its instances after an error, and makes calls wait after an empty list.
+    this.#listener({ ok: true, value: [] }, {}, this.#config, details);
     this.#listener({ ok: false, error }, {}, this.#config, "");
   }
 }

@@ -1,6 +1,7 @@
 import { boolean } from "../input/shape.js";
 import { systemClock } from "../runtime/clock.js";
 import type { Counters } from "../runtime/counters.js";
+import { LruMap } from "../runtime/lru-map.js";
 import type { FetchContext, Router } from "./calling/router.lazy.js";
 import { type Dispatcher, fail } from "./calling/undici.js";
 import type { Diagnostics } from "./diagnostics.js";
@@ -9,6 +10,8 @@ import { parseServiceName } from "./service-name.js";
 import type { SharedWatches } from "./shared-watches.js";
 import type { Agent } from "./types/agent.js";
 
+const MAX_TARGETS = 256;
+const PLAIN_ORIGIN = /^https?:\/\/[\w.:-]+(?=[/?#]|$)/;
 const HAS_PORT = /^\s*https?:\/\/[^/?#]*:\d+(?:[/?#]|\s*$)/i;
 
 const callOptions = read.fields({
@@ -17,6 +20,10 @@ const callOptions = read.fields({
   attemptTimeout: read.positiveMilliseconds,
   isFailure: read.callback<(error: unknown) => boolean>,
 });
+
+interface Target extends Pick<FetchContext, "originWithPort"> {
+  host: string;
+}
 
 interface Parts {
   domain: string;
@@ -31,22 +38,22 @@ export class Outgoing {
   /** Taken now, so that an application can put `agent.fetch` in its place. */
   readonly #fetch = globalThis.fetch;
   readonly #inFlight = new Set<Promise<unknown>>();
+  readonly #targets = new LruMap<string, Target | null>(MAX_TARGETS);
   #router: Router | undefined;
 
   constructor(parts: Parts) {
     this.#parts = parts;
   }
 
-  readonly fetch: Agent["fetch"] = async (input, init) => {
-    const text = input instanceof Request ? input.url : String(input);
-    const url = URL.parse(text);
-    if (!url || !parseServiceName(url.hostname, this.#parts.domain)) return this.#fetch(input, init);
-    const context: FetchContext = {
-      dispatcher: init?.dispatcher as Dispatcher | undefined,
-      originWithPort: url.port === "" && HAS_PORT.test(text) ? url.origin : undefined,
-    };
-    const options = { ...asPlainInit(input, init), dispatcher: this.#dispatcher(context) };
-    return this.#track("fetch", url.host, () => this.#fetch(input, options as RequestInit));
+  readonly fetch: Agent["fetch"] = (input, init) => {
+    const target = this.#targetOf(typeof input === "string" ? input : urlOf(input));
+    if (!target) return this.#fetch(input, init);
+    return this.#track("fetch", target.host, () => {
+      const options = asPlainInit(input, init);
+      const dispatcher = options.dispatcher as Dispatcher | undefined;
+      options.dispatcher = this.#dispatcher({ dispatcher, originWithPort: target.originWithPort });
+      return this.#fetch(input, options);
+    });
   };
 
   readonly call: Agent["call"] = async (service, work, options) => {
@@ -77,6 +84,15 @@ export class Outgoing {
     }
   }
 
+  /** Null for a URL that names no service. Parsing one is a measurable share of a request, so this remembers. */
+  #targetOf(url: string): Target | null {
+    const origin = PLAIN_ORIGIN.exec(url)?.[0];
+    if (origin === undefined) return readTarget(url, this.#parts.domain);
+    if (this.#targets.peek(origin) === undefined)
+      this.#targets.set(origin, readTarget(origin, this.#parts.domain));
+    return this.#targets.peek(origin)!;
+  }
+
   #dispatcher(context: FetchContext): Dispatcher {
     return {
       dispatch: (options, handler) => {
@@ -95,13 +111,25 @@ export class Outgoing {
     const { Router } = await import("./calling/router.lazy.js");
     const { domain, watches, counters, diagnostics } = this.#parts;
     const publishAttempt = diagnostics.publishAttempt.bind(diagnostics);
-    const parts = { clock: systemClock, random: Math.random, watches, counters, publishAttempt };
+    // Faster than our own clock, and `fetch` has loaded it anyway.
+    const clock = { ...systemClock, now: performance.now.bind(performance) };
+    const parts = { clock, random: Math.random, watches, counters, publishAttempt };
     return (this.#router ??= new Router(parts, domain));
   }
 }
 
+function urlOf(input: URL | Request): string {
+  return input instanceof Request ? input.url : String(input);
+}
+
+function readTarget(text: string, domain: string): Target | null {
+  const url = URL.parse(text);
+  if (!url || !parseServiceName(url.hostname, domain)) return null;
+  return { host: url.host, originWithPort: url.port === "" && HAS_PORT.test(text) ? url.origin : undefined };
+}
+
 /** The options as an object to which we can add, with no change in what `fetch` makes of them. */
-function asPlainInit(input: unknown, init: RequestInit | undefined): object {
+function asPlainInit(input: unknown, init: RequestInit | undefined): Record<string, unknown> {
   // Any option at all makes `fetch` forget these two of a Request.
   if (!init && input instanceof Request)
     return { referrer: input.referrer, referrerPolicy: input.referrerPolicy };

@@ -68,13 +68,19 @@ export class SharedWatches {
     });
   }
 
-  /** The answer that `read` would give, if it is in memory. The caller must see to it that the event loop turns. */
-  peek<Asked extends Question>(question: Asked): AnswerTo<Asked> | undefined {
-    const shared = this.#open.get(JSON.stringify(question));
-    if (!shared?.state?.answer) return undefined;
-    this.#linger(shared);
-    this.#countRead(shared.state);
-    return shared.state.answer as AnswerTo<Asked>;
+  /**
+   * Makes a function that gives the answer as `read` would, if it is in memory, and takes no turn of the event loop.
+   * Its caller must see to it that the loop turns.
+   */
+  peeker<Asked extends Question>(question: Asked): () => AnswerTo<Asked> | undefined {
+    const key = JSON.stringify(question);
+    return () => {
+      const shared = this.#open.get(key);
+      if (!shared?.state?.answer) return undefined;
+      if (!this.#lingering.peek(shared)?.wasRead) this.#linger(shared);
+      this.#countRead(shared.state);
+      return shared.state.answer as AnswerTo<Asked>;
+    };
   }
 
   async read<Asked extends Question>(

@@ -199,16 +199,18 @@ describe("tsagent/grpc", () => {
       "grpc.service_config": JSON.stringify({ methodConfig: [{ name: [{}], timeout: "30s" }] }),
     };
     const { ask } = connect(`consul:///${name}.service.consul`, trust, config);
-    await expect(ask()).rejects.toThrow("No addresses resolved");
+    await expect(ask()).rejects.toThrow("it has no healthy instance");
 
     const first = await offer(agent, name, ports[0], { tags: ["v1"] });
-    await offer(agent, name, ports[1], { address: "localhost" });
+    const second = await offer(agent, name, ports[1], { address: "localhost" });
     await eventually(async () => expect([await ask(), await ask()].sort()).toEqual(ports.toSorted()));
     await expect(connect(`consul:///v1.${name}.service.consul`, trust).ask()).rejects.toThrow("altnames");
     await first.enableMaintenance();
     await first.synced();
     await agent.status();
     for (let sent = 0; sent < 10; sent++) expect(await ask()).toBe(ports[1]);
+    await second.deregister();
+    await eventually(() => expect(ask()).rejects.toThrow("it has no healthy instance"));
   });
 
   test("a target that cannot be resolved fails its calls, and says why", async () => {

@@ -41,9 +41,11 @@ export class Balancer {
    * Draws two by weight and takes the less busy. Always taking the least busy of all would ignore the weights
    * of idle instances. Those that are set aside are used only when no other is left.
    */
-  pick(excluded: readonly Backend[] = []): Backend | undefined {
+  pick(excluded?: readonly Backend[]): Backend | undefined {
     const now = this.#clock.now();
-    const allowed = this.#backends.filter((backend) => !excluded.includes(backend));
+    const allowed = excluded
+      ? this.#backends.filter((backend) => !excluded.includes(backend))
+      : this.#backends;
     const trusted = allowed.filter(({ asideUntil }) => asideUntil <= now);
     const candidates = trusted.length > 0 ? trusted : allowed;
     const first = this.#draw(candidates);

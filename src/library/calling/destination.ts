@@ -17,7 +17,7 @@ export interface CallingParts {
   clock: Clock;
   random: Random;
   counters: Counters;
-  watches: Pick<SharedWatches, "peek" | "read">;
+  watches: Pick<SharedWatches, "peeker" | "read">;
   /** Builds its message only if someone listens. */
   publishAttempt(message: () => Omit<AttemptMessage, "node">): void;
 }
@@ -35,6 +35,7 @@ export class Destination {
   readonly budget: RetryBudget;
   readonly #question: ServiceQuestion;
   readonly #requirement: Requirement | undefined;
+  readonly #peek: () => { instances: readonly Instance[] } | undefined;
   #instances: readonly Instance[] = [];
 
   constructor(parts: CallingParts, question: ServiceQuestion, requirement?: Requirement) {
@@ -42,12 +43,13 @@ export class Destination {
     this.balancer = new Balancer(parts.clock, parts.random);
     this.budget = new RetryBudget(parts.clock);
     this.#question = question;
+    this.#peek = parts.watches.peeker(question);
     this.#requirement = requirement;
   }
 
   /** Takes the latest instances from memory. If it returns false there are none there, and `load` gets them. */
   refresh(): boolean {
-    const answer = this.parts.watches.peek(this.#question);
+    const answer = this.#peek();
     if (answer) this.#adopt(answer.instances);
     return answer !== undefined;
   }

@@ -1,6 +1,6 @@
-import { formatEndpoint } from "../../runtime/address.js";
 import type { Cancel, Clock } from "../../runtime/clock.js";
 import { errnoOf, TsagentError } from "../../runtime/errors.js";
+import { merge } from "../../runtime/merge.js";
 import type { Instance } from "../types/data.js";
 import type { Attempt } from "./destination.js";
 import {
@@ -30,9 +30,10 @@ const CALLERS_MISTAKES = [
 
 /** How requests for one origin, such as `https://api.service.consul`, get to an instance. */
 export interface Route {
-  readonly url: URL;
+  readonly host: string;
+  readonly servername: string;
   readonly clock: Clock;
-  portOf(instance: Instance): number;
+  originOf(instance: Instance): string;
 }
 
 interface Request {
@@ -48,17 +49,14 @@ export function exchange(
   route: Route,
   attempt: Attempt,
   dispatcher: Dispatcher,
-  given: DispatchOptions,
+  options: DispatchOptions,
   handler: Handler,
 ): void {
-  const { host, hostname } = route.url;
-  const isRepeatable = IDEMPOTENT_METHODS.includes(given.method) && (!given.body || isKeepable(given));
-  const options = {
-    ...given,
-    headers: { host, ...given.headers },
-    servername: hostname.replace(/\.$/, ""),
-    body: given.body && isRepeatable ? replayable(given.body) : given.body,
-  };
+  const isRepeatable = IDEMPOTENT_METHODS.includes(options.method) && (!options.body || isKeepable(options));
+  // `fetch` has made these objects for this one dispatch, and copies would cost a measurable share of it.
+  options.headers.host = route.host;
+  options.servername = route.servername;
+  if (options.body && isRepeatable) options.body = replayable(options.body);
   new Exchange({ route, dispatcher, options, handler, isRepeatable }, attempt).start();
 }
 
@@ -92,19 +90,15 @@ class Exchange implements Interceptor {
 
   start(): void {
     const { route, dispatcher, options, handler } = this.#request;
-    const { instance } = this.#attempt;
-    const endpoint = formatEndpoint({ host: instance.address, port: route.portOf(instance) });
+    const origin = route.originOf(this.#attempt.instance);
     try {
-      dispatcher.dispatch(
-        { ...options, origin: `${route.url.protocol}//${endpoint}` },
-        intercept(handler, this),
-      );
+      dispatcher.dispatch(merge(options, { origin }), intercept(handler, this));
     } catch (error) {
       if (this.failed(error, true)) fail(handler, error);
     }
     if (this.#phase !== "connecting") return;
     this.#cancelPatience = route.clock.after(CONNECT_PATIENCE_MS, () => {
-      const error = new TsagentError("TIMEOUT", `no connection to ${endpoint} in ${CONNECT_PATIENCE_MS} ms`);
+      const error = new TsagentError("TIMEOUT", `no connection to ${origin} in ${CONNECT_PATIENCE_MS} ms`);
       this.#attempt.settle("unreached", error);
       this.#handOn(this.#attempt.retry("unreached"));
     });

@@ -9,7 +9,7 @@ import { type CallingParts, Destination, type Requirement } from "./destination.
 import { exchange, type Route } from "./exchange.js";
 import { type Dispatcher, type DispatchOptions, fail, globalDispatcher, type Handler } from "./undici.js";
 
-/** Beyond this many, the least recently called one forgets how its instances have fared. */
+/** Beyond this many, the oldest forgets how its instances have fared. */
 const MAX_DESTINATIONS = 256;
 
 type Selection = Omit<ServiceQuestion, "kind" | "name">;
@@ -61,13 +61,14 @@ export class Router {
 
   #routeTo(origin: string, hasSchemesPort: boolean): (Route & { destination: Destination }) | undefined {
     const key = hasSchemesPort ? `${origin}:` : origin;
-    const known = this.#routes.get(key);
+    const known = this.#routes.peek(key);
     if (known) return known;
     const url = new URL(origin);
     const name = parseServiceName(url.hostname, this.#domain);
     if (!name) return undefined;
 
-    const schemesPort = url.protocol === "https:" ? 443 : 80;
+    const { protocol } = url;
+    const schemesPort = protocol === "https:" ? 443 : 80;
     const fixedPort = hasSchemesPort ? schemesPort : Number(url.port);
     const portOf = (instance: Instance): number =>
       fixedPort || (name.portName ? namedPort(instance, name.portName) : instance.port || schemesPort);
@@ -76,7 +77,14 @@ export class Router {
       text: name.portName ? `with a port named "${name.portName}"` : "with a valid address",
     };
     const destination = new Destination(this.#parts, questionFor(name.service, name.scope), requirement);
-    const route = { url, clock: this.#parts.clock, portOf, destination };
+    const route = {
+      host: url.host,
+      servername: url.hostname.replace(/\.$/, ""),
+      clock: this.#parts.clock,
+      originOf: (instance: Instance) =>
+        `${protocol}//${formatEndpoint({ host: instance.address, port: portOf(instance) })}`,
+      destination,
+    };
     this.#routes.set(key, route);
     return route;
   }

@@ -22,16 +22,20 @@ interface Controller {
 }
 
 interface OldHandler {
-  onConnect(abort: Abort, ...rest: unknown[]): void;
-  onHeaders(status: number, ...rest: unknown[]): boolean;
-  onComplete(...rest: unknown[]): void;
+  onConnect(abort: Abort): void;
+  onResponseStarted?(): void;
+  onHeaders(status: number, headers: unknown, resume: unknown, statusText: string): boolean;
+  onData(chunk: Uint8Array): boolean;
+  onComplete(trailers: unknown): void;
   onError(error: unknown): void;
 }
 
 interface NewHandler {
-  onRequestStart(controller: Controller, ...rest: unknown[]): void;
-  onResponseStart(controller: Controller, status: number, ...rest: unknown[]): void;
-  onResponseEnd(...rest: unknown[]): void;
+  onRequestStart(controller: Controller, context: unknown): void;
+  onResponseStarted?(): void;
+  onResponseStart(controller: Controller, status: number, headers: unknown, statusText: string): void;
+  onResponseData(controller: Controller, chunk: Uint8Array): void;
+  onResponseEnd(controller: Controller, trailers: unknown): void;
   onResponseError(controller: Controller | undefined, error: unknown): void;
 }
 
@@ -61,57 +65,87 @@ export function fail(handler: Handler, error: unknown): void {
   else handler.onError(error);
 }
 
-/** The methods of `fetch` keep their state on `this`, so each attempt's copy has its own. */
 export function intercept(handler: Handler, interceptor: Interceptor): Handler {
-  return isNew(handler) ? interceptNew(handler, interceptor) : interceptOld(handler, interceptor);
+  return isNew(handler) ? new NewRelay(handler, interceptor) : new OldRelay(handler, interceptor);
 }
 
-function interceptOld(handler: OldHandler, interceptor: Interceptor): OldHandler {
-  let isAborted = false;
-  let abort: Abort;
-  return {
-    ...handler,
-    onConnect(abortRequest, ...rest) {
-      abort = (reason) => {
-        isAborted = true;
-        abortRequest(reason);
-      };
-      if (interceptor.sending()) handler.onConnect.call(this, abort, ...rest);
-      else abort();
-    },
-    onHeaders(status, ...rest) {
-      if (interceptor.responded(status)) return handler.onHeaders.call(this, status, ...rest);
-      abort();
-      return false;
-    },
-    onComplete(...rest) {
-      interceptor.completed();
-      if (!isAborted) handler.onComplete.call(this, ...rest);
-    },
-    onError(error) {
-      if (interceptor.failed(error, isAborted)) handler.onError.call(this, error);
-    },
-  };
+class OldRelay implements OldHandler {
+  #isAborted = false;
+  #abortRequest: Abort | undefined;
+
+  constructor(
+    private readonly handler: OldHandler,
+    private readonly interceptor: Interceptor,
+  ) {}
+
+  onConnect(abortRequest: Abort): void {
+    this.#abortRequest = abortRequest;
+    if (this.interceptor.sending()) this.handler.onConnect((reason) => this.#abort(reason));
+    else this.#abort();
+  }
+
+  onResponseStarted(): void {
+    this.handler.onResponseStarted?.();
+  }
+
+  onHeaders(status: number, headers: unknown, resume: unknown, statusText: string): boolean {
+    if (this.interceptor.responded(status))
+      return this.handler.onHeaders(status, headers, resume, statusText);
+    this.#abort();
+    return false;
+  }
+
+  onData(chunk: Uint8Array): boolean {
+    return !this.#isAborted && this.handler.onData(chunk);
+  }
+
+  onComplete(trailers: unknown): void {
+    this.interceptor.completed();
+    if (!this.#isAborted) this.handler.onComplete(trailers);
+  }
+
+  onError(error: unknown): void {
+    if (this.interceptor.failed(error, this.#isAborted)) this.handler.onError(error);
+  }
+
+  #abort(reason?: unknown): void {
+    this.#isAborted = true;
+    this.#abortRequest?.(reason);
+  }
 }
 
-function interceptNew(handler: NewHandler, interceptor: Interceptor): NewHandler {
-  return {
-    ...handler,
-    onRequestStart(controller, ...rest) {
-      if (interceptor.sending()) handler.onRequestStart.call(this, controller, ...rest);
-      else controller.abort();
-    },
-    onResponseStart(controller, status, ...rest) {
-      if (interceptor.responded(status)) handler.onResponseStart.call(this, controller, status, ...rest);
-      else controller.abort();
-    },
-    onResponseEnd(...rest) {
-      interceptor.completed();
-      handler.onResponseEnd.call(this, ...rest);
-    },
-    onResponseError(controller, error) {
-      if (interceptor.failed(error, controller?.aborted ?? false))
-        handler.onResponseError.call(this, controller, error);
-    },
-  };
+class NewRelay implements NewHandler {
+  constructor(
+    private readonly handler: NewHandler,
+    private readonly interceptor: Interceptor,
+  ) {}
+
+  onRequestStart(controller: Controller, context: unknown): void {
+    if (this.interceptor.sending()) this.handler.onRequestStart(controller, context);
+    else controller.abort();
+  }
+
+  onResponseStarted(): void {
+    this.handler.onResponseStarted?.();
+  }
+
+  onResponseStart(controller: Controller, status: number, headers: unknown, statusText: string): void {
+    if (this.interceptor.responded(status))
+      this.handler.onResponseStart(controller, status, headers, statusText);
+    else controller.abort();
+  }
+
+  onResponseData(controller: Controller, chunk: Uint8Array): void {
+    if (!controller.aborted) this.handler.onResponseData(controller, chunk);
+  }
+
+  onResponseEnd(controller: Controller, trailers: unknown): void {
+    this.interceptor.completed();
+    if (!controller.aborted) this.handler.onResponseEnd(controller, trailers);
+  }
+
+  onResponseError(controller: Controller | undefined, error: unknown): void {
+    if (this.interceptor.failed(error, controller?.aborted ?? false))
+      this.handler.onResponseError(controller, error);
+  }
 }

@@ -25,7 +25,7 @@ export function stage(...initial: object[]) {
   const { fetch, call } = new Outgoing({
     domain: "consul",
     counters,
-    watches: { peek, read: async (question) => peek(question) },
+    watches: { peeker: (question) => () => peek(question), read: async (question) => peek(question) },
     diagnostics: {
       trace: (_operation, _target, run) => run(),
       publishAttempt: (make) => attempts.push(make()),
