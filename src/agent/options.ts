@@ -71,6 +71,8 @@ export interface AgentOptions extends RateLimitOptions {
   /** When we ask others to forget us after we fail. Default 15 min. */
   advertiseReconnectTimeoutMs?: number;
   disableCoordinates?: boolean;
+  /** Neither ask for lifelines nor hold any, so that only probes find a crash. */
+  disableLifelines?: boolean;
   /** The networks that other members may be in. Default: any. */
   allowedCidrs?: string[];
 

@@ -118,6 +118,8 @@ export function agentOptions({ agent, join }: Target, own: AgentOptions): AgentO
     useStreamingBackend: agent.useStreamingBackend,
     gossip: agent.gossip,
     disableCoordinates: agent.disableCoordinates,
+    // Nodes that share a process die together, so lifelines would only cost them sockets.
+    disableLifelines: true,
     encrypt: agent.encrypt,
     encryptVerifyIncoming: agent.encryptVerifyIncoming,
     encryptVerifyOutgoing: agent.encryptVerifyOutgoing,

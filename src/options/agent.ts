@@ -45,6 +45,8 @@ export const AGENT_OPTIONS = {
     reloads: false, flag: false },
   allowedCidrs: { type: "networks", key: "serf_lan_allowed_cidrs", library: "allowedCidrs", reloads: false,
     flag: flag("consul", "serf-lan-allowed-cidrs <cidr>...", "accept members only from these networks") },
+  disableLifelines: { type: "boolean", key: "tsagent.disable_lifelines", library: "disableLifelines",
+    reloads: false, flag: false },
   "gossip.probeIntervalMs": { type: "period", key: "gossip_lan.probe_interval",
     library: "gossipLan.probeInterval", reloads: false, flag: false },
   "gossip.probeTimeoutMs": { type: "period", key: "gossip_lan.probe_timeout",

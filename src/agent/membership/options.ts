@@ -26,12 +26,12 @@ type GossipOption =
   | "reconnectTimeoutMs"
   | "advertiseReconnectTimeoutMs"
   | "disableCoordinates"
+  | "disableLifelines"
   | "allowedCidrs"
   | "encryptVerifyIncoming"
   | "encryptVerifyOutgoing";
 
 export interface MembershipOptions extends Identity, Pick<AgentOptions, GossipOption> {
-  disableLifelines?: boolean;
   /** Base64, the primary first. */
   keys?: readonly string[];
   /** Gossip addresses from an earlier run, tried when those in `join` fail. */

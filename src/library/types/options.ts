@@ -52,6 +52,8 @@ export interface AgentOptions {
   advertiseReconnectTimeout?: Duration;
   /** Keep no network coordinate, by which Consul sorts nodes by distance. */
   disableCoordinates?: boolean;
+  /** Leaves it to Consul's probes to find that this process has crashed, which takes seconds. Default false. */
+  disableLifelines?: boolean;
   /** Accept other members only from these networks, such as `10.0.0.0/8`. Default: from any. */
   allowedCidrs?: readonly string[];
   /** Consul's `gossip_lan`. Set it only to match a pool that does. */

@@ -97,6 +97,24 @@ describe.concurrent("H1 a crash", () => {
     },
   );
 
+  test("is not watched for in agents that have lifelines turned off", async () => {
+    const { server, member, holders } = await startThree();
+    const command = await startServing(server, {
+      env: { TSAGENT_HCL: "tsagent { disable_lifelines = true }" },
+    });
+    const options = { node: "app", bind: newIp(), join: server.address, disableLifelines: true };
+    await runApp(options, `await (await startAgent(options)).joined(); console.log("joined");`).waitForOutput(
+      "joined",
+    );
+
+    expect((await server.member(member.name)).Tags).toHaveProperty("ts_line");
+    for (const name of [command.name, "app"])
+      expect((await server.member(name)).Tags).not.toHaveProperty("ts_line");
+    await throughout(2_000, async () => {
+      for (const holder of holders) expect((await figuresOf(holder)).lifelines_held).toBe("2");
+    });
+  });
+
   test("is not what a clean leave looks like", async () => {
     const { server, member, holders } = await startThree();
     await stopsCleanly(member.process);
