@@ -13,7 +13,7 @@ const ENGINES = {
 const SIDE_ENTRIES = { grpc: "src/grpc.ts" };
 const FORMATS = [
   { format: "esm", extension: "js", exporting: "export const " },
-  { format: "cjs", extension: "cjs", exporting: "exports." },
+  { format: "cjs", extension: "cjs", exporting: "module.exports." },
 ] as const;
 
 const TYPES_FOLDER = "src/library/types";
