@@ -30,11 +30,11 @@ export class Discovery {
       { useStreaming: settings.useStreamingBackend, admit: () => servers.rateLimit.admit() },
     );
     this.ownTokens = new OwnTokens(context, upstream, tokens);
-    this.#alarm = new RestoreAlarm(context, upstream, settings.node, () => {
+    this.#alarm = new RestoreAlarm({ context, upstream, freshness }, settings.node, () => {
       freshness.noteRestore();
       this.restored.emit();
     });
-    servers.rpc.rebalanced.on(() => this.#alarm.rearm());
+    servers.rpc.rebalanced.on(() => freshness.server ?? this.#alarm.rearm());
     freshness.tokenRefused.on((secret) => this.ownTokens.check(secret));
   }
 

@@ -228,7 +228,11 @@ test("a low max_query_time is not taken for a restore more than twice", async ()
   stage.cluster.call = (_method, { MaxQueryTime }, { signal }) =>
     sleep(stage.clock, Math.min(20_000, Number(MaxQueryTime) / 1e6) * (1 + stage.random() / 16), signal);
   let rings = 0;
-  new RestoreAlarm(stage, stage.cluster, "me", () => rings++).rearm();
+  new RestoreAlarm(
+    { context: stage, upstream: stage.cluster, freshness: stage.freshness },
+    "me",
+    () => rings++,
+  ).rearm();
   await stage.run(600_000);
   expect(rings).toBe(2);
 });

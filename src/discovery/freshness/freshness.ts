@@ -57,6 +57,8 @@ interface Holder {
 export class Freshness {
   /** A server does not know this token. */
   readonly tokenRefused = new Topic<string>();
+  /** The open queries go to another server from now on. */
+  readonly moved = new Topic();
   readonly #context: Context;
   readonly #upstream: Upstream;
   readonly #tokens: Pick<Tokens, "get">;
@@ -71,12 +73,20 @@ export class Freshness {
     this.#upstream = upstream;
     this.#tokens = tokens;
     this.#followed = new FollowedServer(context, upstream, {
-      moved: () => this.#tell(({ events }) => events.doubt("moved")),
+      moved: () => {
+        this.moved.emit();
+        this.#tell(({ events }) => events.doubt("moved"));
+      },
       stalenessChanged: () => this.#tell(({ events }) => events.stalenessChanged()),
     });
     // The answer stays in view while it is fetched again, as it does when a token's rights are edited.
     tokens.renewed.on(() => this.#tell((holder) => this.#followDefaultToken(holder, "new rights")));
     tokens.changed.on(() => this.#tell((holder) => this.#followDefaultToken(holder, "new token")));
+  }
+
+  /** The server that holds the open queries, if there are any. */
+  get server(): Server | undefined {
+    return this.#followed.server;
   }
 
   get wasRestoredLately(): boolean {

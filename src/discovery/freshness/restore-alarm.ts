@@ -3,7 +3,9 @@ import type { ArgsOf } from "../../rpc/methods.js";
 import type { Context } from "../../runtime/context.js";
 import { backoffMs } from "../../runtime/random.js";
 import { sleep } from "../../runtime/wait.js";
+import type { QueryParts } from "../shared-query.js";
 import type { Upstream } from "../upstream.js";
+import type { Freshness } from "./freshness.js";
 
 const WAIT_MS = 5 * 60_000;
 /** Each query is followed by the next before it runs out, so that one is always waiting. */
@@ -19,6 +21,7 @@ const MAX_BACKOFF_MS = 10_000;
 export class RestoreAlarm {
   readonly #context: Context;
   readonly #upstream: Upstream;
+  readonly #freshness: Freshness;
   readonly #args: ArgsOf<"Health.NodeChecks">;
   readonly #ring: () => void;
   #current: AbortController | undefined;
@@ -26,9 +29,10 @@ export class RestoreAlarm {
   #lastEarlyMs = 0;
   #isClosed = false;
 
-  constructor(context: Context, upstream: Upstream, node: string, ring: () => void) {
+  constructor({ context, upstream, freshness }: QueryParts<Upstream>, node: string, ring: () => void) {
     this.#context = context;
     this.#upstream = upstream;
+    this.#freshness = freshness;
     this.#ring = ring;
     this.#args = {
       Node: node,
@@ -37,12 +41,14 @@ export class RestoreAlarm {
       AllowStale: true,
       MinQueryIndex: Number.MAX_SAFE_INTEGER,
     };
+    // A server that the watches have left may be cut off, and would not hear of a restore either.
+    freshness.moved.on(() => this.rearm());
     upstream.listChanged.on(() => {
       if (!this.#current || upstream.list().length === 0) this.rearm();
     });
   }
 
-  /** Moves to the server that now takes our calls, so that the connection to the last one can close. */
+  /** Moves to the server that holds the watches, or else takes our calls, so that the connection to the last one can close. */
   rearm(): void {
     const previous = this.#current;
     const isWanted = !this.#isClosed && this.#upstream.list().length > 0;
@@ -62,7 +68,7 @@ export class RestoreAlarm {
       const startedAt = clock.now();
       const outcome = await this.#hold(signal);
       if (outcome === "ended early") this.#judge(clock.now() - startedAt);
-      setbacks = outcome === "quiet" ? 0 : setbacks + 1;
+      setbacks = clock.now() - startedAt > MAX_BACKOFF_MS ? 0 : setbacks + 1;
       if (setbacks > 1)
         await sleep(clock, backoffMs(random, setbacks - 1, FIRST_BACKOFF_MS, MAX_BACKOFF_MS), signal);
       signal.throwIfAborted();
@@ -84,7 +90,7 @@ export class RestoreAlarm {
         .call(
           "Health.NodeChecks",
           { ...this.#args, MaxQueryTime: toNanoseconds(this.#waitMs) },
-          { signal, retry: false },
+          { signal, retry: false, server: this.#freshness.server },
         )
         .then(
           () => resolve("ended early"),

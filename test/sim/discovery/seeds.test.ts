@@ -1,7 +1,9 @@
 import { expect, test } from "vitest";
 import { runDiscoverySeed } from "./random-run.js";
 
-const SEEDS = Array.from({ length: 40 }, (_, index) => index + 1);
+/** In this one, a snapshot is restored between two queries while the first server is cut off. */
+const RARE_SEED = 63;
+const SEEDS = [...Array.from({ length: 40 }, (_, index) => index + 1), RARE_SEED];
 
 test.each(SEEDS)("with seed %i, a view that is called current is right within its bound", (seed) =>
   expect(runDiscoverySeed(seed)).resolves.toBeUndefined(),

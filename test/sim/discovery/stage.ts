@@ -19,7 +19,9 @@ export function discoveryStage({ seed = 1, streams = true, useStreaming = true }
   const tokens = new Tokens({ default: "first" });
   const freshness = new Freshness(context, cluster, tokens);
   const watches = new Watches({ context, upstream: cluster, freshness }, { useStreaming });
-  const alarm = new RestoreAlarm(context, cluster, "me", () => freshness.noteRestore());
+  const alarm = new RestoreAlarm({ context, upstream: cluster, freshness }, "me", () =>
+    freshness.noteRestore(),
+  );
   alarm.rearm();
 
   /** `text` is the application's answer in short, and `history` has each one that it was given. */
