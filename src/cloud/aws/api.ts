@@ -66,5 +66,6 @@ async function regionFromMetadata(): Promise<string | undefined> {
   }
   if (disabled && disabled !== "false") return undefined;
   const metadata = new MetadataService({ httpOptions: { timeout: METADATA_TIMEOUT_MS }, retries: 0 });
-  return metadata.request("/latest/meta-data/placement/region", {});
+  // It is appended to the endpoint's "/".
+  return metadata.request("latest/meta-data/placement/region", {});
 }
