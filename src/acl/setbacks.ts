@@ -24,6 +24,10 @@ export class Setbacks {
     this.#context = context;
   }
 
+  get isOutage(): boolean {
+    return this.last !== undefined && this.#wasOutage;
+  }
+
   clear(): void {
     this.last = undefined;
     this.#count = 0;

@@ -75,7 +75,7 @@ export class ServerAccess implements Upstream {
         credentials: tls,
         rpc,
         async token() {
-          if (!tokens.forAgent()) await access.gate?.admit();
+          await access.gate?.admit(tokens.forAgent());
           return tokens.forAgent();
         },
         localAddress,
@@ -109,7 +109,7 @@ export class ServerAccess implements Upstream {
 
   async subscribe(...request: Parameters<Upstream["subscribe"]>): Promise<void> {
     const [, { token }, , signal] = request;
-    if (this.gate && token === ANONYMOUS) await this.gate.admit(signal);
+    if (this.gate) await this.gate.admit(token === ANONYMOUS ? "" : token, signal);
     if (this.#isClosed) throw new TsagentError("CLOSED", "the agent has stopped");
     this.release.demandPeering(request[1].peer);
     return (await (this.#streams ??= this.loadStreams())).subscribe(...request);

@@ -31,7 +31,7 @@ function stage({ lifeMs = MINUTE_MS, context = manualContext() } = {}) {
     },
     logOut: async (secret) => void servers.live.delete(secret),
   };
-  const gate = new LoginGate({ tokens, firstToken: (signal) => login.firstToken(signal), refused() {} });
+  const gate = new LoginGate({ tokens, firstToken: (signal) => login.firstToken(signal), assertNotOutlasted: (secret) => login.assertNotOutlasted(secret), refused() {} });
   const login: Login = new Login(context, {
     method,
     tokens,

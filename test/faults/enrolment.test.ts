@@ -114,6 +114,55 @@ describe.concurrent("with only a JWT and a CA", () => {
       expect(log).not.toContain(secret);
   });
 
+  test("callers of HTTP see neither a gap nor an error at a renewal", async () => {
+    const node = newNode();
+    const { path } = cluster.mount(cluster.jwt(node.name));
+    const args = [...autoConfigFlags(cluster, path), ...loginFlags(path), "--service", "web-http", "--ttl", "1h"];
+    const { http, process } = await startTsagent({ ...node, join: [], args });
+    await isReady({ http });
+    const beat = () => http.put("/v1/agent/check/pass/service:web-http");
+    await beat();
+    await eventually(async () => (await cluster.server.passing("web-http")).length === 1);
+    const [first] = await cluster.tokensOf(node.name, "login");
+    const url = "/v1/health/service/web-http?passing";
+    await eventually(async () => (await http.get(`${url}&cached`)).length === 1);
+    const index = (await http.request("GET", url)).headers["x-consul-index"];
+    const blocked = http.get(`${url}&index=${index}&wait=55s`);
+    while ((await cluster.tokensOf(node.name, "login")).includes(first)) {
+      await throughout(
+        500,
+        async () => {
+          for (const answer of await Promise.all([http.get(url), http.get(`${url}&cached`)]))
+            expect(answer).toHaveLength(1);
+          await beat();
+        },
+        { intervalMs: 50 },
+      );
+    }
+    expect(await blocked).toHaveLength(1);
+    expect(process.output).toContain("logged in again");
+    expect(process.output).not.toMatch(/warn|error/i);
+  });
+
+  test("an outage that outlasts the token is explained, and loses no answer", async () => {
+    const own = await JwtCluster.start();
+    const node = newNode();
+    const agent = await embedWithJwt(own, node, own.mount(own.jwt(node.name)).path);
+    const web = await agent.register({ name: "web" });
+    await web.synced();
+    const hasAnswer = async () => (await agent.discover("web", { allowStale: true })).length === 1;
+    await eventually(hasAnswer);
+    await own.server.kill();
+    await eventually(async () => /^cannot log in/.test((await agent.status()).reason), { timeoutMs: 90_000 });
+    await own.server.start();
+    for (const deadline = performance.now() + 60_000; !(await agent.status()).ready; ) {
+      expect(performance.now()).toBeLessThan(deadline);
+      await throughout(200, hasAnswer, { intervalMs: 10 });
+    }
+    await answerWhere(agent.watch("web"), ({ instances, stale }) => instances.length === 1 && !stale);
+    expect(await own.tokensOf(node.name, "Auto Config")).toHaveLength(1);
+  });
+
   test("a bad JWT is explained, and the next one in the file is used", async () => {
     const node = newNode();
     const [intro, bearer] = [

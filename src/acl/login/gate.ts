@@ -10,6 +10,7 @@ export interface GateParts {
   tokens: Tokens;
   /** Resolves once there is a default token, or rejects with the reason why there is none. */
   firstToken(signal?: AbortSignal): Promise<void>;
+  assertNotOutlasted(secret: string): void;
   /** A server has answered that it does not know this token. */
   refused(secret: string): void;
 }
@@ -30,8 +31,10 @@ export class LoginGate {
     return this.#callsByToken.has(secret);
   }
 
-  async admit(signal?: AbortSignal): Promise<void> {
-    if (!this.#parts.tokens.get("default")) await this.#parts.firstToken(signal);
+  /** For what does not go through `call`. Without a token, it waits until there is a default one. */
+  async admit(token: string, signal?: AbortSignal): Promise<void> {
+    if (token) this.#parts.assertNotOutlasted(token);
+    else if (!this.#parts.tokens.get("default")) await this.#parts.firstToken(signal);
   }
 
   async call<M extends Method>(
@@ -44,12 +47,14 @@ export class LoginGate {
     // Whoever holds a blocking query starts it again with each new token, so it keeps no token in use.
     const isBlocking = Boolean((given as { MinQueryIndex?: unknown }).MinQueryIndex);
     let args = given;
-    if (!args.Token && !tokens.get("default") && !OPEN_METHODS.includes(method)) {
-      await this.admit(options?.signal);
+    const needsToken = !OPEN_METHODS.includes(method);
+    if (needsToken && !args.Token && !tokens.get("default")) {
+      await this.admit("", options?.signal);
       // The caller chose the empty token for want of a default one.
       if (!isBlocking) args = withOptions(args, { Token: undefined });
     }
     const token = args.Token ?? tokens.get("default");
+    if (needsToken) this.#parts.assertNotOutlasted(token);
     if (!isBlocking) this.#count(token, 1);
     try {
       return await next.call(method, args, options);

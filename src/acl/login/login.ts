@@ -103,6 +103,15 @@ export class Login {
     throw new TsagentError("NO_SERVERS", this.setbacks.last!.message);
   }
 
+  /**
+   * Throws if this is our token and an outage has outlasted it. Servers that come back would refuse it, and watches
+   * would then drop answers which the next token is about to confirm.
+   */
+  assertNotOutlasted(secret: string): void {
+    if (secret === this.#current?.secret && !this.hasLiveToken && this.setbacks.isOutage)
+      throw new TsagentError("NO_SERVERS", this.setbacks.last!.message);
+  }
+
   /** Logs out. Never rejects. */
   async close(): Promise<void> {
     const reason = new TsagentError("CLOSED", "the agent has stopped");

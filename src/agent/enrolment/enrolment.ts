@@ -80,7 +80,7 @@ export class Enrolment {
 }
 
 function connectLogin(agent: Agent): Login {
-  const { context, settings, servers, tokens, discovery, watches } = agent;
+  const { context, settings, servers, tokens, discovery, watches, membership } = agent;
   const { rpc, tls, localAddress } = servers;
   const { datacenter, node } = settings;
   const method = new AuthMethod(context, settings.acl!.login!, { rpc, tls, localAddress, datacenter, node });
@@ -88,6 +88,7 @@ function connectLogin(agent: Agent): Login {
     tokens,
     // With no server, the call fails in its usual way.
     firstToken: async (signal) => (servers.list().length > 0 ? login.firstToken(signal) : undefined),
+    assertNotOutlasted: (secret) => login.assertNotOutlasted(secret),
     refused: (secret) => discovery.ownTokens.check(secret),
   });
   const login: Login = new Login(context, {
@@ -102,6 +103,7 @@ function connectLogin(agent: Agent): Login {
     const { current } = login.state;
     if (current && discovery.ownTokens.isDead(current.secret)) login.noteDeath();
   });
+  membership.userEvents.on(({ name }) => name === "consul:new-leader" && login.setbacks.serversChanged());
   // The checks on the servers failed for as long as there was no token.
   tokens.changed.on(() => watches.retryNow());
   return login;
