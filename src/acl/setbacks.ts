@@ -24,8 +24,9 @@ export class Setbacks {
     this.#context = context;
   }
 
-  get isOutage(): boolean {
-    return this.last !== undefined && this.#wasOutage;
+  /** Whether the last try failed for something other than an outage. */
+  get wasRefused(): boolean {
+    return this.last !== undefined && !this.#wasOutage;
   }
 
   clear(): void {

@@ -53,7 +53,7 @@ export async function examineAddresses(
   for (const error of failures) {
     const detail = messageOf(error);
     if (hasCode(error, "KEY_MISMATCH")) {
-      findings.trouble(answers > 0, "key", detail.replace(/; check encrypt$/, ""), keyAdvice(detail));
+      findings.trouble(answers > 0, "key", messageOf(error.cause ?? error), keyAdvice(detail));
     } else if (detail.startsWith("cannot look up")) {
       findings.trouble(connected > 0, "resolve", detail, "see Finding the pool in docs/configuration.md");
     } else if (detail.startsWith("cannot resolve")) {

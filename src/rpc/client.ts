@@ -132,7 +132,7 @@ export class RpcClient implements Caller {
         const pooled = options.server ? this.#pin(options.server) : first;
         try {
           const reply = await this.#attempt(pooled, method, args, options, wait);
-          if (this.#showsNoLeader(args, reply)) this.#pool.failed(pooled, noLeader());
+          if (this.#showsNoLeader(method, args, reply)) this.#pool.failed(pooled, noLeader());
           else this.#pool.answered(pooled);
           if (!wait?.goesOnAfter(reply)) return reply as ReplyOf<M>;
           retries = undefined;
@@ -200,7 +200,13 @@ export class RpcClient implements Caller {
   }
 
   /** A server that is cut off from the others still answers stale reads, from a catalog that no longer changes. */
-  #showsNoLeader(args: { Datacenter?: string; AllowStale?: boolean }, reply: unknown): boolean {
+  #showsNoLeader(
+    method: Method,
+    args: { Datacenter?: string; AllowStale?: boolean },
+    reply: unknown,
+  ): boolean {
+    // Consul 1.8 clears `KnownLeader` in every reply to this one.
+    if (method === "ConnectCA.Roots") return false;
     const isOurs = this.#datacenter !== undefined && args.Datacenter === this.#datacenter;
     return isOurs && args.AllowStale === true && (reply as Partial<QueryMeta> | null)?.KnownLeader === false;
   }

@@ -31,7 +31,12 @@ function stage({ lifeMs = MINUTE_MS, context = manualContext() } = {}) {
     },
     logOut: async (secret) => void servers.live.delete(secret),
   };
-  const gate = new LoginGate({ tokens, firstToken: (signal) => login.firstToken(signal), assertNotOutlasted: (secret) => login.assertNotOutlasted(secret), refused() {} });
+  const gate = new LoginGate({
+    tokens,
+    firstToken: (signal) => login.firstToken(signal),
+    assertNotOutlasted: (secret) => login.assertNotOutlasted(secret),
+    refused() {},
+  });
   const login: Login = new Login(context, {
     method,
     tokens,
@@ -102,6 +107,29 @@ test("a call that was planned without a token waits for the first, and carries i
   login.start();
   await call;
   expect(sent).toEqual([undefined]);
+});
+
+test("so does a write that was planned before the login, and is sent after it", async () => {
+  const { login, gate, pass } = stage();
+  login.start();
+  await pass(1);
+  const echo = { call: async (_, args) => args.Token ?? "the default" } as never;
+  expect(await gate.call(echo, "Txn.Apply", { Ops: [], Token: "" })).toBe("the default");
+});
+
+test.each([
+  { refusal: "NO_LEADER", isSent: false },
+  { refusal: "PERMISSION_DENIED", isSent: true },
+])("after $refusal, an expired token is sent: $isSent", async ({ refusal, isSent }) => {
+  const { login, servers, gate, pass } = stage();
+  login.start();
+  await pass(1);
+  servers.refusal = refusal;
+  await pass(MINUTE_MS);
+  const outcome = await gate
+    .call({ call: async () => "sent" } as never, "KVS.Get", { Key: "a" })
+    .catch(({ code }) => code);
+  expect(outcome).toBe(isSent ? "sent" : "NO_SERVERS");
 });
 
 test.each([

@@ -117,7 +117,14 @@ describe.concurrent("with only a JWT and a CA", () => {
   test("callers of HTTP see neither a gap nor an error at a renewal", async () => {
     const node = newNode();
     const { path } = cluster.mount(cluster.jwt(node.name));
-    const args = [...autoConfigFlags(cluster, path), ...loginFlags(path), "--service", "web-http", "--ttl", "1h"];
+    const args = [
+      ...autoConfigFlags(cluster, path),
+      ...loginFlags(path),
+      "--service",
+      "web-http",
+      "--ttl",
+      "1h",
+    ];
     const { http, process } = await startTsagent({ ...node, join: [], args });
     await isReady({ http });
     const beat = () => http.put("/v1/agent/check/pass/service:web-http");
@@ -153,9 +160,10 @@ describe.concurrent("with only a JWT and a CA", () => {
     const hasAnswer = async () => (await agent.discover("web", { allowStale: true })).length === 1;
     await eventually(hasAnswer);
     await own.server.kill();
-    await eventually(async () => /^cannot log in/.test((await agent.status()).reason), { timeoutMs: 90_000 });
+    await throughout(62_000, hasAnswer);
+    expect((await agent.status()).reason).toMatch(/server|cannot log in/);
     await own.server.start();
-    for (const deadline = performance.now() + 60_000; !(await agent.status()).ready; ) {
+    for (const deadline = performance.now() + 60_000; !(await agent.status()).ready;) {
       expect(performance.now()).toBeLessThan(deadline);
       await throughout(200, hasAnswer, { intervalMs: 10 });
     }

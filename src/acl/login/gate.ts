@@ -5,6 +5,8 @@ import type { Tokens } from "../tokens.js";
 
 /** They need no token. */
 const OPEN_METHODS: Method[] = ["Status.Leader", "Status.Peers", "ACL.Login"];
+/** Catalog sync plans a batch of these, with their tokens, and the first login may come before the last is sent. */
+const PLANNED_METHODS: Method[] = ["Txn.Apply", "Catalog.Deregister"];
 
 export interface GateParts {
   tokens: Tokens;
@@ -48,7 +50,7 @@ export class LoginGate {
     const isBlocking = Boolean((given as { MinQueryIndex?: unknown }).MinQueryIndex);
     let args = given;
     const needsToken = !OPEN_METHODS.includes(method);
-    if (needsToken && !args.Token && !tokens.get("default")) {
+    if (needsToken && !args.Token && (!tokens.get("default") || PLANNED_METHODS.includes(method))) {
       await this.admit("", options?.signal);
       // The caller chose the empty token for want of a default one.
       if (!isBlocking) args = withOptions(args, { Token: undefined });

@@ -108,8 +108,12 @@ export class Login {
    * would then drop answers which the next token is about to confirm.
    */
   assertNotOutlasted(secret: string): void {
-    if (secret === this.#current?.secret && !this.hasLiveToken && this.setbacks.isOutage)
-      throw new TsagentError("NO_SERVERS", this.setbacks.last!.message);
+    const { last, wasRefused } = this.setbacks;
+    if (secret !== this.#current?.secret || this.hasLiveToken || this.#isDead || wasRefused) return;
+    throw new TsagentError(
+      "NO_SERVERS",
+      last?.message ?? "our token has expired, and no server has renewed it yet",
+    );
   }
 
   /** Logs out. Never rejects. */
