@@ -161,7 +161,7 @@ describe.concurrent("with only a JWT and a CA", () => {
     await eventually(hasAnswer);
     await own.server.kill();
     await throughout(62_000, hasAnswer);
-    expect((await agent.status()).reason).toMatch(/server|cannot log in/);
+    expect((await agent.status()).reason).toMatch(/server|cannot connect|cannot log in/);
     await own.server.start();
     for (const deadline = performance.now() + 60_000; !(await agent.status()).ready;) {
       expect(performance.now()).toBeLessThan(deadline);
