@@ -34,7 +34,7 @@ async function exercise(httpPort: number, gossipPort: number): Promise<void> {
 }
 
 /** If the agent cannot start here, the cache holds less, and the CLI works all the same. */
-export async function writeCodeCache(): Promise<void> {
+export async function writeCodeCache(node = process.execPath): Promise<void> {
   const [http = 0, dns = 0, gossip = 0] = await freePorts(3).catch(() => []);
   const folder = mkdtempSync(join(tmpdir(), "tsagent-build-"));
   const file = join(folder, "config.json");
@@ -47,7 +47,7 @@ export async function writeCodeCache(): Promise<void> {
   };
   writeFileSync(file, JSON.stringify(config));
   const args = ["--input-type=commonjs", "--eval", RUN_AND_SAVE, "agent", "-config-file", file];
-  const agent = new Child(process.execPath, args, { cwd: ROOT });
+  const agent = new Child(node, args, { cwd: ROOT });
   const timer = setTimeout(() => agent.kill(), TIMEOUT_MS);
   agent.process.stdout.on("data", function whenRunning() {
     if (!agent.stdout.includes("agent running")) return;

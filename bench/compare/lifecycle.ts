@@ -1,13 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Server } from "../lib/peers.js";
 import type { Results } from "./results.js";
-import { seenOnServer, seenPassing, Subject, turns } from "./subject.js";
+import { seenOnServer, seenPassing, Subject } from "./subject.js";
 
 /** Long enough for the join's gossip to die down, so that leaving starts from rest. */
 const SETTLE_MS = 1_500;
 /** A suspicion that no other member can confirm lasts up to six times as long. */
 const WITNESSES = 4;
-/** With the one that is killed, the pool has three tsagents. */
+/** With one that is killed, the pool has three tsagents. */
 const HOLDERS = 2;
 /** Who is probed first is chance, so this row needs more samples than the rest. */
 const KILLS_PER_ROUND = 3;
@@ -19,7 +19,7 @@ function seenGone(server: Server, { name }: Subject): Promise<number> {
 
 export async function measureStartAndStop(server: Server, results: Results, rounds: number): Promise<void> {
   const stopping: Promise<unknown>[] = [];
-  for (const [turn, side] of turns(rounds).entries()) {
+  for (const [turn, side] of results.turns(rounds).entries()) {
     const fromFile = new Subject(side, server, { services: [{ name: `file-${turn}`, port: 80 }] });
     results.add("spawnConfig", side, (await seenPassing(server, `file-${turn}`)) - fromFile.spawnedAt);
 
@@ -43,17 +43,17 @@ export async function measureStartAndStop(server: Server, results: Results, roun
   await Promise.all(stopping);
 }
 
-/** Both die at once, in one pool. Probes find the Go client's death, and the holders of its lifelines find ours. */
+/** One of each side dies at once, in one pool. Probes find the Go client's death, and the holders of its lifelines find ours. */
 export async function measureKill(server: Server, results: Results, rounds: number): Promise<void> {
   const config = { services: [{ name: "witness", port: 80 }] };
   const witnesses = [
     ...Array.from({ length: WITNESSES }, () => new Subject("go", server, config)),
-    ...Array.from({ length: HOLDERS }, () => new Subject("ours", server, config)),
+    ...Array.from({ length: HOLDERS }, () => new Subject(process.execPath, server, config)),
   ];
   await seenPassing(server, "witness", witnesses.length);
-  for (let pair = 0; pair < KILLS_PER_ROUND * rounds; pair++) {
-    const subjects = turns(1).map((side) => {
-      const service = `killed-${side}-${pair}`;
+  for (let kill = 0; kill < KILLS_PER_ROUND * rounds; kill++) {
+    const subjects = results.turns(1).map((side, at) => {
+      const service = `killed-${at}-${kill}`;
       return { service, subject: new Subject(side, server, { services: [{ name: service, port: 80 }] }) };
     });
     for (const { service } of subjects) await seenPassing(server, service);

@@ -1,6 +1,7 @@
-// Measures tsagent and Consul's client side by side. Usage: npm run bench -- [--rounds N] [group...]
-import { join } from "node:path";
+// Measures tsagent and Consul's client side by side. Usage: npm run bench -- [--rounds N] [--node PATH]... [group...]
+import { join, resolve } from "node:path";
 import { parseArgs } from "node:util";
+import { writeCodeCache } from "../../scripts/code-cache.js";
 import { run } from "../../scripts/lib/child.js";
 import { describeMachine } from "../lib/load.js";
 import { CONSUL_BIN, type Server, startServers } from "../lib/peers.js";
@@ -23,7 +24,9 @@ async function measurePool(results: Results): Promise<void> {
   if (process.getuid?.() !== 0)
     return console.error("The pool group needs root, for a network namespace and nftables.");
   const command = ["--net", process.execPath, ...process.execArgv, join(import.meta.dirname, "pool.ts")];
-  const samples = JSON.parse(await run("unshare", command, { env: { CONSUL_BIN } })) as [Row, Side, number][];
+  const samples = JSON.parse(
+    await run("unshare", [...command, ...results.nodes], { env: { CONSUL_BIN } }),
+  ) as [Row, Side, number][];
   for (const sample of samples) results.add(...sample);
 }
 
@@ -38,19 +41,26 @@ const GROUPS: Record<string, (results: Results, rounds: number) => Promise<void>
 };
 
 const { values, positionals } = parseArgs({
-  options: { rounds: { type: "string", default: "7" } },
+  options: {
+    rounds: { type: "string", default: "7" },
+    node: { type: "string", multiple: true, default: [] },
+  },
   allowPositionals: true,
 });
 const rounds = Number(values.rounds);
 const chosen = positionals.length > 0 ? positionals : Object.keys(GROUPS);
 if (!Number.isInteger(rounds) || rounds < 1 || !chosen.every((name) => Object.hasOwn(GROUPS, name))) {
-  console.error(`Usage: npm run bench -- [--rounds N] [${Object.keys(GROUPS).join(" | ")}]...`);
+  console.error(
+    `Usage: npm run bench -- [--rounds N] [--node PATH]... [${Object.keys(GROUPS).join(" | ")}]...`,
+  );
   process.exit(2);
 }
 
-const results = new Results();
+const results = new Results([process.execPath, ...values.node.map((path) => resolve(path))]);
+// Each Node gets the bytecode that installing with it would make.
+for (const node of results.nodes.slice(1)) await writeCodeCache(node);
 for (const name of chosen) {
   console.error(`Measuring: ${name}`);
   await GROUPS[name]!(results, rounds);
 }
-console.log(`${await describeMachine()}; ${rounds} rounds.\n\n${results.table()}`);
+console.log(`${await describeMachine()}; ${rounds} rounds.\n\n${await results.table()}`);

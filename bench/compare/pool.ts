@@ -4,11 +4,11 @@ import { run } from "../../scripts/lib/child.js";
 import { Agent } from "../../src/agent/agent.js";
 import { nameAt, newIp, startServers, until } from "../lib/peers.js";
 import { cpuMs } from "../lib/usage.js";
-import type { Row, Side } from "./results.js";
-import { seenPassing, Subject, turns } from "./subject.js";
+import { Results, type Row, type Side } from "./results.js";
+import { seenPassing, Subject } from "./subject.js";
 
 const MEMBERS = 50;
-const PAIRS = 10;
+const OF_EACH_SIDE = 10;
 const SETTLE_MS = 20_000;
 /** A whole number of push/pull intervals, which are a minute at this size. */
 const WINDOW_S = 180;
@@ -18,7 +18,7 @@ const FIRST_GROUP = 40_000;
 await run("ip", ["link", "set", "lo", "up"]);
 const server = (await startServers(1))[0]!;
 const service = { name: "pool", port: 80 };
-const subjects = turns(PAIRS).map((side, at) => {
+const subjects = new Results(process.argv.slice(2)).turns(OF_EACH_SIDE).map((side, at) => {
   const wrapper = ["setpriv", `--regid=${FIRST_GROUP + at}`, "--clear-groups"];
   return new Subject(side, server, { services: [service] }, wrapper);
 });

@@ -6,7 +6,7 @@ import type { Server } from "../lib/peers.js";
 import { memoryOf } from "../lib/usage.js";
 import { runEmbedded } from "./footprint.js";
 import type { Results } from "./results.js";
-import { seenOnServer, seenPassing, Subject, turns } from "./subject.js";
+import { seenOnServer, seenPassing, Subject } from "./subject.js";
 
 const REQUESTS = 2_000;
 const FLIPS = 100;
@@ -14,7 +14,7 @@ const REGISTRATIONS = 500;
 
 /** Each turn gets a fresh agent, and each kind of request one untimed pass first. */
 export async function measureRequests(server: Server, results: Results, rounds: number): Promise<void> {
-  for (const [turn, side] of turns(rounds).entries()) {
+  for (const [turn, side] of results.turns(rounds).entries()) {
     const service = `web-${turn}`;
     const subject = new Subject(side, server, {
       services: [{ name: service, port: 80, check: { ttl: "1h", status: "passing" } }],
@@ -27,9 +27,13 @@ export async function measureRequests(server: Server, results: Results, rounds: 
       (each) => () => each.request("PUT", `/v1/agent/check/pass/service:${service}`),
     );
     results.add("heartbeat", side, await timePerCall(heartbeats));
-    const lookupMs = await timePerCall([() => first.request("GET", `/v1/health/service/${service}?passing`)]);
+    const lookups = connections.map(
+      (each) => () => each.request("GET", `/v1/health/service/${service}?passing`),
+    );
+    const lookupMs = await timePerCall(lookups.slice(0, 1));
     results.add("lookup", side, lookupMs);
-    results.add("discover", side, side === "go" ? lookupMs : await timeDiscover(server, service));
+    results.add("busyLookup", side, await timePerCall(lookups));
+    results.add("discover", side, side === "go" ? lookupMs : await timeDiscover(side, server, service));
     results.add("dns", side, await timeDns(subject, service));
     results.add("flip", side, await timeFlips(server, first, service));
     results.add("register", side, await timeRegistrations(server, subject, first));
@@ -54,8 +58,8 @@ async function timePerCall(callers: (() => Promise<unknown>)[]): Promise<number>
   return pass();
 }
 
-async function timeDiscover(server: Server, service: string): Promise<number> {
-  const child = runEmbedded(server, "worker", { discover: service });
+async function timeDiscover(node: string, server: Server, service: string): Promise<number> {
+  const child = runEmbedded(node, server, "worker", { discover: service });
   const { code, stdout, output } = await child.exited;
   if (code !== 0) throw new Error(output);
   return Number(stdout);

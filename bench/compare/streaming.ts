@@ -1,40 +1,17 @@
 // What it costs to follow and to read a service of 1,000 instances.
-import { setTimeout as sleep } from "node:timers/promises";
+import { join } from "node:path";
 import { run } from "../../scripts/lib/child.js";
-import type { startAgent } from "../../src/index.js";
 import { openDns } from "../lib/dns-client.js";
-import { median } from "../lib/figures.js";
 import { HttpConnection, indexOf } from "../lib/http-client.js";
 import { nameAt, newIp, type Server, until } from "../lib/peers.js";
 import { cpuMs } from "../lib/usage.js";
+import { CHANGES, registration, timeChanges } from "./changes.js";
 import type { Results } from "./results.js";
-import { Subject, turns } from "./subject.js";
+import { Subject } from "./subject.js";
 
 const INSTANCES = 1_000;
-const CHANGES = 60;
 const READS = 40;
-/** Lets a watcher block again before the next change. */
-const PAUSE_MS = 30;
 const PATH = "/v1/health/service/large";
-
-function registration(at: number, Status: string): object {
-  const Service = { ID: "large", Service: "large", Port: 8080, Tags: ["v1"] };
-  const Check = { CheckID: "service:large", Name: "ready", ServiceID: "large", Status };
-  return { Node: `large-${at}`, Address: `127.9.${at >> 8}.${at & 0xff}`, Service, Check };
-}
-
-/** Makes each change, and gives the median time from sending it to `woken`. The status has flipped back at the end. */
-async function timeChanges(writer: HttpConnection, woken: () => Promise<unknown>): Promise<number> {
-  const samples: number[] = [];
-  for (let change = 0; change < CHANGES; change++) {
-    const waking = woken().then(() => performance.now());
-    await sleep(PAUSE_MS);
-    const sentAt = performance.now();
-    await writer.request("PUT", "/v1/catalog/register", registration(0, change % 2 ? "passing" : "critical"));
-    samples.push((await waking) - sentAt);
-  }
-  return median(samples);
-}
 
 /** What the kernel has counted on the agent's connections to the RPC port. */
 async function bytesFromServer(ip: string): Promise<number> {
@@ -51,16 +28,10 @@ async function cpuPerCall(pids: number[], call: () => Promise<unknown>): Promise
   return (total() - before) / READS;
 }
 
-async function timeLibrary(server: Server, writer: HttpConnection): Promise<number> {
-  const library = (await import(new URL("../../dist/index.js", import.meta.url).href)) as {
-    startAgent: typeof startAgent;
-  };
+async function timeLibrary(node: string, server: Server): Promise<number> {
   const bind = newIp();
-  const agent = await library.startAgent({ join: [server.ip], bind, node: nameAt(bind) });
-  const watch = agent.watch("large");
-  await watch.next();
-  await timeChanges(writer, () => watch.next());
-  return timeChanges(writer, () => watch.next()).finally(() => agent.leave());
+  const options = JSON.stringify({ join: [server.ip], bind, node: nameAt(bind) });
+  return Number(await run(node, [...process.execArgv, join(import.meta.dirname, "watching.ts"), options]));
 }
 
 export async function measureStreaming(server: Server, results: Results, rounds: number): Promise<void> {
@@ -68,7 +39,7 @@ export async function measureStreaming(server: Server, results: Results, rounds:
   for (let at = 0; at < INSTANCES; at++)
     await writer.request("PUT", "/v1/catalog/register", registration(at, "passing"));
 
-  for (const side of turns(rounds)) {
+  for (const side of results.turns(rounds)) {
     const subject = new Subject(side, server);
     const reader = await subject.connect();
     await until("the agent reaches the server", () => reader.request("GET", PATH));
@@ -90,7 +61,7 @@ export async function measureStreaming(server: Server, results: Results, rounds:
     results.add("largeDns", side, await cpuPerCall(both, dns.ask).finally(dns.close));
     reader.close();
     await subject.child.stop();
-    results.add("streamLibrary", side, side === "go" ? wakeMs : await timeLibrary(server, writer));
+    results.add("streamLibrary", side, side === "go" ? wakeMs : await timeLibrary(side, server));
   }
   writer.close();
 }

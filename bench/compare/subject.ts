@@ -18,7 +18,7 @@ export class Subject {
     config: object = {},
     wrapper: string[] = [],
   ) {
-    const program = side === "go" ? [CONSUL_BIN] : [process.execPath, TSAGENT_BIN];
+    const program = side === "go" ? [CONSUL_BIN] : [side, TSAGENT_BIN];
     const [command, ...args] = [
       ...wrapper,
       ...program,
@@ -34,13 +34,6 @@ export class Subject {
     await until("the HTTP port opens", async () => (connection = await HttpConnection.open(this.ip)), 2);
     return connection!;
   }
-}
-
-/** Gives each side a turn in every round, and changes who goes first. */
-export function turns(rounds: number): Side[] {
-  return Array.from({ length: rounds }, (_, round): Side[] =>
-    round % 2 ? ["ours", "go"] : ["go", "ours"],
-  ).flat();
 }
 
 /** Follows a blocking query on the server until its answer is accepted, and gives the time of that answer. */
