@@ -53,7 +53,7 @@ export class Authorizer {
     this.#tokens = tokens;
     this.#node = settings.node;
     this.#acl = this.#configured = settings.acl ?? {};
-    // Or an outage just after a renewal would shut out every caller who sends no token.
+    // A renewed token inherits the cached answers, or an outage would shut out callers who rely on the default token.
     tokens.renewed.on(({ from, to }) => {
       const answers = this.#cache.peek(from);
       this.#cache.delete(from);

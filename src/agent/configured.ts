@@ -44,7 +44,7 @@ function demandServiceAmong(serviceIds: Set<string>, { id, serviceId }: NamedChe
   throw new TsagentError("INVALID_CONFIG", problem);
 }
 
-/** What a step puts. */
+/** The service and the checks that a step registers. */
 export function itemsOf({ service, checks = [] }: Step): Item[] {
   const items = checks.map(({ id }): Item => ({ kind: "check", id }));
   return service ? [{ kind: "service", id: service.id }, ...items] : items;

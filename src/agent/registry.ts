@@ -268,7 +268,7 @@ export class Registry {
   }
 
   #putCheck(check: NamedCheck, source: Source, earlier: LastResult | undefined): void {
-    // Only a stored check can be banned here. Left out, it would let its service pass whatever its health.
+    // A stored script check may be forbidden by today's settings. It stays, critical, so that its service cannot pass.
     const ban = scriptBan(check, source, this.#options.settings);
     if (!ban) return this.#options.runner.put(check, source, earlier);
     this.#local.putCheck(check, source);

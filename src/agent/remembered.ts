@@ -27,7 +27,7 @@ const DERIVED_ID = /^.{14}8.{4}8/;
 
 /** The agent's identity and secrets: what is configured, weighed against what a data directory holds, if any. */
 export class Remembered {
-  /** Also without a data directory. */
+  /** Fires at each save of the keyring, whether or not there is a data directory. */
   readonly keysSaved = new Topic<string[]>();
   readonly #settings: AgentSettings;
   readonly #dir: DataDir | undefined;

@@ -86,7 +86,8 @@ export function findDifferences(local: LocalState, remote: RemoteState): Differe
   }
   for (const [id, { entry }] of local.checks) {
     if (local.isWithheld(entry.ServiceID)) continue;
-    // These would never settle: old servers drop the first two, and `HealthCheck.IsSame` ignores a new type.
+    // No write could mend a difference in the first three: old servers drop `Interval` and `Timeout`, and
+    // `HealthCheck.IsSame` ignores a new `Type`.
     const { Interval, Timeout, Type, Output, ...rest } = entry;
     compare(
       { kind: "check", id },

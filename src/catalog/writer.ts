@@ -149,7 +149,8 @@ export class CatalogWriter {
       if (!write) throw new TsagentError("SERVER_ERROR", What);
       if (refusals.has(write)) continue;
       const cause = operationError(What);
-      // A comparison mends that, except that it cannot learn the node's index while the catalog is unreadable.
+      // CatalogMoved leads to a comparison. That cannot learn the node's index while the catalog is unreadable,
+      // so a write of the node then counts as refused.
       const lacksIndex = write.changes[0]!.kind === "node" && this.#nodeIndex === undefined;
       if (cause instanceof CatalogMoved && !lacksIndex) throw cause;
       refusals.set(write, cause);

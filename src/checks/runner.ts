@@ -61,7 +61,7 @@ export class CheckRunner {
     const check = this.#options.local.checks.get(id);
     if (!check) return undefined;
     const { Status: status, Output: output } = check.entry;
-    // Resumed with a deadline, a check that merely starts critical would count as failing, and could be reaped.
+    // A check that has had no result gets no deadline, or after a restart it would count as failing, and be reaped.
     const awaitsFirstResult = status === "critical" && !check.hasResult;
     return { status, output, deadline: awaitsFirstResult ? undefined : this.#running.get(id)?.ttl?.deadline };
   }

@@ -60,7 +60,7 @@ export abstract class SharedQuery<Reply extends QueryMeta = QueryMeta> {
       doubt: (reason) => this.#doubt(reason),
       stalenessChanged: () => this.answer.refresh(),
     });
-    // Later, so that a subclass has its fields.
+    // In a microtask, because a subclass's fields are set only after this constructor returns.
     queueMicrotask(() => void this.#run());
   }
 
@@ -100,7 +100,8 @@ export abstract class SharedQuery<Reply extends QueryMeta = QueryMeta> {
       this.#explained = undefined;
       return this.#endExplanation(undefined);
     }
-    // Rights stay the same within an attempt, so one explanation serves until the servers say more.
+    // A token's rights are fixed within an attempt, so we ask once why the answer is empty, and again only if the
+    // servers then say that ACLs filtered it.
     if (this.#explained === signal && (!wasFiltered || this.answer.state?.hidden)) return;
     this.#explained = signal;
     this.#isExplaining = true;
@@ -149,7 +150,7 @@ export abstract class SharedQuery<Reply extends QueryMeta = QueryMeta> {
     }
   }
 
-  /** Tells the listeners what they need to know of a failed attempt, and waits for the next. A doubt rejects it. */
+  /** Tells the listeners of a failed attempt, and backs off. Rejects if a doubt cuts the wait short. */
   async #recover(error: TsagentError | undefined): Promise<void> {
     const { clock, random } = this.parts.context;
     this.#attempt.abort();

@@ -86,7 +86,7 @@ export class Answer<Reply extends QueryMeta> {
     this.#settled.emit();
   }
 
-  /** The answer was another token's. */
+  /** Drops the answer after a change of token, since the new one may not be allowed to read it. */
   withdraw(): void {
     this.state = this.#own = undefined;
     this.#wasWithdrawn = true;

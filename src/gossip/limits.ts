@@ -39,7 +39,7 @@ export const MAX_RELAYED_PINGS = 256;
 export const MAX_PRIVATE_SUSPICIONS = 32;
 export const MAX_KEYS = 64;
 
-/** The second covers the loss of the first one's holder. */
+/** Two, so that a crash is still seen when one holder dies with the member. */
 export const OWN_LIFELINES = 2;
 /** Four times the average, so that a member seldom has to ask twice. */
 export const MAX_HELD_LIFELINES = 8;

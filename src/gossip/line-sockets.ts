@@ -40,7 +40,7 @@ export function holdSocket(socket: Socket, ended: (how: LineEnding) => void): Ca
     socket.destroy();
     ended(how);
   };
-  // Longer, so that it is spent only when the member's own have stopped.
+  // Twice the member's interval, so the holder sends keepalives only once the member's have stopped.
   socket.setKeepAlive(true, 2 * KEEPALIVE_MS);
   socket.on("data", () => end("released"));
   socket.on("end", () => end("closed"));

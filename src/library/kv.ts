@@ -63,7 +63,7 @@ export function createKv(link: EngineLink, watches: SharedWatches, diagnostics: 
       );
     },
     async deletePrefix(prefix, options) {
-      // An empty one, which is more likely a slip than a wish, would erase the whole store.
+      // `name` refuses an empty prefix, which would erase the whole store.
       await write("delete-tree", { Key: name(prefix, PREFIX) }, requestOptions(options, OPTIONS));
     },
     watch: (key, options) => watch("key", name(key, KEY), options),

@@ -7,7 +7,7 @@ export class Mirror {
   #instances = new SortedList<Instance>();
   #answer: object | undefined;
 
-  /** The answer after this news. With no news it is the last one, which a new worker's first words thus keep. */
+  /** The answer once `content` is applied. Without content it is the last one, so it outlives a worker's restart. */
   update(content: Observation["content"]): object | undefined {
     if (content?.type === "none") this.#answer = undefined;
     else if (content?.type === "whole") this.#answer = deepFreeze(content.answer);

@@ -24,7 +24,7 @@ export interface Setup {
   dns?: DnsOptions;
   /** Absent if nobody reads the log. */
   logLevel?: LogLevel;
-  /** What the JWT got for an earlier engine. */
+  /** What a login or auto_config gave an earlier engine. */
   credentials?: Credentials;
   /** Present when an earlier engine has died. */
   restore?: { services: SavedService[]; checks: SavedCheck[] };

@@ -123,7 +123,7 @@ export async function startAgent(options: AgentOptions = {}): Promise<Agent> {
   };
 }
 
-/** The core shares its checks of addresses and metadata with calls, for which they are arguments. */
+/** The core throws INVALID_ARGUMENT for a bad address or metadata. In an option, that is INVALID_CONFIG. */
 function blameOptions(error: unknown): never {
   throw hasCode(error, "INVALID_ARGUMENT") ? new TsagentError("INVALID_CONFIG", error.message) : error;
 }

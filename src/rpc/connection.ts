@@ -240,7 +240,7 @@ export class Connection {
     return stream.id === 0 ? "declined" : "unknown";
   }
 
-  /** Giving up costs little if every call can be sent again. Otherwise it turns a pause into an error. */
+  /** The silent ticks to bear. More while a call cannot be repeated, since giving up on a paused server fails it. */
   #patience(): number {
     const risky = this.#session.established && this.#anyCall((request) => !request.repeatable);
     return risky ? MOST_PATIENCE_TICKS : this.#options.patienceTicks;

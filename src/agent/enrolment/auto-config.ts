@@ -80,7 +80,7 @@ export class AutoConfig {
       const need = this.#needsEverything() ? "everything" : await this.#untilNeed(signal);
       try {
         if (need === "certificate" && (await this.#renewCertificate(signal))) continue;
-        // The trouble may pass meanwhile, so it is looked at again.
+        // After a wait, the loop checks again whether a new grant is still needed.
         if (this.#grants.waitMs > 0) await sleep(clock, this.#grants.waitMs, signal);
         else await this.#requestGrant(signal);
       } catch (error) {

@@ -51,7 +51,7 @@ export class Enrolment {
     return this.#autoConfig?.problem ?? this.#login?.problem;
   }
 
-  /** The same, or what we are waiting for. While a login waits for a server, the join has the better reason. */
+  /** `problem`, or what we are waiting for. Undefined while a login waits for a server: the join says why. */
   get notReadyReason(): string | undefined {
     if (this.problem) return this.problem.message;
     if (this.#autoConfig && !this.#autoConfig.grant) return "auto_config is under way";
@@ -86,7 +86,7 @@ function connectLogin(agent: Agent): Login {
   const method = new AuthMethod(context, settings.acl!.login!, { rpc, tls, localAddress, datacenter, node });
   const gate = new LoginGate({
     tokens,
-    // With no server, the call fails in its usual way.
+    // With no server there is no login to wait for, and the call goes on to fail with NO_SERVERS.
     firstToken: async (signal) => (servers.list().length > 0 ? login.firstToken(signal) : undefined),
     assertNotOutlasted: (secret) => login.assertNotOutlasted(secret),
     refused: (secret) => discovery.ownTokens.check(secret),
@@ -109,7 +109,7 @@ function connectLogin(agent: Agent): Login {
   return login;
 }
 
-/** A server that does not answer cannot refuse the token either. */
+/** Whether the token has reached the servers. One that does not answer is not waited for. */
 async function isReplicated({ servers }: Agent, secret: string): Promise<boolean> {
   if (servers.tls?.awaitsCertificate) return true;
   const args = { Datacenter: servers.datacenter, Token: secret, TokenID: secret, AllowStale: true };

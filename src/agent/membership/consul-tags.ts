@@ -26,7 +26,7 @@ export interface PoolServer extends Server {
   readonly gossipPort: number;
 }
 
-/** Its value is the version of the exchange. */
+/** Marks a member that takes part in lifelines. Its value is the version of their protocol. */
 const LIFELINE_TAG = "ts_line";
 
 export function ownTags(

@@ -56,9 +56,9 @@ function forgetHeartbeats({ local, registry }: Agent): Promise<void>[] {
   return [...local.checks.values()].flatMap(({ definition, source, entry }) => {
     const { id, serviceId, probe, status = "critical" } = definition;
     if (!serviceId || probe.kind !== "ttl") return [];
-    // The first status of a stored check was also an earlier command's word.
+    // A stored check's initial status was chosen by an earlier command, so it is not trusted either.
     const first = source === "config" ? status : "critical";
-    // No restart improves a status.
+    // A stored result that is worse stays, because a restart must not improve a status.
     if (isWorse(entry.Status, first)) return [];
     return [registry.updateCheck(id, { status: first, output: "" })];
   });

@@ -29,7 +29,7 @@ export class Listing {
     this.#apply();
   }
 
-  /** The command has started. What it registers by itself from now on, it vouches for. */
+  /** Call it once the command has started. Services that it registers by itself from now on are not held back. */
   open(commandPid: number): void {
     const { local } = this.#agent;
     this.#commandPid = commandPid;
@@ -37,7 +37,7 @@ export class Listing {
     for (const service of local.services.values()) this.#decide(service);
     this.#apply();
     local.changed.on(({ kind, id }) => {
-      // A reload puts a service's checks just after the service.
+      // In a microtask, because a reload adds a service's checks just after the service.
       if (kind === "service") queueMicrotask(() => this.#decideIfReloaded(id));
     });
   }

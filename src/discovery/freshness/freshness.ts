@@ -12,7 +12,7 @@ import { TokenAudit } from "./token-audit.js";
 
 /** The queries of any further token are asked again in each round of audits, whether it has changed or not. */
 export const MAX_AUDITED_TOKENS = 64;
-/** A caller that was between two polls during a restore comes back with an index that lies in the future. */
+/** For so long after a snapshot restore, a caller's blocking query may still carry an index from before it. */
 const AFTER_RESTORE_MS = 60_000;
 
 /** The fields of a read that decide what can make its answer wrong without the servers saying so. No token means the default one. */
@@ -34,7 +34,7 @@ export interface Hold {
   /** Set while nothing vouches for the answer. */
   readonly staleSince: number | undefined;
   readonly aclsAreOn: boolean;
-  /** Set until the checks know the state that they will compare with. Ask only after it. */
+  /** Pending until the checks have a first state to compare with. Send the query only after that. */
   readonly settling: Promise<unknown> | undefined;
   /** After a failure: looks at the server and the token now. Never rejects. */
   recheck(): Promise<unknown>;
@@ -79,7 +79,7 @@ export class Freshness {
       },
       stalenessChanged: () => this.#tell(({ events }) => events.stalenessChanged()),
     });
-    // The answer stays in view while it is fetched again, as it does when a token's rights are edited.
+    // A renewed token has the same identity, so its answers stay visible while they are fetched again.
     tokens.renewed.on(() => this.#tell((holder) => this.#followDefaultToken(holder, "new rights")));
     tokens.changed.on(() => this.#tell((holder) => this.#followDefaultToken(holder, "new token")));
   }
@@ -100,7 +100,7 @@ export class Freshness {
   hold(scope: Scope, events: HoldEvents): Hold {
     const followed = this.#followed;
     const releaseServer = followed.rounds.use();
-    // Only the followed server's own catalog is vouched for by its pulse.
+    // The pulse covers only what the followed server answers itself. A forwarded query needs its leader watched too.
     const isForwarded = !scope.AllowStale || !this.isLocal(scope);
     const leader = isForwarded ? this.#leaderOf(scope.Datacenter || this.#upstream.datacenter) : undefined;
     const releaseLeader = leader?.rounds.use();
@@ -139,7 +139,7 @@ export class Freshness {
     };
   }
 
-  /** The servers' whole state was replaced. */
+  /** Call it when the servers have restored a snapshot. Every query in our datacenter starts again. */
   noteRestore(): void {
     this.#restoredAt = this.#context.clock.now();
     this.#tell(({ scope, events }) => this.isLocal(scope) && events.doubt("restored"));
@@ -195,7 +195,7 @@ export class Freshness {
     return audit;
   }
 
-  /** Callers choose their tokens, so past the cap an audit does not outlast its last user. */
+  /** Callers can bring any number of tokens, so past the cap an audit ends as soon as no query uses it. */
   #useAudit({ rounds }: TokenAudit): Cancel {
     const release = rounds.use();
     return () => {

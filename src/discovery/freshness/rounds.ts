@@ -7,7 +7,7 @@ export interface RoundsOptions {
   delayMs(): number;
   /** Must not reject. */
   run(): Promise<void>;
-  /** Nobody needed the last wait's round, and there will be no more until the next `use`. */
+  /** Called when the rounds stop for lack of users. The next `use` starts them again. */
   stopped?(): void;
 }
 

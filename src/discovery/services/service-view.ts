@@ -97,7 +97,7 @@ export class ServiceView extends SharedQuery<ServiceReply> {
     const following = this.#following;
     if (following && this.#isShown) await this.#confirm(following.signal);
     if (this.#isShown && this.#following === following) return;
-    // The next answer that is shown will have been confirmed, but perhaps by a call that is older than this one.
+    // The next answer may be confirmed by a call that began before the write, so the leader is asked once more.
     await this.answer.outcome();
     if (this.#following && this.#isShown) await this.#confirm(this.#following.signal);
   }

@@ -205,7 +205,7 @@ class Attempt {
     }
   }
 
-  /** The watch is shared, so its first state may be older than what we have read: hence the index. */
+  /** Waits until `holds`, which gets the index too: the watch is shared, and may begin behind what we have read. */
   #untilKey(holds: (entry: KvEntry | undefined, index: number | bigint) => boolean): Promise<void> {
     const { key, token } = this.#request;
     const query = keyQuery({ kind: "key", name: key, token });

@@ -51,7 +51,7 @@ function sendProblems(
     latest = membership.state.phase === "member" && cause?.code !== "CLOSED" ? cause : undefined;
     if (latest?.code !== previousCode) {
       cancelTimer?.();
-      // Its end must last too: a refused item that changes is pending for a moment, and then refused again.
+      // A recovery is reported late too: a refused item that changes is pending for a moment, then refused again.
       cancelTimer = context.clock.after(SYNC_PROBLEM_AFTER_MS, () => {
         lasting = latest;
         report();

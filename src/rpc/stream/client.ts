@@ -29,7 +29,7 @@ export class StreamClient {
     signal: AbortSignal,
   ): Promise<void> {
     if (this.#isClosed) throw new TsagentError("CLOSED", "the agent has stopped");
-    // Nobody would hear how a connection that was opened for it ends.
+    // Checked before connecting, because nothing would listen for that connection's failure.
     if (signal.aborted) throw abortError(signal);
     for (const [label, session] of this.#sessions) if (!session.usable) this.#sessions.delete(label);
     const label = `${server.name} (${formatEndpoint(server)})`;

@@ -189,7 +189,7 @@ export class TlsCredentials {
           mayLackTls: server?.useTls === false && !this.#settings.autoEncrypt,
           wallNow: this.#context.clock.wallNow(),
         });
-        // Spelt here, because the message goes on into those of calls, watches and sync states.
+        // Settings get their front end's names now, because calls, watches and sync states quote this as plain text.
         return new TsagentError(refusal.code, explain(refusal, this.#context.nameSetting), { cause: error });
       },
     };
