@@ -109,7 +109,7 @@ function valueOf(flag: ConfigFlag, given: Given): unknown {
 }
 
 /** A source that sets one key. */
-export function setting(name: string, key: string, value: unknown): Source {
+export function keySource(name: string, key: string, value: unknown): Source {
   return { name, keys: nest(key, value) };
 }
 
@@ -142,7 +142,7 @@ export function sourcesFromFlags(
     else if (name === "hcl") keys.unshift({ name: source, text, format: "hcl" });
     if (!flag?.key) continue;
     const value = valueOf(flag, given);
-    (Array.isArray(value) ? lists : keys).push(setting(source, flag.key, value));
+    (Array.isArray(value) ? lists : keys).push(keySource(source, flag.key, value));
   }
   return [...lists, ...files, ...keys, ...hcl];
 }
@@ -151,7 +151,7 @@ export function sourcesFromFlags(
 export function tokenFromEnvironment(env = process.env): Source[] {
   const variable = tokenVariable(env);
   const flag = POOL_FLAGS.find(({ name }) => name === variable?.name);
-  return variable && flag?.key ? [setting(variable.source, flag.key, variable.value)] : [];
+  return variable && flag?.key ? [keySource(variable.source, flag.key, variable.value)] : [];
 }
 
 /** Reads the files and flags afresh on each call. `join` adds addresses that were given as operands. */
@@ -159,6 +159,6 @@ export function settingsFromFlags(line: CommandLine, join: string[] = []): Promi
   return loadConfig([
     ...tokenFromEnvironment(),
     ...sourcesFromFlags(line, [...AGENT_FLAGS, JOIN_FLAG]),
-    setting("the address to join", "retry_join", join),
+    keySource("the address to join", "retry_join", join),
   ]);
 }

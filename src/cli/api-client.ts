@@ -100,7 +100,7 @@ export async function readBody(response: IncomingMessage): Promise<string> {
   return Buffer.concat(chunks).toString();
 }
 
-function explain(error: unknown): string {
+function whyUnreachable(error: unknown): string {
   const errno = errnoOf(error);
   if (errno === "ECONNREFUSED" || errno === "ENOENT")
     return "nothing is there. Start the agent, or give --http-addr or CONSUL_HTTP_ADDR";
@@ -140,7 +140,10 @@ export async function callAgent<Reply>(
     body = await readBody(response);
   } catch (error) {
     if (error instanceof TsagentError) throw error;
-    throw new TsagentError("CONNECTION_FAILED", `cannot reach the agent at ${address}: ${explain(error)}`);
+    throw new TsagentError(
+      "CONNECTION_FAILED",
+      `cannot reach the agent at ${address}: ${whyUnreachable(error)}`,
+    );
   }
   const fail = (problem: string): TsagentError =>
     new TsagentError("SERVER_ERROR", `the agent at ${address} ${problem}`);

@@ -29,12 +29,12 @@ export async function checkSettings(loaded: Loaded, onUnmet?: (problem: string) 
   });
   await loadEnrolment(resolved);
   if (http) {
-    const { resolveSettings } = await import("../http/serving/settings.js");
-    namingTheFile(loaded, HTTP_OPTIONS, http, resolveSettings);
+    const { resolveHttpSettings } = await import("../http/serving/settings.js");
+    namingTheFile(loaded, HTTP_OPTIONS, http, resolveHttpSettings);
   }
   if (dns) {
-    const { resolveSettings } = await import("../dns/settings.js");
-    namingTheFile(loaded, DNS_OPTIONS, dns, (options) => resolveSettings(resolved.domain, options));
+    const { resolveDnsSettings } = await import("../dns/settings.js");
+    namingTheFile(loaded, DNS_OPTIONS, dns, (options) => resolveDnsSettings(resolved.domain, options));
   }
 }
 

@@ -11,7 +11,7 @@ import {
   AGENT_FLAGS,
   type ConfigFlag,
   declaredFlags,
-  setting,
+  keySource,
   sourcesFromFlags,
   tokenFromEnvironment,
 } from "./agent-flags.js";
@@ -75,7 +75,7 @@ function interfaceSetting(variable: string, key: string, env: NodeJS.ProcessEnv)
   if (!wanted) return [];
   const usable = localAddresses().filter(({ address }) => isIPv4(address));
   const found = usable.find(({ name }) => name === wanted);
-  if (found) return [setting(variable, key, found.address)];
+  if (found) return [keySource(variable, key, found.address)];
   const names = [...new Set(usable.map(({ name }) => name))].join(", ");
   throw usageError(
     `${variable}: no interface named ${JSON.stringify(wanted)} has an IPv4 address. These do: ${names}`,
@@ -88,7 +88,7 @@ export async function settingsFromConsulFlags(line: CommandLine, env = process.e
   const sources = sourcesFromFlags(line, CONSUL_FLAGS, {
     files: imageFiles(line, env),
     keys: [
-      ...(env.CONSUL_DATA_DIR ? [setting("CONSUL_DATA_DIR", "data_dir", env.CONSUL_DATA_DIR)] : []),
+      ...(env.CONSUL_DATA_DIR ? [keySource("CONSUL_DATA_DIR", "data_dir", env.CONSUL_DATA_DIR)] : []),
       ...interfaceSetting("CONSUL_BIND_INTERFACE", "bind_addr", env),
       ...interfaceSetting("CONSUL_CLIENT_INTERFACE", "client_addr", env),
     ],

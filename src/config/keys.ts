@@ -1,7 +1,7 @@
 // Every key of Consul's configuration. The tables of options declare those that we use. The rest are here: old
 // spellings, keys that we ignore, and keys for which we refuse to start.
 import { defaultTenant, enterprise, serviceMesh } from "../input/definitions.js";
-import { merge, nest, valueAt } from "../input/document.js";
+import { mergeSettings, nest, valueAt } from "../input/document.js";
 import {
   type At,
   boolean,
@@ -170,12 +170,12 @@ export function normalised(source: Config): Config {
   // Naming the datacenter was how ACLs were turned on.
   let implied: Config = source.acl_datacenter ? { acl: { enabled: true } } : {};
   for (const [other, key] of Object.entries(OTHER_SPELLINGS))
-    implied = merge(implied, nest(key, valueAt(source, other)));
-  let config = merge(implied, source);
+    implied = mergeSettings(implied, nest(key, valueAt(source, other)));
+  let config = mergeSettings(implied, source);
   // A token that is given outright cancels an earlier source's file for it.
   for (const [kind, token] of Object.entries(valueAt(config, "acl.tokens") ?? {})) {
     if (token !== undefined)
-      config = merge(
+      config = mergeSettings(
         config,
         nest(`tsagent.token_files.${kind}`, () => undefined),
       );

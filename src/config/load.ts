@@ -1,4 +1,4 @@
-import { merge, valueAt } from "../input/document.js";
+import { mergeSettings, valueAt } from "../input/document.js";
 import type { SecretFile } from "../runtime/secrets.js";
 import { readTextFile } from "../runtime/text-file.js";
 import { findConfigFiles, type Format, parseText } from "./files.js";
@@ -32,7 +32,7 @@ export async function loadConfig(sources: Source[], { asConsul = false } = {}): 
   const given: { keys: Config; file?: string }[] = [];
   const add = (document: object, { flag, file }: { flag?: string; file?: string } = {}): void => {
     const keys = normalised(configKeys(document, { dialect: "file", path: "", flag, ignored }));
-    config = merge(config, keys);
+    config = mergeSettings(config, keys);
     given.push({ keys, file });
   };
 

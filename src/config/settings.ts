@@ -3,7 +3,7 @@ import type { AgentOptions } from "../agent/options.js";
 import { isJoinString } from "../cloud/join-string.js";
 import type { DnsOptions, DnsSettings } from "../dns/options.js";
 import type { HttpListener, HttpOptions, MonitorLevel } from "../http/options.js";
-import { defined, merge, nest, valueAt } from "../input/document.js";
+import { defined, mergeSettings, nest, valueAt } from "../input/document.js";
 import { withFileSecrets } from "../input/secrets.js";
 import { AGENT_OPTIONS } from "../options/agent.js";
 import type { Declaration } from "../options/declaration.js";
@@ -63,7 +63,7 @@ class Values {
       const given = valueAt(this.config, key) ?? valueAt(this.config, defaultsKey(key));
       const value = given === undefined ? undefined : await CONFIG_TYPES[type].finish(given as never);
       if (value === undefined) continue;
-      options = merge(options, nest(path, value));
+      options = mergeSettings(options, nest(path, value));
       if (!reloads) this.fixedAtStart[key] = value;
     }
     return options as Options;

@@ -2,7 +2,7 @@ import { messageOf } from "../runtime/errors.js";
 import type { DnsAgent } from "./catalog-reader.js";
 import type { DnsSettings } from "./options.js";
 import { type Network, Recursors } from "./recursors.js";
-import { resolveSettings, type ResolvedDnsSettings } from "./settings.js";
+import { resolveDnsSettings, type ResolvedDnsSettings } from "./settings.js";
 import { decodeQuery, type Query } from "./wire/query.js";
 import { Flag, Rcode, type Reply } from "./wire/records.js";
 import { encodeRejection, encodeReply, type Limits, MAX_MESSAGE_BYTES } from "./wire/reply.js";
@@ -34,7 +34,7 @@ export class Responder {
   }
 
   configure(settings: DnsSettings): void {
-    this.#settings = resolveSettings(this.#agent.identity.domain, settings);
+    this.#settings = resolveDnsSettings(this.#agent.identity.domain, settings);
     this.#zone = new Zone(this.#agent, this.#settings, this.#recursors);
   }
 

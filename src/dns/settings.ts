@@ -24,7 +24,7 @@ export interface ResolvedDnsSettings extends Omit<DnsSettings, "recursors"> {
   nodeMetaTxt: boolean;
 }
 
-export function resolveSettings(domain: string, given: DnsSettings): ResolvedDnsSettings {
+export function resolveDnsSettings(domain: string, given: DnsSettings): ResolvedDnsSettings {
   const mainDomain = parseDomain(domain);
   const domains = given.altDomain ? [mainDomain, parseDomain(given.altDomain)] : [mainDomain];
   return {

@@ -1,5 +1,10 @@
 import { isIP } from "node:net";
-import { asServer, type Identity, objectionTo, type PoolServer } from "../agent/membership/consul-tags.js";
+import {
+  asServer,
+  type MemberIdentity,
+  objectionTo,
+  type PoolServer,
+} from "../agent/membership/consul-tags.js";
 import { type Answer, type Dialable, Dialer } from "../agent/membership/dialer.js";
 import { isLive } from "../gossip/swim/peer-table.js";
 import { sameAddress, tagsOf } from "../gossip/wire/node.js";
@@ -87,7 +92,7 @@ function keyAdvice(mismatch: string): string {
 }
 
 /** The live servers, if the pool is one that would have us. */
-export function examineDatacenter(findings: Findings, state: PoolState, us: Identity): PoolServer[] {
+export function examineDatacenter(findings: Findings, state: PoolState, us: MemberIdentity): PoolServer[] {
   for (const { node } of state.records.filter((record) => record.state !== "left")) {
     // Without our node ID, because `examineName` reports a clash of those.
     const objection = objectionTo(node, { ...us, nodeId: "none" });
@@ -119,7 +124,7 @@ export async function examineName(
   findings: Findings,
   tester: PathTester,
   state: PoolState,
-  us: Identity & Endpoint,
+  us: MemberIdentity & Endpoint,
 ): Promise<void> {
   const name = JSON.stringify(us.node);
   // The catalog ignores case.

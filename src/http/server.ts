@@ -15,7 +15,7 @@ import { Connections, createListener, listen } from "./serving/listen.js";
 import type { HttpHooks, HttpListener, HttpOptions, HttpServer } from "./options.js";
 import { OwnWrites } from "./reads/own-writes.js";
 import type { Api } from "./route.js";
-import { resolveSettings } from "./serving/settings.js";
+import { resolveHttpSettings } from "./serving/settings.js";
 
 const DEFAULT_LISTENERS: HttpListener[] = [{ host: "127.0.0.1", port: 8500 }];
 /** How long `close` lets the requests in progress finish, and how often it looks. */
@@ -33,7 +33,7 @@ export async function startHttp(
   const api: Api = {
     agent,
     hooks,
-    ...resolveSettings(options),
+    ...resolveHttpSettings(options),
     cache: new ReadCache(agent),
     ownWrites: new OwnWrites(clock, agent.local.backlog),
     feeds: new Feeds(agent.context),
@@ -63,7 +63,7 @@ export async function startHttp(
   }
 
   async function reload(next: HttpOptions): Promise<void> {
-    const accepted = resolveSettings(next);
+    const accepted = resolveHttpSettings(next);
     if (https) await readCertificates(next);
     Object.assign(api, accepted);
     followCertificates(next);

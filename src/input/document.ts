@@ -26,11 +26,11 @@ export function entriesOf(value: unknown): readonly Entry[] | undefined {
 }
 
 /** Consul's rule for two settings: lists append, objects merge key by key, and otherwise the later wins. */
-export function merge<T>(earlier: T, later: T): T {
+export function mergeSettings<T>(earlier: T, later: T): T {
   if (Array.isArray(earlier) && Array.isArray(later)) return earlier.concat(later) as T;
   if (!isRecord(earlier) || !isRecord(later)) return later ?? earlier;
   const merged = new Map(Object.entries(earlier));
-  for (const [key, value] of Object.entries(later)) merged.set(key, merge(merged.get(key), value));
+  for (const [key, value] of Object.entries(later)) merged.set(key, mergeSettings(merged.get(key), value));
   return Object.fromEntries(merged) as T;
 }
 

@@ -2,7 +2,7 @@
 // HCL's blocks standing for either an object or a list. No message quotes a value that could be a secret.
 import { parseDuration } from "../codec/duration.js";
 import { type ErrorCode, messageOf, TsagentError } from "../runtime/errors.js";
-import { Block, type Entry, entriesOf, merge, type Place } from "./document.js";
+import { Block, type Entry, entriesOf, mergeSettings, type Place } from "./document.js";
 import { didYouMean } from "./suggest.js";
 
 const MAX_QUOTED_KEY = 64;
@@ -177,7 +177,7 @@ export function object<S extends Shape>(
         refuse(inside(at, entry), `unknown key.${didYouMean(entry.key, Object.keys(shape))}`);
       if (entry.value === null || entry.value === undefined) continue;
       const read = shape[name]!(entry.value, inside(at, entry));
-      if (read !== undefined) fields[name] = merge(fields[name], read);
+      if (read !== undefined) fields[name] = mergeSettings(fields[name], read);
     }
     return fields as Fields<S>;
   };

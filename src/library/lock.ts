@@ -3,7 +3,7 @@ import { type Cancel, systemClock } from "../runtime/clock.js";
 import type { Counters } from "../runtime/counters.js";
 import { hasCode, TsagentError } from "../runtime/errors.js";
 import { waitFor } from "../runtime/wait.js";
-import type { Grant, LockRequest } from "./engine/lock.js";
+import type { LockGrant, LockRequest } from "./engine/lock.js";
 import { argument, bytes, fields, milliseconds, name, OPTIONS, signal } from "./input/readers.js";
 import type { EngineLink } from "./link.js";
 import type { Lock } from "./types/agent.js";
@@ -55,10 +55,10 @@ function counted(lock: Lock, counters: Counters): Lock {
 
 function waitForLock(link: EngineLink, request: LockRequest, signal: AbortSignal | undefined): Promise<Lock> {
   const holding = new AbortController();
-  let latest: Grant | undefined;
+  let latest: LockGrant | undefined;
   let cancelDeadline: Cancel | undefined;
   return waitFor((resolve, reject) => {
-    const granted = (grant: Grant): void => {
+    const granted = (grant: LockGrant): void => {
       latest = grant;
       if (holding.signal.aborted) return;
       cancelDeadline?.();
@@ -78,7 +78,7 @@ function waitForLock(link: EngineLink, request: LockRequest, signal: AbortSignal
       });
     };
     /** This thread keeps the deadline until the next worker has renewed the session. */
-    const handOver = (grant: Grant): void => {
+    const handOver = (grant: LockGrant): void => {
       cancel = link.feed("lock", { ...request, resume: grant }, granted, ended);
       cancelDeadline = systemClock.after(grant.expiresAt - systemClock.now(), () => {
         holding.abort(

@@ -7,14 +7,20 @@ import type { TsagentError } from "../../runtime/errors.js";
 import { parseNetwork } from "../../runtime/network.js";
 import { SettingError } from "../../runtime/setting-error.js";
 import type { AgentOptions } from "../options.js";
-import { type Identity, isServer, objectionTo, requestedReapMs, takesLifelines } from "./consul-tags.js";
+import {
+  type MemberIdentity,
+  isServer,
+  objectionTo,
+  requestedReapMs,
+  takesLifelines,
+} from "./consul-tags.js";
 
 const DEFAULT_RECONNECT_TIMEOUT_MS = 72 * 3_600_000;
 /** Serf's `TombstoneTimeout`: how long a member that has left stays listed. */
 const TOMBSTONE_MS = 24 * 3_600_000;
 
 export function consulRules(
-  us: Identity & Pick<AgentOptions, "reconnectTimeoutMs" | "allowedCidrs">,
+  us: MemberIdentity & Pick<AgentOptions, "reconnectTimeoutMs" | "allowedCidrs">,
   codec = PLAIN_CODEC,
 ): PoolRules {
   const failedMs = us.reconnectTimeoutMs ?? DEFAULT_RECONNECT_TIMEOUT_MS;

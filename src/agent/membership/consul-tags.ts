@@ -6,7 +6,7 @@ import type { Server } from "../../rpc/caller.js";
 import { type Phrase, phrase, setting } from "../../runtime/setting-error.js";
 import { CONSUL_VERSION, TSAGENT_VERSION } from "../../runtime/version.js";
 
-export interface Identity {
+export interface MemberIdentity {
   readonly node: string;
   readonly nodeId: string;
   readonly datacenter: string;
@@ -30,7 +30,7 @@ export interface PoolServer extends Server {
 const LIFELINE_TAG = "ts_line";
 
 export function ownTags(
-  { nodeId, datacenter }: Identity,
+  { nodeId, datacenter }: MemberIdentity,
   reconnectTimeoutMs: number,
   lifelines = false,
 ): Tags {
@@ -92,7 +92,7 @@ export function takesLifelines(node: GossipNode, readTags = tagsOf): boolean {
 }
 
 /** Why Consul would not have this member and us in one pool, if it would not. */
-export function objectionTo(node: GossipNode, us: Identity, tags = tagsOf(node)): Phrase | undefined {
+export function objectionTo(node: GossipNode, us: MemberIdentity, tags = tagsOf(node)): Phrase | undefined {
   const { role, dc, segment, ap, id } = tags;
   const member = `member ${JSON.stringify(node.name)}`;
   if ((role === "node" || role === "consul") && dc !== us.datacenter) {

@@ -9,7 +9,7 @@ import { createNode } from "../../gossip/wire/node.js";
 import { type Endpoint, parseHostPort } from "../../runtime/address.js";
 import type { AgentOptions } from "../options.js";
 import { consulRules } from "./consul-rules.js";
-import { type Identity, ownTags } from "./consul-tags.js";
+import { type MemberIdentity, ownTags } from "./consul-tags.js";
 import type { Dialable, Resolver } from "./dialer.js";
 import type { JoinOptions } from "./joiner.js";
 
@@ -31,7 +31,7 @@ type GossipOption =
   | "encryptVerifyIncoming"
   | "encryptVerifyOutgoing";
 
-export interface MembershipOptions extends Identity, Pick<AgentOptions, GossipOption> {
+export interface MembershipOptions extends MemberIdentity, Pick<AgentOptions, GossipOption> {
   /** Base64, the primary first. */
   keys?: readonly string[];
   /** Gossip addresses from an earlier run, tried when those in `join` fail. */

@@ -7,7 +7,7 @@ import { eventIndex, eventJson } from "../../http/messages/shapes.js";
 import { type Cancel, repeat } from "../../runtime/clock.js";
 import { messageOf } from "../../runtime/errors.js";
 import { SerialQueue } from "../../runtime/serial-queue.js";
-import type { Change } from "./handlers.js";
+import type { WatchData } from "./handlers.js";
 
 /** An event may be denied only because no server answered. Consul's blocking query asks again about as often. */
 export const ASK_AGAIN_MS = 5 * 60_000;
@@ -17,7 +17,7 @@ export function eventFeed(
   { events, authorizer, context }: Pick<Agent, "events" | "authorizer" | "context">,
   { name, token }: Pick<Watch, "name" | "token">,
   wake: () => void,
-): { take(): Change | undefined; stop: Cancel } {
+): { take(): WatchData | undefined; stop: Cancel } {
   const queue = new SerialQueue();
   const allowed = new WeakSet<UserEvent>();
   const delivered = new WeakSet<UserEvent>();

@@ -8,12 +8,12 @@ import { lookupUntil } from "../../runtime/resolver.js";
 
 const MAX_OUTPUT_BYTES = 4096;
 
-export interface Change {
+export interface WatchData {
   index: Uint64;
   json: string;
 }
 
-export interface Outcome {
+export interface HandlerOutcome {
   /** Absent if the handler succeeded. */
   failure?: string;
   output: string;
@@ -23,9 +23,9 @@ export interface Outcome {
 export async function runHandler(
   clock: Clock,
   handler: Watch["handler"],
-  change: Change,
+  change: WatchData,
   signal: AbortSignal,
-): Promise<Outcome> {
+): Promise<HandlerOutcome> {
   const [index, json] = [String(change.index), `${change.json}\n`];
   if (!("args" in handler)) return post(clock, handler, index, json, signal);
   const options = { stdin: json, env: { CONSUL_INDEX: index }, outputMaxSize: MAX_OUTPUT_BYTES, signal };
@@ -40,7 +40,7 @@ async function post(
   index: string,
   json: string,
   signal: AbortSignal,
-): Promise<Outcome> {
+): Promise<HandlerOutcome> {
   const url = new URL(handler.url);
   const { request } = process.getBuiltinModule(
     url.protocol === "https:" ? "node:https" : "node:http",

@@ -4,13 +4,13 @@ import { stringifyJson } from "../../http/messages/json.js";
 import type { Cancel } from "../../runtime/clock.js";
 import { messageOf } from "../../runtime/errors.js";
 import { eventFeed } from "./event-feed.js";
-import { type Change, runHandler } from "./handlers.js";
+import { type WatchData, runHandler } from "./handlers.js";
 import { queryOf, type WatchQuery } from "./queries.js";
 
 /** A watch's data, which is read only when its handler is free. A slow handler so skips to the latest. */
 interface Feed {
   /** What the handler has not been given yet, if anything. */
-  take(): Change | undefined;
+  take(): WatchData | undefined;
   stop: Cancel;
 }
 
@@ -58,7 +58,7 @@ export class WatchRunner {
     };
   }
 
-  async #handle(watch: Watch, change: Change): Promise<void> {
+  async #handle(watch: Watch, change: WatchData): Promise<void> {
     const { clock, log } = this.#agent.context;
     const { signal } = this.#closing;
     const { failure, output } = await runHandler(clock, watch.handler, change, signal).catch(

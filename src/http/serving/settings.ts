@@ -7,7 +7,9 @@ import type { HttpOptions } from "../options.js";
 import type { Api } from "../route.js";
 
 /** Throws INVALID_CONFIG now for what would otherwise fail on every request. */
-export function resolveSettings(options: HttpOptions): Pick<Api, "options" | "commonHeaders" | "mayWrite"> {
+export function resolveHttpSettings(
+  options: HttpOptions,
+): Pick<Api, "options" | "commonHeaders" | "mayWrite"> {
   try {
     for (const [name, value] of Object.entries(options.responseHeaders ?? {})) {
       validateHeaderName(name);

@@ -11,7 +11,7 @@ import { sleep, waitFor } from "../../runtime/wait.js";
 import { type Observation, toErrorData } from "../protocol.js";
 import type { MemberEvent, UserEvent } from "../types/data.js";
 import type { JoinGate } from "./join-gate.js";
-import { type Grant, holdLock, type LockRequest, releaseLock } from "./lock.js";
+import { type LockGrant, holdLock, type LockRequest, releaseLock } from "./lock.js";
 import { keyAnswerFrom, keyQuery, type KeyQuestion, queryFor, type Question } from "./queries.js";
 import { memberOf, statusOf, userEventOf } from "./views.js";
 import { WatchFeed } from "./watch-feed.js";
@@ -188,11 +188,11 @@ export class Calls {
     return waitFor(() => this.#agent.servers.rpc.finished.on((call) => items.add(call)), signal);
   }
 
-  lock(request: LockRequest, { signal, items }: Call<Grant>): Promise<void> {
+  lock(request: LockRequest, { signal, items }: Call<LockGrant>): Promise<void> {
     return holdLock(this.#agent, this.#gate, request, signal, (grant) => items.amend(() => grant));
   }
 
-  async unlock(grant: Grant, { signal }: Call): Promise<void> {
+  async unlock(grant: LockGrant, { signal }: Call): Promise<void> {
     await this.#gate.admit(signal);
     await releaseLock(this.#agent, grant);
   }

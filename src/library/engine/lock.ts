@@ -22,10 +22,10 @@ export interface LockRequest {
   ttlMs: number;
   token?: string;
   /** The lock is already held, through a worker that has died. */
-  resume?: Grant;
+  resume?: LockGrant;
 }
 
-export interface Grant {
+export interface LockGrant {
   key: string;
   session: string;
   fence: number;
@@ -49,12 +49,12 @@ export async function holdLock(
   gate: JoinGate,
   request: LockRequest,
   signal: AbortSignal,
-  granted: (grant: Grant) => void,
+  granted: (grant: LockGrant) => void,
 ): Promise<void> {
   const { clock, random } = agent.context;
   for (let failures = 1; ; failures++) {
     await gate.joined(signal);
-    const attempt = new Attempt(agent, request, signal);
+    const attempt = new LockSession(agent, request, signal);
     try {
       return await attempt.run(granted);
     } catch (error) {
@@ -67,7 +67,7 @@ export async function holdLock(
 /** Unlocks first, because ending the session of a held lock would keep others out for the lock delay. */
 export async function releaseLock(
   agent: Agent,
-  { key, session, token }: Pick<Grant, "key" | "session" | "token">,
+  { key, session, token }: Pick<LockGrant, "key" | "session" | "token">,
 ): Promise<void> {
   await writeKv(agent.servers.unlimited, {
     Op: "unlock",
@@ -86,7 +86,7 @@ async function endSession({ servers }: Agent, ID: string, Token: string | undefi
  * The life of one session. The servers keep others out for a TTL after they end it, and they end it only after its
  * last renewal. So giving the lock up one TTL after that renewal was sent always comes before the next holder.
  */
-class Attempt {
+class LockSession {
   wasGranted = false;
   readonly #agent: Agent;
   readonly #request: LockRequest;
@@ -103,7 +103,7 @@ class Attempt {
     this.#cancelled = cancelled;
   }
 
-  async run(granted: (grant: Grant) => void): Promise<void> {
+  async run(granted: (grant: LockGrant) => void): Promise<void> {
     const { key, token, resume } = this.#request;
     const cancel = (): void => this.#ending.abort(this.#cancelled.reason);
     this.#cancelled.addEventListener("abort", cancel);
@@ -136,7 +136,7 @@ class Attempt {
       releaseLock(this.#agent, { key, token, session }).catch(() => endSession(this.#agent, session, token));
   }
 
-  #takeOver({ session, expiresAt }: Grant): void {
+  #takeOver({ session, expiresAt }: LockGrant): void {
     this.#session = session;
     this.#confirm(expiresAt - this.#request.ttlMs);
   }

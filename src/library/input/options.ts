@@ -2,7 +2,7 @@ import { isIP } from "node:net";
 import { resolve } from "node:path";
 import type { AclOptions, AgentOptions } from "../../agent/options.js";
 import type { HttpOptions } from "../../http/options.js";
-import { isRecord, merge, nest } from "../../input/document.js";
+import { isRecord, mergeSettings, nest } from "../../input/document.js";
 import { gossipKey, keyFile, token, tokenFile, tokenVariable, withFileSecrets } from "../../input/secrets.js";
 import {
   type At,
@@ -108,7 +108,8 @@ export function readOptions(options: unknown): ReadOptions {
   // So that the core refuses an empty group, and the agent does not run without the credentials that were meant.
   if (given.autoConfig) agent.autoConfig ??= {};
   if (given["acl.login"]) agent.acl = { login: {}, ...agent.acl };
-  if (given["acl.tokens.default"] === undefined) agent.acl = merge(agent.acl ?? {}, tokenFromEnvironment());
+  if (given["acl.tokens.default"] === undefined)
+    agent.acl = mergeSettings(agent.acl ?? {}, tokenFromEnvironment());
   const listen = [{ host: given["dns.host"] ?? LOOPBACK, port: given["dns.port"] ?? DNS_PORT }];
   const setup = {
     agent: withFileSecrets(agent),
@@ -127,7 +128,7 @@ function declaredValues(given: Given, at: At): Partial<Setup> {
     if (value === true && type !== "boolean") {
       if (!given[`${option}.file`])
         refuse({ ...at, path: `${at.path}.${option}` }, "expected a string or { file }");
-    } else if (value !== undefined) setup = merge(setup, nest(path, value));
+    } else if (value !== undefined) setup = mergeSettings(setup, nest(path, value));
   }
   return setup;
 }

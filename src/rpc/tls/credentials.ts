@@ -157,7 +157,7 @@ export class TlsCredentials {
   #currentContext(): SecureContext {
     const { authorities } = this.#files;
     // Only a check or a login over HTTPS gets here without a CA: RPC is never verified against the system's.
-    this.#secureContext ??= createContext(
+    this.#secureContext ??= buildSecureContext(
       this.#settings,
       authorities.length > 0 ? authorities : systemAuthorities(),
       this.#pair,
@@ -171,7 +171,7 @@ export class TlsCredentials {
     const ownCert = anonymous ? undefined : this.certificate;
     const options: ConnectionOptions = {
       secureContext: anonymous
-        ? createContext(this.#settings, this.#files.authorities)
+        ? buildSecureContext(this.#settings, this.#files.authorities)
         : this.#currentContext(),
       servername: serverName,
       // Stated, so that NODE_TLS_REJECT_UNAUTHORIZED in the host application cannot turn it off.
@@ -212,14 +212,14 @@ function readChecked(settings: TlsSettings): TlsFiles {
     throw invalidTls(phrase`${cause} needs ${authority}: servers are verified against that CA alone`);
   }
   try {
-    if (files.pair) createContext(settings, [], files.pair);
+    if (files.pair) buildSecureContext(settings, [], files.pair);
   } catch (error) {
     throw invalidTls(phrase`cannot use ${setting("cert_file")} ${settings.certFile!}: ${messageOf(error)}`);
   }
   return files;
 }
 
-function createContext(
+function buildSecureContext(
   { minVersion, ciphers }: TlsSettings,
   authorities: string[],
   pair?: KeyPair,
