@@ -1,15 +1,15 @@
 // Saving and restoring the servers' state. Each takes a connection of its own: a request and the archive to restore
 // go one way, ended by closing that half, and a reply and the saved archive come back.
 import type { Socket } from "node:net";
-import type { Readable } from "node:stream";
+import { Readable } from "node:stream";
 import { malformed, ValueScanner } from "../codec/msgpack-scan.js";
 import { decode, encode } from "../codec/msgpack.js";
-import { TsagentError } from "../runtime/errors.js";
+import { hasCode, TsagentError } from "../runtime/errors.js";
 import { waitFor } from "../runtime/wait.js";
 import type { Server } from "./caller.js";
 import { describeLoss } from "./link.js";
 import { openRawSocket, type RawSocketOptions } from "./raw-socket.js";
-import { serverFailure } from "./server-errors.js";
+import { isRefusal, means, serverFailure } from "./server-errors.js";
 import type { QueryMeta } from "./types.js";
 
 const SNAPSHOT_PROTOCOL = 5;
@@ -30,16 +30,43 @@ interface Route extends RawSocketOptions {
   servers: readonly Server[];
 }
 
+interface Answer {
+  meta: QueryMeta;
+  rest: Readable;
+}
+
 /**
  * Saves a snapshot, or restores the one in `archive`. The caller reads a saved one from `rest`, and destroys that
- * when it is done. It is asked only once, of the first server that takes a connection.
+ * when it is done. An archive is sent only once, to the first server that takes a connection.
  */
 export async function exchangeSnapshot(
   route: Route,
   request: SnapshotRequest,
   archive: Readable | undefined,
   signal: AbortSignal,
-): Promise<{ meta: QueryMeta; rest: Readable }> {
+): Promise<Answer> {
+  try {
+    return await exchange(route, request, archive, signal);
+  } catch (error) {
+    if (!archive || !hasCode(error, "CONNECTION_FAILED")) throw error;
+    // A server that refuses a restore hangs up unread, and the reset can overtake its reply. An empty archive
+    // restores nothing, and draws the same refusal with no reset.
+    const reason = await exchange(route, request, Readable.from([]), signal).then(
+      ({ rest }) => rest.destroy(),
+      (refusal: unknown) => refusal,
+    );
+    if (isRefusal(reason) || means(reason, "no such datacenter")) throw reason;
+    const advice = "The server's log says whether it was restored";
+    throw new TsagentError("CONNECTION_FAILED", `the snapshot got no answer: ${error.message}. ${advice}`);
+  }
+}
+
+async function exchange(
+  route: Route,
+  request: SnapshotRequest,
+  archive: Readable | undefined,
+  signal: AbortSignal,
+): Promise<Answer> {
   const socket = await connectToAny(route, signal);
   socket.setTimeout(SILENCE_TIMEOUT_MS, () => socket.destroy(new Error("the server has fallen silent")));
   socket.write(encode({ ...request, Op: archive ? RESTORE : SAVE }));
