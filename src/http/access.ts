@@ -1,4 +1,5 @@
 import type { AclQuestion } from "../rpc/types.js";
+import { TsagentError } from "../runtime/errors.js";
 import { type Headers, HttpError } from "./messages/reply.js";
 import type { ApiRequest } from "./messages/request.js";
 import type { Api } from "./route.js";
@@ -76,4 +77,9 @@ export async function readable<Item>(
 
 export function demandAclsEnabled({ agent }: Api): void {
   if (!agent.authorizer.enabled) throw new HttpError(401, "ACL support disabled");
+}
+
+/** What newer servers refuse a read of a token with, where older ones answer with nothing. */
+export function noSuchToken(): TsagentError {
+  return new TsagentError("TOKEN_NOT_FOUND", "token does not exist: ACL not found");
 }

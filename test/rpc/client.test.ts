@@ -110,6 +110,16 @@ describe("D4: retries", () => {
     expect(outcome.reply).toBe("done");
   });
 
+  test("the leader's rate limit is final", async () => {
+    const { clock, start, servers } = setUp();
+    const text =
+      "rate limit exceeded for operation that can only be performed by the leader, try again later";
+    servers[0].onCall = inTurn((call: FakeCall) => call.fail(`rpc error making call: ${text}`));
+    const outcome = start(UNSAFE_WRITE);
+    await clock.advanceAsync(1);
+    expect(outcome.error).toMatchObject({ code: "RATE_LIMITED" });
+  });
+
   test.each([
     { what: "the connection is lost", fault: (call: FakeCall) => call.hangUp() },
     { what: "the stream is closed", fault: (call: FakeCall) => call.closeStream() },

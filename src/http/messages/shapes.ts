@@ -21,7 +21,7 @@ export function nodeJson(node: Go.Node): object {
   });
 }
 
-export function localityJson(locality: Go.Locality | null | undefined): object | undefined {
+function localityJson(locality: Go.Locality | null | undefined): object | undefined {
   return locality ? withoutZeros({ ...locality }) : undefined;
 }
 

@@ -1,7 +1,7 @@
 import { type Reader, text } from "../../input/shape.js";
 import { isMissingAclItem, means } from "../../rpc/server-errors.js";
 import { messageOf } from "../../runtime/errors.js";
-import { demandAclsEnabled } from "../access.js";
+import { demandAclsEnabled, noSuchToken } from "../access.js";
 import * as items from "../messages/acl-items.js";
 import { struct } from "../messages/bodies.js";
 import { HttpError, type Reply } from "../messages/reply.js";
@@ -83,7 +83,7 @@ const AUTH_METHOD: Kind = {
 const inWords = (name: string): string => name.replace(/\B(?=[A-Z])/g, " ").toLowerCase();
 const pathOf = (name: string): string => `/v1/acl/${inWords(name).replace(" ", "-")}`;
 const missingOf = ({ name, key }: Kind): string =>
-  `Missing ${inWords(name)} ${key === "Name" ? "name" : key}`;
+  `Missing ${inWords(name)} ${name === "AuthMethod" ? "name" : key}`;
 
 function listRoute({ name, plural, json, filters }: Kind): Route {
   return readRoute(pathOf(plural), `ACL.${name}List`, {
@@ -117,8 +117,7 @@ async function getToken(api: Api, request: ApiRequest): Promise<Reply> {
     Expanded: request.has("expanded"),
   };
   const { result, headers } = await read(api, request, "ACL.TokenRead", args);
-  // Newer servers refuse the call in these words.
-  if (!result.Token) throw new HttpError(403, "token does not exist: ACL not found");
+  if (!result.Token) throw noSuchToken();
   const json = items.tokenJson(result.Token);
   return { headers, json: args.Expanded ? { ...json, ...expansionJson(result as unknown as Struct) } : json };
 }

@@ -1,7 +1,7 @@
 import type { TokenKind } from "../../acl/tokens.js";
 import { text } from "../../input/shape.js";
 
-import { agentWrite, demandAclsEnabled } from "../access.js";
+import { agentWrite, demandAclsEnabled, noSuchToken } from "../access.js";
 import { struct, tenant, textMap } from "../messages/bodies.js";
 import { forward, read } from "../reads/forward.js";
 import { EMPTY, HttpError } from "../messages/reply.js";
@@ -54,7 +54,7 @@ export const aclRoutes = guarded(demandAclsEnabled, [
     async handle(api, request) {
       const args = { TokenID: effectiveToken(api, request), TokenIDType: "secret" as const };
       const { result, headers } = await read(api, request, "ACL.TokenRead", args);
-      if (!result.Token) throw new HttpError(403, "token does not exist: ACL not found");
+      if (!result.Token) throw noSuchToken();
       return { headers, json: tokenJson(result.Token) };
     },
   },

@@ -8,7 +8,7 @@ import { callerIpOf, datacenterOf, sourceOf } from "../messages/read-options.js"
 import { EMPTY, HttpError } from "../messages/reply.js";
 import type { ApiRequest } from "../messages/request.js";
 import { type Api, type Route, usualBody } from "../route.js";
-import { QUERY_META_DEFAULTS, serviceHealthJson } from "../messages/shapes.js";
+import { QUERY_META_DEFAULTS, serviceHealthJson, type Struct } from "../messages/shapes.js";
 
 export const preparedQuery = struct({
   ID: text,
@@ -38,6 +38,13 @@ export const preparedQuery = struct({
   CreateIndex: uint64,
   ModifyIndex: uint64,
 });
+
+/** With the fields that older servers lack. */
+function queryJson(query: Struct): object {
+  const service = query.Service as Struct;
+  const Failover = { Targets: null, ...(service.Failover as Struct) };
+  return { ...query, Service: { Peer: "", SamenessGroup: "", ...service, Failover } };
+}
 
 function executionArgs(request: ApiRequest, { agent }: Api): QueryExecution {
   const { node, datacenter } = agent.identity;
@@ -81,17 +88,12 @@ function execution(
     async handle(api, request) {
       const args = executionArgs(request, api);
       const { result, headers } = await read(api, request, method, args, { discovery: true, cache });
-      const Nodes =
-        "Nodes" in result ? (result.Nodes?.map((row) => serviceHealthJson(row, null)) ?? []) : undefined;
-      return {
-        headers,
-        json: {
-          ...QUERY_META_DEFAULTS,
-          ...result,
-          Nodes,
-          ConsistencyLevel: headers["X-Consul-Effective-Consistency"],
-        },
-      };
+      const found =
+        "Nodes" in result
+          ? { PeerName: "", ...result, Nodes: result.Nodes?.map((row) => serviceHealthJson(row, null)) ?? [] }
+          : { ...result, Query: result.Query && queryJson(result.Query) };
+      const ConsistencyLevel = headers["X-Consul-Effective-Consistency"];
+      return { headers, json: { ...QUERY_META_DEFAULTS, ...found, ConsistencyLevel } };
     },
   });
 }
@@ -100,7 +102,10 @@ const apply = (api: Api, request: ApiRequest, Op: string, Query: object): Promis
   forward(api, request, "PreparedQuery.Apply", { Op, Query });
 
 export const queryRoutes: Route[] = [
-  readRoute("/v1/query", "PreparedQuery.List", { discovery: true, json: ({ Queries }) => Queries ?? [] }),
+  readRoute("/v1/query", "PreparedQuery.List", {
+    discovery: true,
+    json: ({ Queries }) => Queries?.map(queryJson) ?? [],
+  }),
   {
     method: "POST",
     path: "/v1/query",
@@ -114,7 +119,7 @@ export const queryRoutes: Route[] = [
     readRoute("/v1/query/*", "PreparedQuery.Get", {
       discovery: true,
       args: ({ argument }) => ({ QueryID: argument }),
-      json: ({ Queries }) => Queries,
+      json: ({ Queries }) => Queries?.map(queryJson) ?? null,
     }),
   ),
   {

@@ -19,7 +19,7 @@ import { blockLocally } from "../reads/local-wait.js";
 import { HttpError, type Reply } from "../messages/reply.js";
 import type { ApiRequest } from "../messages/request.js";
 import { type Api, type Route, usualBody, withInput } from "../route.js";
-import { localityJson, unlessEmpty } from "../messages/shapes.js";
+import { unlessEmpty } from "../messages/shapes.js";
 import { asHeader } from "../serving/request-path.js";
 import { changed, localCheckJson } from "./checks.js";
 
@@ -51,7 +51,6 @@ function localServiceJson({ agent }: Api, entry: ServiceEntry): object {
   return {
     ...entry,
     TaggedAddresses: unlessEmpty(entry.TaggedAddresses),
-    Locality: localityJson(entry.Locality),
     Datacenter: agent.settings.datacenter,
   };
 }

@@ -1,6 +1,5 @@
 import { SERF_HEALTH } from "../../catalog/entries.js";
 import { sessionDefaults } from "../../catalog/sessions.js";
-import { isRecord } from "../../input/document.js";
 import { list, type Reader, text } from "../../input/shape.js";
 import type { BySession } from "../../rpc/requests.js";
 import type { Session } from "../../rpc/types.js";
@@ -29,18 +28,23 @@ const sessionFields = lenientStruct({
   ServiceChecks: list(lenientStruct({ ID: text })),
 });
 
+const CHECK_LISTS = ["Checks", "NodeChecks"] as const;
+type CheckList = (typeof CHECK_LISTS)[number];
+type SessionBody = Omit<ReturnType<typeof sessionFields>, CheckList> &
+  Partial<Record<CheckList, string[] | null>>;
+
 /** In Go, null empties a list that has a default, where leaving it out keeps the default. */
-export const sessionBody: typeof sessionFields = (value, at) => {
-  if (!isRecord(value)) return sessionFields(value, at);
-  const emptied = Object.entries(value).map(([key, field]) => [
-    key,
-    /^(node)?checks$/i.test(key) ? (field ?? []) : field,
-  ]);
-  return sessionFields(Object.fromEntries(emptied), at);
+export const sessionBody: Reader<SessionBody> = (value, at) => {
+  const body: SessionBody = sessionFields(value, at);
+  for (const [key, field] of Object.entries(value ?? {})) {
+    const list = CHECK_LISTS.find((name) => name.toLowerCase() === key.toLowerCase());
+    if (list && field === null) body[list] = null;
+  }
+  return body;
 };
 
 /** `Checks` is the older form of `NodeChecks`. Empty, it means no checks. At its default, `NodeChecks` decides. */
-function sessionFrom(body: ReturnType<typeof sessionBody>, node: string): object {
+function sessionFrom(body: SessionBody, node: string): object {
   const { Checks = [SERF_HEALTH], ...session } = { ...sessionDefaults(node), ...body };
   if (!Checks?.length) return { ...session, NodeChecks: [] };
   const ignoresChecks = (Checks.length === 1 && Checks[0] === SERF_HEALTH) || !session.NodeChecks?.length;

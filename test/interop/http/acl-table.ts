@@ -10,7 +10,7 @@ export interface Row {
   hidden?: string;
   /** Anyone gets the same answer. */
   open?: boolean;
-  /** Consul 1.8's client does not serve it as we do. */
+  /** The client of Consul 1.7 or 1.8, which CI compares with, does not serve it. */
   oursOnly?: boolean;
   /** The answer has no end, so only its status is read. */
   endless?: boolean;
@@ -60,6 +60,11 @@ export const TABLE: Row[] = [
   rows(agentRead, { oursOnly: true }, "GET tsagent/status", "GET agent/metrics?format=prometheus"),
   rows(agentRead, { oursOnly: true, endless: true }, "GET agent/metrics/stream"),
   rows(rule("operator", "read"), {}, "GET agent/host", "GET operator/raft/configuration"),
+  rows(rule("operator", "read"), {}, "GET operator/autopilot/configuration"),
+  rows(rule("operator", "write"), { body: {} }, "PUT operator/autopilot/configuration"),
+  rows(rule("operator", "write"), { status: 500 }, "DELETE operator/raft/peer?id=none"),
+  rows(rule("acl", "write"), { endless: true }, "GET snapshot"),
+  rows(rule("acl", "write"), { status: 500, oursOnly: true }, "PUT snapshot"),
   rows(rule("operator", "write") + agentWrite, { status: 500 }, "PUT agent/force-leave/nobody"),
   rows(agentWrite, {}, "PUT agent/join/$server", "PUT agent/reload"),
   rows(agentWrite, { body: { Token: "" } }, "PUT agent/token/replication"),

@@ -15,6 +15,8 @@ const filters = (path: string, expressions: string[], extras?: Extras) =>
 
 const wording = { differs: "wording" } as const;
 const callersFault = { differs: "callersFault" } as const;
+const unsetDurations = { differs: "unsetDurations" } as const;
+const streams = { differs: "streams" } as const;
 const NO_SUCH_ID = "00000000-1111-2222-3333-444444444444";
 const ALL_BYTES = Buffer.from(Array.from({ length: 256 }, (_, byte) => byte));
 
@@ -37,9 +39,9 @@ const local = [
   get(["agent/services", "agent/checks", "agent/members?wan=1", "event/list"]),
   get(["agent/members", "agent/members?segment=_all"], { unordered: true }),
   get(["agent/self", "agent/metrics", "agent/host"], { differs: "program" }),
-  get(["agent/version", "tsagent/status", "tsagent/ready", "agent/metrics?format=prometheus"], {
-    differs: "added",
-  }),
+  get(["agent/version"], { differs: "program" }),
+  get(["tsagent/status", "tsagent/ready", "agent/metrics?format=prometheus"], { differs: "added" }),
+  filters("agent/members", ["ProtocolCur == 2 and Tags.role == node", "DelegateMax == 0"]),
   each("HEAD", ["tsagent/ready"], { differs: "added" }),
   get(["agent/monitor?loglevel=loud"], wording),
 
@@ -58,16 +60,10 @@ const local = [
   put("agent/check/warn/service:web%2F2"),
   put("agent/check/update/extra", { status: "passing", Output: "ü\n<b>" }),
   put("agent/check/update/extra", { Status: "passing", Ouput: "" }, wording),
-  get([
-    "agent/services",
-    "agent/checks",
-    "agent/service/web:1",
-    "agent/service/none",
-    "agent/services?pretty",
-  ]),
+  get(["agent/services", "agent/service/web:1", "agent/service/none", "agent/services?pretty"]),
   get(["agent/service/web:1?hash=other&wait=1h", "agent/service/web:1?wait=5"]),
   get(["catalog/node/$me", "catalog/node-services/$me"], { differs: "emptyMeta" }),
-  get(["health/node/$me"]),
+  get(["agent/checks", "health/node/$me"], unsetDurations),
   get(
     ["id/web:1", "id/web/2", "name/web", "name/bare"].map((rest) => `agent/health/service/${rest}`),
     { differs: "localChecks", unordered: true },
@@ -93,7 +89,11 @@ const local = [
     "TaggedAddresses.lan_ipv4.Port == 80",
     'Kind == ""',
   ]),
-  filters("agent/checks", ["Status != passing", 'ServiceID == "" or v1 in ServiceTags', "Type == ttl"]),
+  filters(
+    "agent/checks",
+    ["Status != passing", 'ServiceID == "" or v1 in ServiceTags', "Type == ttl", 'Interval == "1s"'],
+    unsetDurations,
+  ),
   filters(
     "agent/services",
     [
@@ -111,28 +111,46 @@ const local = [
   put("agent/check/fail/extra?note=down"),
   put("agent/service/maintenance/web:1?enable=true&reason=upgrade"),
   put("agent/maintenance?enable=1"),
-  get(["agent/checks", "agent/health/service/id/web:1?format=text", "health/node/$me"]),
+  get(["agent/checks", "agent/health/service/id/web:1?format=text", "health/node/$me"], unsetDurations),
   put("agent/service/maintenance/web:1?enable=false"),
   put("agent/maintenance?enable=false"),
   put("agent/service/register", { ...web, Checks: [{ CheckID: "kept", TTL: "1h" }] }),
-  get(["agent/checks"]),
+  get(["agent/checks"], unsetDurations),
   put("agent/service/register?replace-existing-checks", { ...web, Checks: [{ CheckID: "only", TTL: "1h" }] }),
   put("agent/check/deregister/disk"),
   put("agent/service/deregister/bare"),
   get(["agent/checks", "agent/services", "health/node/$me"]),
 
+  put("agent/service/register", {
+    Name: "unix",
+    SocketPath: "/run/a.sock",
+    Locality: { Region: "north" },
+    Tags: [null],
+    Meta: { a: null },
+  }),
+  put("agent/service/register", {
+    Name: "two",
+    Check: { HTTP: "http://127.0.0.1:1", TCP: "127.0.0.1:1", Interval: "1000h", Timeout: "1s" },
+  }),
+  get(["agent/service/unix"]),
+  get(["catalog/service/unix", "health/service/unix"], { dataSince: "1.16" }),
+  filters("agent/checks", ['Type == http and Interval == "1000h0m0s" and Timeout == "1s"']),
+  put("agent/check/pass/service:two"),
+  each("PUT", ["agent/service/deregister/unix", "agent/service/deregister/two"]),
+
   each("PUT", ["agent/service/deregister/none", "agent/check/deregister/none", "agent/check/pass/none"]),
   each("PUT", ["agent/maintenance", "agent/maintenance?enable=maybe", "agent/service/maintenance/?enable=1"]),
-  put("agent/service/maintenance/none?enable=true", undefined, wording),
+  put("agent/service/maintenance/none?enable=true"),
   put("agent/check/update/only", { Status: "fine" }),
   put("agent/check/register", { TTL: "1h" }),
   put("agent/check/register", { Name: "c" }, wording),
-  put("agent/check/register", { Name: "c", TTL: "1h", ServiceID: "none" }, callersFault),
+  put("agent/check/register", { Name: "c", TTL: "1h", ServiceID: "none" }),
   put("agent/check/register", { Name: "c", Args: ["true"], Interval: "1h" }, callersFault),
   ...[
     "",
     "{",
     "[]",
+    "null",
     {},
     { Name: "x", Port: "80" },
     { Name: "x", Bogus: 1 },
@@ -145,9 +163,10 @@ const local = [
 
   each("PUT", ["agent/join/$server", "agent/join/$server?wan=1"]),
   each("PUT", ["agent/join/$server:1", "agent/force-leave/nobody"], wording),
+  put("agent/force-leave/$me"),
   put("agent/reload"),
   put("agent/token/default", { Token: "x" }),
-  get(["acl/token/self"]),
+  get(["acl/token/self", "acl/policies"]),
   each("POST", ["acl/login", "acl/logout"], { body: {} }),
 
   put("event/fire/$me?node=$me&service=web&tag=v1", ALL_BYTES, { save: "event" }),
@@ -166,6 +185,19 @@ const external = {
     ServiceID: "db",
     Status: "passing",
     Definition: { TCP: "127.0.0.1:1", Interval: "1m30s", Timeout: 5e9, Header: { A: [""] } },
+  },
+};
+
+const sidecar = {
+  Kind: "connect-proxy",
+  Service: "db-proxy",
+  Port: 21000,
+  Proxy: {
+    destination_service_name: "db",
+    LocalServicePort: 5432,
+    Config: { protocol: "http", limits: { idle: 0, on: false } },
+    Upstreams: [{ DestinationName: "web", LocalBindPort: 9000 }],
+    Expose: { Paths: [{ Path: "/up", ListenerPort: 21500, LocalPathPort: 80 }] },
   },
 };
 
@@ -188,18 +220,30 @@ const catalog = [
   put("catalog/deregister", { Node: "own-$me", ServiceID: "db" }),
   get(["catalog/node/own-$me", "catalog/node-services/own-$me"]),
   put("catalog/deregister", { Node: "own-$me" }),
+  put("catalog/register", {
+    Node: "mesh",
+    Address: "10.1.1.4",
+    Service: { Service: "native", Port: 1, Connect: { Native: true } },
+  }),
+  put("catalog/register", { Node: "mesh", Address: "10.1.1.4", Service: sidecar }),
+  get(["catalog/node/mesh", "catalog/service/db-proxy", "health/service/db-proxy"]),
+  get(["health/service/native", "health/service/native?cached"], streams),
+  put("catalog/deregister", { Node: "mesh" }),
   put("catalog/register", { Address: "10.1.1.1" }),
   put("catalog/deregister", {}),
   put("catalog/register", { Node: "x", Bogus: 1 }, wording),
-  get([
-    "catalog/datacenters",
-    "catalog/nodes",
-    "catalog/nodes?node-meta=rack:a:1",
-    "catalog/nodes?node-meta=no",
-  ]),
-  get(["catalog/services", "catalog/services?node-meta=rack:a:1", "catalog/services?node-meta=no"], {
-    unordered: true,
-  }),
+  get(["catalog/datacenters", "catalog/nodes?node-meta=rack:a:1", "catalog/nodes?node-meta=no"]),
+  get(
+    [
+      "catalog/nodes",
+      "catalog/services",
+      "catalog/services?node-meta=rack:a:1",
+      "catalog/services?node-meta=no",
+    ],
+    {
+      unordered: true,
+    },
+  ),
   get(
     ["ext", "ext2", "none", ""].flatMap((node) =>
       ["catalog/node", "catalog/node-services", "health/node"].map((route) => `${route}/${node}`),
@@ -210,7 +254,10 @@ const catalog = [
       (rest) => ["catalog/service", "health/service", "health/checks"].map((route) => `${route}/${rest}`),
     ),
   ),
-  get(["any", "warning", "critical?node-meta=no", ""].map((state) => `health/state/${state}`)),
+  get(
+    ["any", "warning", "critical?node-meta=no", ""].map((state) => `health/state/${state}`),
+    { unordered: true },
+  ),
   get(
     [
       "passing",
@@ -222,9 +269,6 @@ const catalog = [
       "max_stale=5s",
       "dc=dc1",
       "unknown=1",
-      "index=1&wait=1h",
-      "index=99999&wait=10ms",
-      "index=18446744073709551615&wait=10ms",
       "index=",
       "dc=none",
       "wait=5",
@@ -234,29 +278,36 @@ const catalog = [
       "cached&consistent",
     ].map((query) => `health/service/db?${query}`),
   ),
+  get(
+    ["1&wait=1h", "99999&wait=10ms", "18446744073709551615&wait=10ms"].map(
+      (rest) => `health/service/db?index=${rest}`,
+    ),
+    streams,
+  ),
   get(["health/service/db?max_stale=x"], wording),
   get(["health/service/db?passing=maybe"]),
+  get(["health/service/db?peer=none"], { statusSince: ["1.13", 400] }),
+  get(["catalog/services?ns=team", "kv/a?partition=team"]),
+  get(["kv/a"], { headers: { "X-Consul-Namespace": "team" } }),
+  get(["catalog/nodes"], { headers: { "X-Consul-Partition": "team" } }),
   filters("health/service/db", ["Service.Port == 5432", "Nothing == 1"]),
   filters("catalog/nodes", ["Node == ext"]),
   get(
-    [
-      "catalog/datacenters?cached",
-      "catalog/services?cached",
-      "catalog/service/db?cached",
-      "health/service/db?cached&passing",
-    ].flatMap((path) => [path, path]),
+    ["catalog/datacenters?cached", "catalog/services?cached", "catalog/service/db?cached"].flatMap((path) => [
+      path,
+      path,
+    ]),
     { unordered: true },
   ),
-  get(["health/service/db?cached&index=99999&wait=10ms", "kv/none?cached"]),
+  get(
+    ["passing", "passing", "index=99999&wait=10ms"].map((rest) => `health/service/db?cached&${rest}`),
+    streams,
+  ),
+  get(["kv/none?cached"]),
   get(["catalog/datacenters?cached"], { headers: { "Cache-Control": "max-age=0" } }),
   get(["catalog/services?cached"], { headers: { "Cache-Control": "max-age=soon" } }),
-  get([
-    "status/leader",
-    "status/peers",
-    "status/leader?dc=none",
-    "operator/raft/configuration",
-    "coordinate/datacenters",
-  ]),
+  get(["status/leader", "status/peers", "status/leader?dc=none", "operator/raft/configuration"]),
+  get(["coordinate/datacenters"], { invented: ["Coord"] }),
   put("coordinate/update", {
     Node: "ext",
     Coord: { Vec: [0, 0, 0, 0, 0, 0, 0, 0.5], Error: 1, Adjustment: 0, Height: 0.1 },
@@ -267,17 +318,15 @@ const catalog = [
 ];
 
 const sessions = [
-  get([
-    "session/list",
-    "session/node/$me",
-    `session/info/${NO_SUCH_ID}`,
-    "session/info/",
-    "session/info/short",
-  ]),
+  get(["session/list", "session/node/$me", `session/info/${NO_SUCH_ID}`, "session/info/"]),
+  get(["session/info/short"], { statusSince: ["1.9", 500] }),
   ...[
     { Name: "a", TTL: "30s", LockDelay: 5, Behavior: "delete", Unknown: 1 },
     { lockdelay: "250ms", checks: [] },
     { NodeChecks: [] },
+    { Checks: null },
+    { NodeChecks: null, Name: null, LockDelay: null },
+    "null",
     { Node: "ext", Checks: ["ping"], NodeChecks: ["ping"] },
     { NodeChecks: ["serfHealth"], ServiceChecks: null, Checks: ["serfHealth"] },
     undefined,
@@ -287,7 +336,7 @@ const sessions = [
   put("session/create", { TTL: "1s" }),
   put("session/create", { Checks: ["none"] }),
   put("session/create", { LockDelay: "soon" }, wording),
-  get(["session/list", "session/node/ext"]),
+  get(["session/list", "session/node/ext"], { unordered: true }),
 ];
 
 const kv = [
@@ -314,6 +363,9 @@ const kv = [
   get(["kv/$me/lock"]),
   get(["kv/$me/a/b?raw", "kv/$me/empty?raw"], { differs: "headers" }),
   each("PUT", ["kv/$me/lock?release=$session", "kv/$me/lock?release=$session", "session/destroy/$session"]),
+  put("kv/$me/long", "a".repeat(16 * 1024)),
+  get(["kv/$me/long", "kv/$me/empty"], { headers: { "Accept-Encoding": "gzip" } }),
+  each("DELETE", ["kv/$me/long"]),
   put("kv/$me/big", Buffer.alloc(512 * 1024)),
   put("kv/$me/big", Buffer.alloc(512 * 1024 + 1), wording),
   put("kv/$me/x?cas=1&acquire=s", "v", wording),
@@ -419,7 +471,8 @@ const otherDatacenter = [
       "health/node/far",
     ].map((path) => `${path}?dc=dc2`),
   ),
-  get(["health/service/far?dc=dc2&cached", "status/leader?dc=dc2"]),
+  get(["health/service/far?dc=dc2&cached"], streams),
+  get(["status/leader?dc=dc2"]),
   put("kv/far?dc=dc2", "v"),
   get(["kv/far?dc=dc2", "kv/far"]),
   each("POST", ["query"], {
@@ -434,14 +487,44 @@ const protocol = [
   each("POST", ["kv/a", "agent/checks"]),
   get(["agent/check/pass/x", "kv", "kv//a?raw", "agent/./self"]),
   get(["kv/a%01", "kv/a%zz"], wording),
-  get(["nothing", "acl/policies", "config/service-defaults", "agent/connect/ca/roots"], {
-    differs: "unserved",
+  get(["nothing", "namespaces", "partitions"]),
+  get(["config/service-defaults", "peerings", "agent/connect/ca/leaf/"], { differs: "unserved" }),
+  get(["operator/keyring", "operator/keyring?local-only=true&relay-factor=1"], {
+    dataSince: "1.9",
+    unordered: true,
   }),
-  get(["operator/keyring", "operator/keyring?local-only=true&relay-factor=1"], { differs: "added" }),
-  each("POST", ["operator/keyring"], { body: { Key: "$key" }, differs: "added" }),
-  each("PUT", ["operator/keyring"], { body: { Key: "$primaryKey" }, differs: "added" }),
-  each("DELETE", ["operator/keyring"], { body: { Key: "$key" }, differs: "added" }),
+  each("POST", ["operator/keyring"], { body: { Key: "$key" } }),
+  each("PUT", ["operator/keyring"], { body: { Key: "$primaryKey" } }),
+  each("DELETE", ["operator/keyring"], { body: { Key: "$key" } }),
   get(["operator/keyring?relay-factor=9"], wording),
 ];
 
-export const CASES: Case[] = [local, catalog, sessions, kv, queries, otherDatacenter, protocol].flat(2);
+const autopilot = "operator/autopilot/configuration";
+const operator = [
+  put(autopilot, { MaxTrailingLogs: 100, LastContactThreshold: "1.5s" }),
+  put(`${autopilot}?cas=1`, { CleanupDeadServers: false }),
+  put(autopilot, { LastContactThreshold: "soon" }, wording),
+  get([autopilot]),
+  get(["operator/autopilot/health"], { invented: ["Version"] }),
+  get(["operator/autopilot/state"], { statusSince: ["1.9", 500] }),
+  get(["operator/usage"], { statusSince: ["1.15", 500] }),
+  each("DELETE", [
+    "operator/raft/peer",
+    "operator/raft/peer?id=a&address=b",
+    "operator/raft/peer?id=none",
+    "operator/raft/peer?address=none",
+  ]),
+  get(["snapshot", "snapshot?stale", "snapshot?dc=dc2", "snapshot?dc=none"]),
+  put("snapshot", "no archive"),
+];
+
+export const CASES: Case[] = [
+  local,
+  catalog,
+  sessions,
+  kv,
+  queries,
+  otherDatacenter,
+  protocol,
+  operator,
+].flat(2);

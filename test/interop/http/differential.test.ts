@@ -3,48 +3,77 @@ import { get } from "node:http";
 import { beforeAll, expect, test } from "vitest";
 import { type Consul, eventually, newIp, startGoClient, startServer } from "../../support/index.js";
 import { hasLeft } from "../../support/scenario.js";
+import { ACL_CASES } from "./acl-cases.js";
 import { CASES } from "./cases.js";
-import { expectSame, type Side, sideOf } from "./compare.js";
+import { type Side, sideOf } from "./compare.js";
 import { INTENDED } from "./intended.js";
 import { routesMissingFrom, startOurs } from "./pair.js";
+import { IS_LIVE, Reference } from "./reference.js";
 
 const [primaryKey, key] = [1, 2].map((byte) => Buffer.alloc(32, byte).toString("base64"));
+const config = { encrypt: primaryKey, translate_wan_addrs: true };
+const clientConfig = { ...config, locality: { region: "north", zone: "north-1" } };
 
-let server: Consul;
-let ours: Side;
-let go: Side;
-beforeAll(async () => {
-  const config = { encrypt: primaryKey, translate_wan_addrs: true };
+/** Two datacenters, and one client. */
+async function startSide(startClient: (server: Consul) => Promise<Parameters<typeof sideOf>[0]>) {
   const ip = newIp();
-  [server] = await Promise.all([
+  const [server, far] = await Promise.all([
     startServer({ ip, config }),
     startServer({
       config: { ...config, datacenter: "dc2", retry_join_wan: [ip], retry_interval_wan: "250ms" },
     }),
   ]);
   await eventually(() => server.http.get("/v1/catalog/nodes?dc=dc2"));
-  const clients = [startOurs(server, config), startGoClient({ join: [server.address], config })];
-  [ours, go] = await Promise.all(clients.map(async (client) => sideOf(await client)));
-  for (const side of [ours, go]) Object.assign(side.values, { server: server.ip, primaryKey, key });
+  const side = await sideOf(await startClient(server));
+  Object.assign(side.values, {
+    server: server.ip,
+    serverName: server.name,
+    farIp: far.ip,
+    farName: far.name,
+    primaryKey,
+    key,
+  });
+  return { ...side, server };
+}
+
+const reference = new Reference("open");
+let ours: Side & { server: Consul };
+/** Ours, and in a live run Consul's too. */
+let sides: (typeof ours)[];
+beforeAll(async () => {
+  sides = await Promise.all([
+    startSide((server) => startOurs(server, clientConfig)),
+    ...(IS_LIVE
+      ? [startSide((server) => startGoClient({ join: [server.address], config: clientConfig }))]
+      : []),
+  ]);
+  [ours, reference.client] = sides;
 });
 
 const BELOW = ["GET /v1/agent/metrics/stream", "PUT /v1/agent/leave"];
 
 test("the cases cover every route, and need every intended difference", () => {
-  expect(routesMissingFrom([...CASES.map(({ request }) => request), ...BELOW])).toEqual([]);
-  expect(new Set(CASES.flatMap(({ differs }) => differs ?? []))).toEqual(new Set(Object.keys(INTENDED)));
+  const all = [...CASES, ...ACL_CASES];
+  expect(routesMissingFrom([...all.map(({ request }) => request), ...BELOW])).toEqual([]);
+  expect(new Set(all.flatMap(({ differs }) => differs ?? []))).toEqual(new Set(Object.keys(INTENDED)));
 });
 
 test.each(CASES.map((testCase, at) => [at, testCase.request, testCase] as const))(
   "%i: %s",
-  (_at, _request, testCase) => expectSame(ours, go, testCase),
+  (_at, _request, testCase) => reference.expectSame(ours, testCase),
 );
 
 test("stored coordinates read the same", async () => {
-  await eventually(() => server.http.get("/v1/coordinate/node/ext"));
-  for (const path of ["coordinate/node/ext", "coordinate/nodes", "catalog/nodes?near=ext"]) {
-    await expectSame(ours, go, { request: `GET /v1/${path}` });
-  }
+  for (const { server } of sides) await eventually(() => server.http.get("/v1/coordinate/node/ext"));
+  await reference.expectSame(ours, { request: "GET /v1/coordinate/node/ext" });
+  for (const path of ["coordinate/nodes", "catalog/nodes?near=ext"])
+    expect((await ours.http.get(`/v1/${path}`)).map(({ Node }) => Node)).toContain("ext");
+});
+
+test("an index is the server's own", async () => {
+  const indexAt = async ({ http }: Side | Consul) =>
+    (await http.request("GET", "/v1/catalog/service/db")).headers["x-consul-index"];
+  expect(await indexAt(ours)).toBe(await indexAt(ours.server));
 });
 
 test.each([
@@ -62,15 +91,15 @@ test.each([
   [
     "health/service/db?cached",
     "index",
-    (side: Side) =>
-      server.http.put("/v1/catalog/register", {
+    (side: typeof ours) =>
+      side.server.http.put("/v1/catalog/register", {
         Node: `db-${side.values.me}`,
         Address: "10.0.0.9",
         Service: { Service: "db" },
       }),
   ],
-])("on both, %s blocks until there is a change", async (path, parameter, change) => {
-  for (const side of [go, ours]) {
+])("%s blocks until there is a change", async (path, parameter, change) => {
+  for (const side of sides) {
     const versionAfter = async (query = "") => {
       const { headers } = await side.http.request(
         "GET",
@@ -78,7 +107,7 @@ test.each([
       );
       return headers[parameter === "hash" ? "x-consul-contenthash" : "x-consul-index"];
     };
-    // A cached answer may still be catching up with the other side's change.
+    // A cached answer may still be catching up with an earlier change.
     const version = await eventually(async () => {
       const seen = await versionAfter();
       return (await versionAfter(`${parameter}=${seen}&wait=50ms`)) === seen && seen;
@@ -90,10 +119,10 @@ test.each([
   }
 });
 
-test("both stream their log, and we stream metrics in the layout of agent/metrics", async () => {
+test("the log streams, and so do metrics, in the layout of agent/metrics", async () => {
   const open = async (side: Side, path: string) =>
     (await once(get(`${side.http.url}/v1/agent/${path}`), "response"))[0];
-  for (const side of [go, ours]) {
+  for (const side of sides) {
     const log = await open(side, "monitor?loglevel=DEBUG&logjson=true");
     await side.http.put("/v1/agent/check/warn/only");
     expect(JSON.parse(String((await once(log, "data"))[0]).split("\n")[0])).toBeTypeOf("object");
@@ -104,8 +133,8 @@ test("both stream their log, and we stream metrics in the layout of agent/metric
   metrics.destroy();
 });
 
-test("both answer agent/leave, and leave", async () => {
-  const replies = await Promise.all([ours, go].map((side) => side.http.request("PUT", "/v1/agent/leave")));
+test("agent/leave answers, and leaves", async () => {
+  const replies = await Promise.all(sides.map((side) => side.http.request("PUT", "/v1/agent/leave")));
   for (const reply of replies) expect(reply).toMatchObject({ status: 200, text: "" });
-  await Promise.all([ours, go].map((side) => hasLeft(server, side.values.me)));
+  await Promise.all(sides.map((side) => hasLeft(side.server, side.values.me)));
 });

@@ -14,7 +14,7 @@ export const INTENDED = {
     go.headers["content-type"] ??= "text";
   },
 
-  /** Consul 1.8 answers 500 to some of the caller's own mistakes, and clients retry those. We answer 4xx. */
+  /** Consul answers 500 to some of the caller's own mistakes, and clients retry those. We answer 4xx. */
   callersFault(ours, go) {
     expect([400, 404]).toContain(ours.status);
     expect([500, ours.status]).toContain(go.status);
@@ -36,11 +36,26 @@ export const INTENDED = {
         health.Checks = health.Checks.map((check) => ({
           ...check,
           Type: "",
+          Interval: "",
+          Timeout: "",
           Definition: {},
           ServiceTags: check.ServiceTags ?? [],
         }));
       }
     }
+  },
+
+  /** Consul shows an unset interval or timeout as "0s" if the check was registered on its own. We always show "". */
+  unsetDurations(_ours, go) {
+    go.body = JSON.parse(JSON.stringify(go.body).replace(/"(Interval|Timeout)":"0s"/g, '"$1":""'));
+  },
+
+  /** Consul says that a streamed answer has no known leader. We check that it has, and say so. */
+  streams(ours, go) {
+    expect(ours.headers["x-consul-knownleader"]).toBe("true");
+    go.headers["x-consul-knownleader"] = "true";
+    // Another datacenter's services are followed with blocking queries.
+    if (JSON.stringify(ours.body).includes('"dc2"')) go.headers["x-consul-query-backend"] = "blocking-query";
   },
 
   /** A service that was registered without metadata has `{}` in the catalog, where Consul's client leaves null. */
@@ -56,7 +71,7 @@ export const INTENDED = {
     go.headers = ours.headers;
   },
 
-  /** Routes that Consul 1.8's client lacks or refuses: ours, and those of later versions. */
+  /** Our own routes, and metrics for Prometheus, which Consul gives only once it is set up to. */
   added(ours, go) {
     expect(ours.status).toBe(200);
     Object.assign(go, ours);
