@@ -67,7 +67,7 @@ async function readsOf({ waitFor, watch, templates }: RunPlan): Promise<Reads> {
   const untold: string[] = [];
   for (const { source } of templates) {
     const { Template } = await import("../templates/template.lazy.js");
-    for (const { kind, name, place } of (await Template.compile(source, readTextFile(source))).lookups()) {
+    for (const { kind, name, place } of Template.compile(source, readTextFile(source)).lookups()) {
       if (name === undefined) untold.push(place);
       else known.push({ rule: RULE_BY_KIND[kind], name, reader: place });
     }

@@ -1,5 +1,6 @@
 import { isIPv6 } from "node:net";
 import { type FilterImplOptions, type Liquid, LiquidError, TypeGuards } from "liquidjs";
+import type { Scope } from "./scope.js";
 
 type Handler = Extract<FilterImplOptions, (...args: never[]) => unknown>;
 
@@ -10,12 +11,11 @@ export function addFilters(liquid: Liquid): void {
   liquid.registerFilter("host_port", hostPort);
   liquid.registerFilter("shell_quote", shellQuote);
   for (const name of SELECTING_FILTERS) {
-    const [byField, byExpression] = [liquid.filters[name], liquid.filters[`${name}_exp`]] as [
-      Handler,
-      Handler,
-    ];
-    liquid.registerFilter(name, withOuterLine(byField));
-    liquid.registerFilter(`${name}_exp`, withOuterLine(withLiteralExpression(`${name}_exp`, byExpression)));
+    const [byField, byExpression] = [name, `${name}_exp`].map((each) =>
+      withOuterLine(keepingSamples(name, liquid.filters[each] as Handler)),
+    );
+    liquid.registerFilter(name, byField!);
+    liquid.registerFilter(`${name}_exp`, withLiteralExpression(`${name}_exp`, byExpression!));
   }
 }
 
@@ -42,6 +42,16 @@ function withOuterLine(filter: Handler): Handler {
     } catch (error) {
       throw error instanceof LiquidError ? (error.originalError ?? new Error(error.message)) : error;
     }
+  };
+}
+
+/** In a trial the samples always match, so that what is done with them is tried too. */
+function keepingSamples(name: string, filter: Handler): Handler {
+  return function* (value, ...args): Generator {
+    const selected: unknown = yield filter.call(this, value, ...args);
+    if (!(this.context as Scope).isTrial || !Array.isArray(value)) return selected;
+    if (name === "where" || name === "reject") return value;
+    return name === "find" ? value[0] : selected;
   };
 }
 

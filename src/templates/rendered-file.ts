@@ -25,7 +25,7 @@ export class RenderedFile {
 
   static async load({ source, destination }: TemplatePaths): Promise<RenderedFile> {
     const { Template } = await import("./template.lazy.js");
-    const template = await Template.compile(source, readTextFile(source));
+    const template = Template.compile(source, readTextFile(source));
     await checkReplaceable(destination);
     return new RenderedFile(destination, template);
   }

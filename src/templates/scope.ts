@@ -6,6 +6,7 @@ import type { Kind, StoredKey, Values } from "./readings.js";
 
 export const MAX_OUTPUT_MIB = 4;
 export const KINDS: Kind[] = ["services", "kv", "kv_prefix"];
+const LIST_FIELDS = ["size", "first", "last"];
 
 /** Undefined while there is no answer. */
 export type Read = <K extends Kind>(kind: K, name: string) => Values[K] | undefined;
@@ -37,6 +38,8 @@ export const VARIABLES = Object.fromEntries(KINDS.map((kind) => [kind, new Sourc
  */
 export class Scope extends Context {
   read!: Read;
+  /** Whether the data are samples: see trial.ts. */
+  isTrial = false;
   /** The key that the latest step asked for in vain. */
   missingKey: string | undefined;
   /** Instances and entries. Their fields are fixed, so an unknown one is a mistake even in a condition. */
@@ -46,10 +49,7 @@ export class Scope extends Context {
     this.missingKey = undefined;
     if (owner instanceof Source) return this.#lookUp(owner.kind, toValue(key));
     const value: unknown = super.readProperty(owner, key);
-    if (value === undefined && this.#records.has(owner)) {
-      const field = String(key);
-      throw new UnknownField(`there is no field "${field}".${didYouMean(field, Object.keys(owner))}`);
-    }
+    if (value === undefined) this.#checkField(owner, toValue(key));
     // Liquid's memory limit does not count what `capture` builds.
     if (typeof value === "string") checkSize(value.length);
     return value;
@@ -60,6 +60,19 @@ export class Scope extends Context {
     const scope = new Scope(item, this.opts, { strictVariables: false, globals: item }, this);
     scope.#records = this.#records;
     return scope;
+  }
+
+  asRecord(record: object): object {
+    this.#records.add(record);
+    return record;
+  }
+
+  #checkField(owner: object, field: unknown): void {
+    if (typeof field !== "string") return;
+    if (this.#records.has(owner))
+      throw new UnknownField(`there is no field "${field}".${didYouMean(field, Object.keys(owner))}`);
+    if (Array.isArray(owner) && !LIST_FIELDS.includes(field) && !/^\d+$/.test(field))
+      throw new UnknownField(`a list has no field "${field}", only ${LIST_FIELDS.join(", ")}`);
   }
 
   #lookUp(kind: Kind, given: unknown): unknown {
@@ -77,8 +90,7 @@ export class Scope extends Context {
   }
 
   #asRecords(records: object[]): object[] {
-    for (const record of records) this.#records.add(record);
-    return records;
+    return records.map((record) => this.asRecord(record));
   }
 }
 

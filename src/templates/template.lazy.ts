@@ -1,11 +1,11 @@
 import { setImmediate } from "node:timers/promises";
 import { type Emitter, Liquid, LiquidError, type Template as Node, toValue } from "liquidjs";
 import { didYouMean } from "../input/suggest.js";
-import type { Instance } from "../library/types/data.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
 import { addFilters } from "./filters.js";
-import type { Kind, Values } from "./readings.js";
-import { checkSize, KINDS, type Read, Scope, UnknownField, VARIABLES } from "./scope.js";
+import type { Kind } from "./readings.js";
+import { checkSize, KINDS, type Read, Scope, VARIABLES } from "./scope.js";
+import { readSamples, tryEveryBranch } from "./trial.js";
 
 const MAX_RENDER_MS = 5_000;
 /** The characters and list items that filters and ranges may make in one rendering. */
@@ -14,22 +14,6 @@ const MAX_ALLOCATED = 10_000_000;
 const SLICE_MS = 10;
 /** These would read other files, by names that could come from the catalog, and evaluate them. */
 const FILE_TAGS = ["include", "render", "layout", "block"];
-
-const SAMPLE_INSTANCE: Instance = {
-  id: "id",
-  name: "name",
-  address: "127.0.0.1",
-  port: 1,
-  ports: {},
-  tags: [],
-  meta: {},
-  status: "passing",
-  weight: 1,
-  node: "node",
-  datacenter: "dc1",
-};
-const SAMPLE_KEYS = [{ key: "key", bytes: Buffer.from("1") }];
-const SAMPLES: Values = { services: [SAMPLE_INSTANCE], kv: SAMPLE_KEYS, kv_prefix: SAMPLE_KEYS };
 
 const liquid = new Liquid({
   strictVariables: true,
@@ -47,11 +31,11 @@ export class Template {
   readonly #nodes: Node[];
 
   /** Also finds the misspelt names that today's catalog would not reach, such as those in a loop over no instances. */
-  static async compile(path: string, text: string): Promise<Template> {
+  static compile(path: string, text: string): Template {
     if (text.trim() === "") throw new TsagentError("INVALID_CONFIG", `${path} is empty`);
     const template = new Template(path, text);
     template.#checkVariables();
-    await template.#checkFields();
+    template.#checkFields();
     return template;
   }
 
@@ -67,7 +51,9 @@ export class Template {
   async render(read: Read, limitMs = MAX_RENDER_MS): Promise<string> {
     const scope = newScope(read, { renderLimit: limitMs });
     try {
-      return await this.#run(scope);
+      const output = new Output();
+      await runInSlices(liquid.renderer.renderTemplates(this.#nodes, scope, output));
+      return output.buffer;
     } catch (error) {
       const isUndefined =
         error instanceof LiquidError && error.originalError?.name === "InternalUndefinedVariableError";
@@ -89,12 +75,6 @@ export class Template {
     );
   }
 
-  async #run(scope: Scope): Promise<string> {
-    const output = new Output();
-    await runInSlices(liquid.renderer.renderTemplates(this.#nodes, scope, output));
-    return output.buffer;
-  }
-
   #checkVariables(): void {
     const { globals, locals } = liquid.analyzeSync(this.#nodes, { partials: false });
     const known = [...KINDS, ...Object.keys(locals)];
@@ -105,13 +85,14 @@ export class Template {
     }
   }
 
-  async #checkFields(): Promise<void> {
-    const scope = newScope((kind) => SAMPLES[kind], { strictVariables: false, renderLimit: MAX_RENDER_MS });
-    await this.#run(scope).catch((error: unknown) => {
-      // Any other failure may be the samples' fault.
-      if (error instanceof LiquidError && error.originalError instanceof UnknownField)
-        throw this.#located(error);
-    });
+  #checkFields(): void {
+    const scope = newScope(readSamples, { strictVariables: false, renderLimit: MAX_RENDER_MS });
+    scope.isTrial = true;
+    try {
+      tryEveryBranch(this.#nodes, scope);
+    } catch (error) {
+      throw this.#located(error);
+    }
   }
 
   #located(error: unknown): TsagentError {

@@ -14,7 +14,7 @@ async function render(text: string, { services = {}, keys = {}, limitMs = undefi
     if (kind === "services") return new Map(Object.entries(services)).get(name) ?? [];
     return stored.filter(({ key }) => (kind === "kv" ? key === name : key.startsWith(name)));
   };
-  return (await Template.compile("t.liquid", text)).render(read, limitMs);
+  return Template.compile("t.liquid", text).render(read, limitMs);
 }
 
 const CATALOG = {
@@ -45,6 +45,11 @@ test.each([
   [`{{ services.api | where_exp: "i", "i.tags contains 'v2'" | map: "id" }}`, "a"],
   ["{% for i in services.api %}{% if last %}{{ last }}{% endif %}{% assign last = i.id %}{% endfor %}", "a"],
   ["{{ services.api.first.meta | json }}", '{"zone":"a"}'],
+  [
+    "{% for i in services.api %}{{ forloop.index }}{% unless forloop.last %},{% endunless %}{% endfor %}",
+    "1,2",
+  ],
+  ['{% if services.none.first or services.api[5] or kv.absent == "on" %}x{% endif %}', ""],
   ["a\r\nb\r\n", "a\nb\n"],
 ])("%j gives %j", async (text, expected) => {
   expect(await render(text, CATALOG)).toBe(expected);
@@ -58,8 +63,26 @@ test.each([
   ['{{ services.api | where: "stauts", "passing" | size }}', 'there is no field "stauts"'],
   ["{% for i in services.api %}", "tag {% for i in services.api %} not closed"],
   ['{% include kv["file"] %}', 'tag "include" not found'],
-])("%j is refused before there is any data", async (text, problem) => {
-  await expect(Template.compile("t.liquid", `\n${text}`)).rejects.toThrow(`t.liquid:2: ${problem}`);
+])("%j is refused before there is any data", (text, problem) => {
+  expect(() => Template.compile("t.liquid", `\n${text}`)).toThrow(`t.liquid:2: ${problem}`);
+});
+
+test.each([
+  "{% for i in services.api %}{% if i.port == 443 %}\n{{ i.prot }}{% endif %}{% endfor %}",
+  "{% for i in services.api %}{% if i.id %}\n{% elsif i.prot %}{% endif %}{% endfor %}",
+  "{% for i in services.api %}{% unless i.id %}\n{% echo i.prot %}{% endunless %}{% endfor %}",
+  "{% for i in services.api %}{% case i.id %}\n{% when i.prot %}{% endcase %}{% endfor %}",
+  "{% for i in services.api offset: 1 %}{% continue %}\n{{ i.prot }}{% endfor %}",
+  "{% for i in services.api %}{% else %}\n{{ services.spare.first.prot }}{% endfor %}",
+  '{% assign a = services.api | where: "meta.zone", "a" %}\n{% for i in a %}{{ i.prot }}{% endfor %}',
+  `{% assign a = services.api | find_exp: "i", "i.port == 2" %}\n{% if a %}{{ a.prot }}{% endif %}`,
+  '{% assign a = services.api | group_by: "node" %}\n{% for g in a %}{{ g.items | map: "prot" }}{% endfor %}',
+  "{{ kv.a | host_port }}{% capture a %}\n{{ services.api | sort: 'prot' }}{% endcapture %}",
+  "{% liquid if false\n echo services.api[0].prot\n endif %}",
+  "{% for i in services.api %}\n{% unless forloop.prot %},{% endunless %}{% endfor %}",
+  "\n{% if services.api.prot > 0 %}{% endif %}",
+])("%j is refused, though the samples would not lead there", (text) => {
+  expect(() => Template.compile("t.liquid", text)).toThrow(/^t.liquid:2: .* no field "prot"/);
 });
 
 test.each([
@@ -86,8 +109,8 @@ test("no filter takes its expression from the catalog", async () => {
     );
 });
 
-test("an empty template is refused, as it would empty the file", async () => {
-  await expect(Template.compile("t.liquid", "\n")).rejects.toThrow("t.liquid is empty");
+test("an empty template is refused, as it would empty the file", () => {
+  expect(() => Template.compile("t.liquid", "\n")).toThrow("t.liquid is empty");
 });
 
 test("a shell reads back exactly what shell_quote was given", async () => {
@@ -111,7 +134,7 @@ describe("limits", () => {
   });
 
   test("a long rendering lets timers run, and ends at its time limit", async () => {
-    const template = await Template.compile(
+    const template = Template.compile(
       "t",
       "{% for a in (1..kv.n) %}{% for b in (1..kv.n) %}{% endfor %}{% endfor %}",
     );
