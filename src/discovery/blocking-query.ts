@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { withOptions } from "../rpc/methods.js";
+import { type ReplyOf, withOptions } from "../rpc/methods.js";
 import type { QueryMeta } from "../rpc/types.js";
 import { merge } from "../runtime/merge.js";
 import { isEmptyReply } from "./hidden.js";
@@ -11,6 +11,8 @@ const NO_META = { LastContact: 0, KnownLeader: true };
 
 /** Follows any read by asking for the whole answer at each change. */
 export class BlockingQuery extends SharedQuery {
+  #lastKey: string | undefined;
+
   protected attempt(signal: AbortSignal): Promise<void> {
     const { context, upstream, freshness } = this.parts;
     const { method, args } = this.query;
@@ -31,6 +33,7 @@ export class BlockingQuery extends SharedQuery {
     const known = this.answer.state?.reply;
     const isSame = isWhole && known && isDeepStrictEqual(merge(known, NO_META), merge(reply, NO_META));
     this.answer.give(isSame && known.KnownLeader === reply.KnownLeader ? known : reply);
-    this.noteEmptiness(isEmptyReply(reply), reply.ResultsFilteredByACLs === true);
+    this.#lastKey = (reply as ReplyOf<"KVS.List">).Entries?.[0]?.Key ?? this.#lastKey;
+    this.noteEmptiness(isEmptyReply(reply), reply.ResultsFilteredByACLs, this.#lastKey);
   }
 }

@@ -33,33 +33,75 @@ export function isEmptyReply(reply: QueryMeta): boolean {
   return Object.values(reply).every((value) => typeof value !== "object" || isEmpty(value));
 }
 
+export interface EmptyAnswer {
+  query: Query;
+  token: string;
+  /** Undefined from servers before 1.11, which do not say. */
+  wasFiltered: boolean | undefined;
+  /** A key that this query has shown before. */
+  formerKey?: string;
+}
+
 /** Undefined if the answer is simply empty. Never rejects. */
 export async function explainEmptiness(
   caller: Caller,
-  { method, args }: Query,
-  token: string,
-  wasFiltered: boolean,
+  empty: EmptyAnswer,
 ): Promise<TsagentError | undefined> {
-  const rules = RULES[method]?.(args as Args) ?? [];
+  const { query, token, wasFiltered } = empty;
+  const rules = RULES[query.method]?.(query.args as Args) ?? [];
   const [subject] = rules;
-  // Servers before 1.11 never say that they filtered, and later ones do not say it to the anonymous token.
-  // Without the rule for a service's own name, though, nothing of it can ever be seen.
-  if (!subject || (!wasFiltered && subject[0] !== "service")) return undefined;
-  const Requests = rules.map(([kind, Segment]) => ({
-    Resource: kind.replace("_prefix", ""),
-    Segment,
-    Access: "read",
-  }));
-  const request = { Datacenter: args.Datacenter, Token: token, AllowStale: true, Requests };
-  const answers = await caller.call("ACL.Authorize", request).catch(() => null);
-  const denied = rules.filter((_, at) => answers?.[at]?.Allow === false);
-  if (!wasFiltered && !denied.includes(subject)) return undefined;
+  if (!subject) return undefined;
+  // No server tells the anonymous token.
+  const isKnownWhole = wasFiltered === false && token !== "";
+  const mayBeHidden = subject[0] === "service" || (subject[0] === "key_prefix" && !isKnownWhole);
+  if (!wasFiltered && !mayBeHidden) return undefined;
+  const denied = await deniedAmong(caller, empty, rules);
+  const isHidden = async (): Promise<boolean> => {
+    if (subject[0] === "key_prefix") return denied.length > 0 && !(await couldSeeFormerKey(caller, empty));
+    // Without the rule for a service's own name, nothing of it can ever be seen.
+    if (denied.includes(subject)) return true;
+    return denied.length > 0 && !isKnownWhole && (await hasInstances(caller, empty));
+  };
+  if (!wasFiltered && !(await isHidden())) return undefined;
   const needed = (denied.length > 0 ? denied : rules).map((rule) => `${describe(rule)} { policy = "read" }`);
   const whose = token ? "the token" : "the anonymous token";
   return new TsagentError(
     "PERMISSION_DENIED",
     `ACLs hide everything under ${describe(subject)}: ${whose} needs ${needed.join(" and ")}`,
   );
+}
+
+async function deniedAmong(caller: Caller, { query, token }: EmptyAnswer, rules: Rule[]): Promise<Rule[]> {
+  const Requests = rules.map(([kind, Segment]) => ({
+    Resource: kind.replace("_prefix", ""),
+    Segment,
+    Access: "read",
+  }));
+  const request = { Datacenter: query.args.Datacenter, Token: token, AllowStale: true, Requests };
+  const answers = await caller.call("ACL.Authorize", request).catch(() => null);
+  return rules.filter((_, at) => answers?.[at]?.Allow === false);
+}
+
+/** A token may have a rule for only part of a prefix. If a key that it could still read has gone, that was a deletion. */
+async function couldSeeFormerKey(caller: Caller, empty: EmptyAnswer): Promise<boolean> {
+  const { formerKey } = empty;
+  return formerKey !== undefined && (await deniedAmong(caller, empty, [["key", formerKey]])).length === 0;
+}
+
+/** A token may have rules for only some nodes. The list of services needs none, so it shows whether there is more. */
+async function hasInstances(caller: Caller, { query, token }: EmptyAnswer): Promise<boolean> {
+  const {
+    ServiceName = "",
+    Datacenter,
+    Token: _,
+    AllowStale: __,
+    ...rest
+  } = query.args as Query["args"] & Args;
+  // A tag, a filter or the like may be why the answer is empty.
+  if (query.method !== "Health.ServiceNodes" || Object.values(rest).some(Boolean)) return false;
+  // From the leader, since a follower may still have the instance that has just gone.
+  const reply = await caller.call("Catalog.ListServices", { Datacenter, Token: token }).catch(() => null);
+  return Object.keys(reply?.Services ?? {}).some((name) => name.toLowerCase() === ServiceName.toLowerCase());
 }
 
 function describe([kind, name]: Rule): string {

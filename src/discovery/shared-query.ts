@@ -94,7 +94,7 @@ export abstract class SharedQuery<Reply extends QueryMeta = QueryMeta> {
   }
 
   /** Call it with each answer that is given. */
-  protected noteEmptiness(isEmpty: boolean, wasFiltered: boolean): void {
+  protected noteEmptiness(isEmpty: boolean, wasFiltered: boolean | undefined, formerKey?: string): void {
     const { signal } = this.#attempt;
     if (!isEmpty || !this.hold.aclsAreOn) {
       this.#explained = undefined;
@@ -106,7 +106,8 @@ export abstract class SharedQuery<Reply extends QueryMeta = QueryMeta> {
     this.#explained = signal;
     this.#isExplaining = true;
     const { upstream, context } = this.parts;
-    void explainEmptiness(upstream, this.query, this.hold.token, wasFiltered).then((hidden) => {
+    const empty = { query: this.query, token: this.hold.token, wasFiltered, formerKey };
+    void explainEmptiness(upstream, empty).then((hidden) => {
       if (signal.aborted || this.#explained !== signal) return;
       if (hidden && hidden.message !== this.answer.state?.hidden?.message)
         context.log.warn({ reason: hidden.message }, "ACLs hide what is being watched");

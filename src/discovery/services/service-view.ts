@@ -58,7 +58,8 @@ export class ServiceView extends SharedQuery<ServiceReply> {
   #index: Uint64 = 0;
   /** Whether `#index` is a point from which a stream may resume. */
   #canResume = false;
-  #wasFiltered = false;
+  /** Undefined if the servers have not said. */
+  #wasFiltered: boolean | undefined;
   #isStreamed = false;
   #needsWholeAnswers = false;
   /** Set from a snapshot or a resumed stream, until the attempt ends or another snapshot begins. */
@@ -183,7 +184,7 @@ export class ServiceView extends SharedQuery<ServiceReply> {
   }
 
   #adopt({ Nodes, Index, ResultsFilteredByACLs }: ReplyOf<"Health.ServiceNodes">): void {
-    this.#wasFiltered = ResultsFilteredByACLs === true;
+    this.#wasFiltered = ResultsFilteredByACLs;
     this.#replace(Nodes ?? [], Index);
   }
 
@@ -207,7 +208,7 @@ export class ServiceView extends SharedQuery<ServiceReply> {
     const Nodes = shown && changes.length === 0 ? shown.Nodes : this.#instances.values();
     const isSame =
       shown?.Nodes === Nodes && shown.Index === this.#index && shown.isStreamed === this.#isStreamed;
-    const meta = { LastContact: 0, KnownLeader: true, ResultsFilteredByACLs: this.#wasFiltered };
+    const meta = { LastContact: 0, KnownLeader: true, ResultsFilteredByACLs: this.#wasFiltered === true };
     this.#unshown = [];
     this.#isShown = true;
     const reply = isSame
