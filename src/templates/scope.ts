@@ -64,11 +64,14 @@ export class Scope extends Context {
 
   asRecord(record: object): object {
     this.#records.add(record);
-    return record;
+    // Filters such as `join` would write "[object Object]".
+    return Object.defineProperty(record, "toString", { value: refuseAsText });
   }
 
   #checkField(owner: object, field: unknown): void {
     if (typeof field !== "string") return;
+    // This is how a name is missed in the expression of `where_exp`, which is only text until it runs.
+    if (this.isTrial && owner === this.globals) throw new UnknownField(`undefined variable: ${field}`);
     if (this.#records.has(owner))
       throw new UnknownField(`there is no field "${field}".${didYouMean(field, Object.keys(owner))}`);
     if (Array.isArray(owner) && !LIST_FIELDS.includes(field) && !/^\d+$/.test(field))
@@ -76,10 +79,16 @@ export class Scope extends Context {
   }
 
   #lookUp(kind: Kind, given: unknown): unknown {
-    const name = typeof given === "number" ? String(given) : given;
-    if (typeof name !== "string" || (name === "" && kind !== "kv_prefix"))
+    const isText = typeof given === "string" || typeof given === "number";
+    const name = isText ? storedName(kind, String(given)) : undefined;
+    if (name === undefined || (name === "" && kind !== "kv_prefix"))
       throw new Error(`the name in ${kind}[...] is empty, or is not text`);
-    if (kind === "services") return this.#asRecords(this.read(kind, name) ?? []);
+    if (kind === "services") {
+      // Each of these would look like a service with no instances.
+      if (/^\s|\s$|:\d+$|\.service\./.test(name))
+        throw new Error(`expected a service's name alone, such as "api", got ${JSON.stringify(name)}`);
+      return this.#asRecords(this.read(kind, name) ?? []);
+    }
     const stored = this.read(kind, name);
     if (kind === "kv_prefix") return this.#asRecords(entriesUnder(name, stored ?? []));
     // A stand-in lets the rendering go on to the other names, so that all are fetched at once.
@@ -92,6 +101,15 @@ export class Scope extends Context {
   #asRecords(records: object[]): object[] {
     return records.map((record) => this.asRecord(record));
   }
+}
+
+/** As with `consul kv`, a key may be written with a slash before it. */
+export function storedName(kind: Kind, written: string): string {
+  return kind === "services" ? written : written.replace(/^\//, "");
+}
+
+export function refuseAsText(): never {
+  throw new Error("this is not text: print one of its fields, or use the json filter");
 }
 
 export function checkSize(size: number): void {

@@ -1,10 +1,19 @@
 import { setImmediate } from "node:timers/promises";
-import { type Emitter, Liquid, LiquidError, type Template as Node, toValue } from "liquidjs";
+import {
+  type Emitter,
+  Liquid,
+  LiquidError,
+  type Template as Node,
+  type Token,
+  toValue,
+  type Variables,
+} from "liquidjs";
 import { didYouMean } from "../input/suggest.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
 import { addFilters } from "./filters.js";
 import type { Kind } from "./readings.js";
-import { checkSize, KINDS, type Read, Scope, VARIABLES } from "./scope.js";
+import { checkSize, KINDS, type Read, refuseAsText, Scope, storedName, VARIABLES } from "./scope.js";
+import { checkSyntax, hintFor } from "./syntax.js";
 import { readSamples, tryEveryBranch } from "./trial.js";
 
 const MAX_RENDER_MS = 5_000;
@@ -34,8 +43,11 @@ export class Template {
   static compile(path: string, text: string): Template {
     if (text.trim() === "") throw new TsagentError("INVALID_CONFIG", `${path} is empty`);
     const template = new Template(path, text);
-    template.#checkVariables();
-    template.#checkFields();
+    const { globals, locals } = liquid.analyzeSync(template.#nodes, { partials: false });
+    // `offset: continue` is a word of Liquid's that it reads as a variable.
+    const ownNames = [...Object.keys(locals), "continue"];
+    template.#checkVariables(globals, ownNames);
+    template.#checkParts(ownNames);
     return template;
   }
 
@@ -69,26 +81,28 @@ export class Template {
     return KINDS.flatMap((kind) =>
       (globals[kind] ?? []).map(({ segments: [, name], location }) => ({
         kind,
-        name: typeof name === "string" || typeof name === "number" ? String(name) : undefined,
+        name:
+          typeof name === "string" || typeof name === "number" ? storedName(kind, String(name)) : undefined,
         place: `${this.#path}:${location.row}`,
       })),
     );
   }
 
-  #checkVariables(): void {
-    const { globals, locals } = liquid.analyzeSync(this.#nodes, { partials: false });
-    const known = [...KINDS, ...Object.keys(locals)];
-    for (const [name, [use]] of Object.entries(globals)) {
+  #checkVariables(used: Variables, ownNames: string[]): void {
+    const known = [...KINDS, ...ownNames];
+    for (const [name, [use]] of Object.entries(used)) {
       if (known.includes(name)) continue;
-      const problem = `undefined variable: ${name}.${didYouMean(name, known)}`;
+      const problem = `undefined variable: ${name}.${hintFor(name) || didYouMean(name, known)}`;
       throw new TsagentError("INVALID_CONFIG", `${this.#path}:${use!.location.row}: ${problem}`);
     }
   }
 
-  #checkFields(): void {
+  #checkParts(ownNames: string[]): void {
     const scope = newScope(readSamples, { strictVariables: false, renderLimit: MAX_RENDER_MS });
     scope.isTrial = true;
+    for (const name of ownNames) scope.bottom()[name] = null;
     try {
+      checkSyntax(this.#nodes);
       tryEveryBranch(this.#nodes, scope);
     } catch (error) {
       throw this.#located(error);
@@ -97,12 +111,20 @@ export class Template {
 
   #located(error: unknown): TsagentError {
     const problem = messageOf(error).replace(/, line:\d+, col:\d+$/, "");
-    return new TsagentError("INVALID_CONFIG", `${this.#placeOf(error)}: ${problem}`);
+    const hint = error instanceof LiquidError ? hintFor(codeAround(error.token)) : "";
+    const message = hint ? `${problem.replace(/\.$/, "")}.${hint}` : problem;
+    return new TsagentError("INVALID_CONFIG", `${this.#placeOf(error)}: ${message}`);
   }
 
   #placeOf(error: unknown): string {
     return error instanceof LiquidError ? `${this.#path}:${error.token.getPosition()[0]}` : this.#path;
   }
+}
+
+/** The tag or output in which a token lies. */
+function codeAround({ input, begin }: Token): string {
+  const start = Math.max(0, input.lastIndexOf("{{", begin), input.lastIndexOf("{%", begin));
+  return input.slice(start).split(/%}|}}/, 1)[0]!;
 }
 
 function newScope(read: Read, options: { renderLimit: number; strictVariables?: boolean }): Scope {
@@ -123,8 +145,7 @@ class Output implements Emitter {
     const value: unknown = toValue(written);
     if (Array.isArray(value)) return value.forEach((item) => this.write(item));
     const text = String(value ?? "");
-    if (text === "[object Object]" && typeof value === "object")
-      throw new Error("this is not text: print one of its fields, or use the json filter");
+    if (text === "[object Object]" && typeof value === "object") refuseAsText();
     checkSize((this.#bytes += Buffer.byteLength(text)));
     this.buffer += text;
   }

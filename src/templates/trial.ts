@@ -57,7 +57,9 @@ export function tryEveryBranch(nodes: Node[], scope: Scope): void {
     );
     const isLoop = node instanceof ForTag || node instanceof TablerowTag;
     const item: unknown = Array.isArray(first) ? first[0] : undefined;
-    scope.push(isLoop ? { [node.variable]: item, forloop: scope.asRecord(SAMPLE_LOOP) } : {});
+    scope.push(
+      isLoop ? { [node.variable]: item, forloop: scope.asRecord(SAMPLE_LOOP), tablerowloop: {} } : {},
+    );
     tryEveryBranch(toValueSync(node.children(false, true)), scope);
     scope.pop();
   }

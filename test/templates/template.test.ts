@@ -50,6 +50,17 @@ test.each([
     "1,2",
   ],
   ['{% if services.none.first or services.api[5] or kv.absent == "on" %}x{% endif %}', ""],
+  ['{{ kv["/app/a"] }}{{ kv_prefix["/app/"] | map: "name" }}', "1ab"],
+  [
+    "{% for n in (1..3) limit: 1 %}{% endfor %}{% for n in (1..3) offset: continue, reversed %}{{ n }}{% endfor %}",
+    "32",
+  ],
+  [
+    "{% if not kv.absent and kv.size == 'L' %}{% increment n %}{% capture c %}{{ n }}{% endcapture %}{{ c }}{% endif %}",
+    "01",
+  ],
+  ["{% liquid\n for i in services.api reversed\n echo i.id\n endfor\n echo %}", "ba"],
+  ['[{{ kv[ "size" ] }}] {{ services.api[ 0 ]["id"] }}', "[L] a"],
   ["a\r\nb\r\n", "a\nb\n"],
 ])("%j gives %j", async (text, expected) => {
   expect(await render(text, CATALOG)).toBe(expected);
@@ -61,6 +72,19 @@ test.each([
   ["{% for i in services.api %}{% if i.prot %}{% endif %}{% endfor %}", 'there is no field "prot"'],
   ["{% for e in kv_prefix.a %}{{ e.valeu }}{% endfor %}", 'there is no field "valeu"'],
   ['{{ services.api | where: "stauts", "passing" | size }}', 'there is no field "stauts"'],
+  [`{{ services.api | where_exp: "i", "j.port == 80" }}`, "undefined variable: j"],
+  ['{% for i in services.api | where: "id", "a" %}{% endfor %}', "for takes no filters"],
+  ["{% for i in services.api limt: 1 %}{% endfor %}", 'for has no option "limt"'],
+  ["{{ kv.host kv.port }}", "an operator is missing"],
+  ["{% if kv.a == %}{% endif %}", "an operator is missing"],
+  ["{% if kv.a = 1 %}{% endif %}", 'expected "|" before filter. Compare with =='],
+  ["{% if kv.a && kv.b %}{% endif %}", 'expected "|" before filter. Write "and"'],
+  [
+    "{{ services[“api”].size }}",
+    "brackets take one quoted name or one variable. Build a name with assign. Write straight",
+  ],
+  ['{% for i in services["api-" + kv.zone] %}{% endfor %}', "brackets take one"],
+  ['{{ 1 | plus: kv[ kv["a" | upcase] ] }}', "brackets take one"],
   ["{% for i in services.api %}", "tag {% for i in services.api %} not closed"],
   ['{% include kv["file"] %}', 'tag "include" not found'],
 ])("%j is refused before there is any data", (text, problem) => {
@@ -93,6 +117,9 @@ test.each([
   [`{{ services.api | where_exp: "i", "i.id == kv.absent" }}`, 'the key "absent" does not exist'],
   ["{% liquid echo services.api.last.meta.zone %}", "undefined variable"],
   ["{% for s in services %}{% endfor %}", "services needs a name"],
+  ['{{ services.api | join: "," }}', "this is not text"],
+  ['{{ services["api.service.consul"].size }}', "expected a service's name alone"],
+  ['{{ services["api\\n"].size }}', "expected a service's name alone"],
   ["{{ services.api }}", "this is not text"],
   ["{{ services.odd.first | host_port }}", '"a; } server { listen 1" is not an IP address'],
   ['{{ services.api | where_exp: "i", kv["app/a"] }}', "the expression of where_exp must be written"],
