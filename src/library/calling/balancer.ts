@@ -58,11 +58,12 @@ export class Balancer {
     return asideUntil > this.#clock.now();
   }
 
-  /** Returns whether this outcome has set the instance aside. */
-  note(backend: Backend, outcome: AttemptOutcome): boolean {
+  /** Returns whether this outcome has set the instance aside. `wasAside` is how it stood when it was picked. */
+  note(backend: Backend, outcome: AttemptOutcome, wasAside = false): boolean {
     if (outcome === "answered") {
       backend.failuresInARow = 0;
-      // A late answer to an earlier request does not cut the time short.
+      // An answer to a last resort shows that the instance is back. A late one to an earlier request does not.
+      if (wasAside) backend.asideUntil = -Infinity;
       if (backend.timesAside > 0 && !this.isAside(backend)) backend.timesAside = 0;
       return false;
     }
@@ -94,6 +95,7 @@ function keyOf({ node, id, address, port }: Instance): string {
   return JSON.stringify([node, id, address, port]);
 }
 
+/** With the new request counted. Otherwise an idle instance would always win, however small its weight. */
 function loadOf({ inFlight, instance }: Backend): number {
-  return instance.weight > 0 ? inFlight / instance.weight : Infinity;
+  return instance.weight > 0 ? (inFlight + 1) / instance.weight : Infinity;
 }

@@ -91,6 +91,7 @@ export class Attempt {
   readonly #earlier: readonly Backend[];
   readonly #earlierDeliveries: number;
   readonly #startedAt: number;
+  readonly #wasAside: boolean;
   #isSettled = false;
   #isReleased = false;
 
@@ -100,6 +101,7 @@ export class Attempt {
     this.#earlier = earlier;
     this.#earlierDeliveries = deliveries;
     this.#startedAt = destination.parts.clock.now();
+    this.#wasAside = destination.balancer.isAside(backend);
     backend.inFlight++;
   }
 
@@ -114,7 +116,7 @@ export class Attempt {
     const { balancer, parts } = this.#destination;
     const durationMs = parts.clock.now() - this.#startedAt;
     parts.counters.observe("call_attempt", durationMs);
-    if (balancer.note(this.#backend, outcome)) parts.counters.add("instances_set_aside");
+    if (balancer.note(this.#backend, outcome, this.#wasAside)) parts.counters.add("instances_set_aside");
     const attempt = this.#earlier.length + 1;
     parts.publishAttempt(() => ({ instance: this.instance, attempt, outcome, durationMs, error }));
   }

@@ -30,8 +30,14 @@ test("requests in flight count against the weight", () => {
   const { backends, percents } = setUp(1, 3);
   [backends[0].inFlight, backends[1].inFlight] = [1, 2];
   expect(percents()).toEqual([0, 100]);
-  backends[1].inFlight = 4;
+  backends[1].inFlight = 6;
   expect(percents()).toEqual([100, 0]);
+});
+
+test("an idle instance of small weight keeps its small share while the other has a few requests", () => {
+  const { backends, percents } = setUp(1, 99);
+  backends[1].inFlight = 3;
+  expect(percents()).toEqual([1, 99]);
 });
 
 test("an unreachable instance is set aside for longer each time, until it answers", () => {
@@ -64,6 +70,14 @@ test("when all are set aside, all are used", () => {
   const { balancer, backends, percents } = setUp(1, 1);
   for (const backend of backends) balancer.note(backend, "unreached");
   expect(percents()).toEqual([50, 50]);
+});
+
+test("an answer ends the time aside only if the request was sent during it", () => {
+  const { balancer, backends, percents } = setUp(1, 1);
+  for (const backend of backends) balancer.note(backend, "unreached");
+  balancer.note(backends[0], "answered");
+  balancer.note(backends[1], "answered", true);
+  expect(percents()).toEqual([0, 100]);
 });
 
 test("the budget is 20 retries and a fifth of recent requests, and a calm saves nothing up", () => {
