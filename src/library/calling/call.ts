@@ -4,11 +4,7 @@ import { abortError, waitFor } from "../../runtime/wait.js";
 import type { Instance } from "../types/data.js";
 import type { AttemptOutcome } from "../types/observing.js";
 import type { Destination } from "./destination.js";
-
-/** Codes that arise only before there is a connection. Others, such as ETIMEDOUT, are judged by their system call. */
-const NEVER_CONNECTED = ["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN", "UND_ERR_CONNECT_TIMEOUT"];
-/** Causes can form a loop. */
-const MAX_CAUSES = 8;
+import { neverReached } from "./never-reached.js";
 
 export type Work<Result> = (instance: Instance, signal: AbortSignal) => Result | PromiseLike<Result>;
 
@@ -35,7 +31,7 @@ export async function call<Result>(
       attempt.settle("answered");
       return result;
     } catch (error) {
-      const outcome = judge(error, stopping.signal, policy);
+      const outcome = judge(error, attempt.instance, stopping.signal, policy);
       attempt.settle(outcome, error);
       if (outcome === "answered" || outcome === "abandoned") throw error;
       const isSafe = outcome === "unreached" || policy.idempotent;
@@ -75,18 +71,14 @@ function runOnce<Result>(
   });
 }
 
-function judge(error: unknown, stopped: AbortSignal, { signal, isFailure }: CallPolicy): AttemptOutcome {
+function judge(
+  error: unknown,
+  instance: Instance,
+  stopped: AbortSignal,
+  { signal, isFailure }: CallPolicy,
+): AttemptOutcome {
   if (signal?.aborted) return "abandoned";
   if (stopped.aborted) return "failed";
-  if (neverConnected(error, MAX_CAUSES)) return "unreached";
+  if (neverReached(error, instance)) return "unreached";
   return (isFailure?.(error) ?? true) ? "failed" : "answered";
-}
-
-/** Clients wrap the socket's error as a `cause`, and Node gathers one for each address of a name in `errors`. */
-function neverConnected(error: unknown, depth: number): boolean {
-  if (typeof error !== "object" || error === null || depth === 0) return false;
-  const { code = "", syscall, cause, errors } = error as NodeJS.ErrnoException & { errors?: unknown };
-  if (Array.isArray(errors) && errors.length > 0)
-    return errors.every((each) => neverConnected(each, depth - 1));
-  return syscall === "connect" || NEVER_CONNECTED.includes(code) || neverConnected(cause, depth - 1);
 }
