@@ -66,8 +66,10 @@ class ServiceResolver implements experimental.Resolver {
 
   async #follow(signal: AbortSignal): Promise<void> {
     const { host = "", port } = experimental.splitHostPort(this.#target) ?? {};
-    const name = parseServiceName(host, this.#agent.domain);
-    if (!name) throw new Error(`expected a name such as api.service.${this.#agent.domain}`);
+    const { domain } = this.#agent;
+    // grpc-js leaves the slashes of `consul://name` in the path, where they would become part of the service's name.
+    const name = host.includes("/") ? undefined : parseServiceName(host, domain);
+    if (!name) throw new Error(`expected a name such as api.service.${domain}, after three slashes`);
     const { service, scope } = name;
     const options = { ...scope, worstStatus: "warning" as const, signal };
     // A watch waits for Consul without end, and calls would wait with it. This fails if there is no first answer.

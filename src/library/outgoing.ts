@@ -14,6 +14,9 @@ const MAX_TARGETS = 256;
 const PLAIN_ORIGIN = /^https?:\/\/[\w.:-]+(?=[/?#]|$)/;
 const HAS_PORT = /^\s*https?:\/\/[^/?#]*:\d+(?:[/?#]|\s*$)/i;
 
+/** The `fetch` behind each `agent.fetch`. */
+const underlyingFetches = new WeakMap<typeof fetch, typeof fetch>();
+
 const callOptions = read.fields({
   ...read.WATCH_FIELDS,
   idempotent: boolean,
@@ -35,14 +38,15 @@ interface Parts {
 /** `agent.fetch` and `agent.call`. They take their arguments here, and load `calling/` for the rest. */
 export class Outgoing {
   readonly #parts: Parts;
-  /** Taken now, so that an application can put `agent.fetch` in its place. */
-  readonly #fetch = globalThis.fetch;
+  /** Taken now, so that an application can put `agent.fetch` in its place. Another agent's would route for us. */
+  readonly #fetch = underlyingFetches.get(globalThis.fetch) ?? globalThis.fetch;
   readonly #inFlight = new Set<Promise<unknown>>();
   readonly #targets = new LruMap<string, Target | null>(MAX_TARGETS);
   #router: Router | undefined;
 
   constructor(parts: Parts) {
     this.#parts = parts;
+    underlyingFetches.set(this.fetch, this.#fetch);
   }
 
   readonly fetch: Agent["fetch"] = (input, init) => {

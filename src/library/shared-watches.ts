@@ -77,7 +77,7 @@ export class SharedWatches {
     return () => {
       const shared = this.#open.get(key);
       if (!shared?.state?.answer) return undefined;
-      if (!this.#lingering.peek(shared)?.wasRead) this.#linger(shared);
+      this.#linger(shared);
       this.#countRead(shared.state);
       return shared.state.answer as AnswerTo<Asked>;
     };

@@ -165,6 +165,23 @@ test("a worker that takes over while the application finishes does not list its 
   expect(workers).toHaveLength(2);
 });
 
+test("a service in steady use stays in memory while hundreds of other names come and go", async () => {
+  const agent = await embed({ join: [server.address] });
+  const [name, api] = [unique("api"), await serve()];
+  await offer(agent, name, api.port);
+  const ask = (service: string) => agent.fetch(`http://${service}.service.consul`, { method: "HEAD" });
+  await ask(name);
+  const updates = async () => (await agent.metrics()).tsagent_discovery_updates_total.samples[0].value;
+  const before = await updates();
+  for (let round = 0; round < 6; round++) {
+    await Promise.allSettled(Array.from({ length: 50 }, () => ask(unique("absent"))));
+    await ask(name);
+  }
+  // One first answer for each other name, and none for a watch that had to be opened again.
+  expect((await updates()) - before).toBe(300);
+  await eventually(async () => (await agent.metrics()).tsagent_watches.samples[0].value <= 256);
+});
+
 describe("tsagent/grpc", () => {
   const same = (bytes: Buffer) => bytes;
   const PATH = "/test.Ports/Get";
@@ -215,7 +232,8 @@ describe("tsagent/grpc", () => {
 
   test("a target that cannot be resolved fails its calls, and says why", async () => {
     registerResolver(await embed({ join: [server.address] }), "other");
-    await expect(connect("other:///api").ask()).rejects.toThrow("expected a name such as api.service.consul");
+    for (const target of ["other:///api", "other://api.service.consul"])
+      await expect(connect(target).ask()).rejects.toThrow("such as api.service.consul, after three slashes");
     await expect(connect("other:///api.service.nowhere.consul").ask()).rejects.toThrow(
       "No path to datacenter",
     );

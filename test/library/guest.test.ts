@@ -69,8 +69,11 @@ describe.concurrent.each(MODES)("with no server, $mode", ({ inline }) => {
       agent.on("member", () => {});
       const waits = Promise.allSettled([web.synced(), agent.joined(), agent.discover("db"), agent.lock("a"), agent.kv.get("a")]);
       const watching = agent.watch("db").next();
+      const { signal } = new AbortController();
+      for (let count = 0; count < 11; count++) agent.call("db", () => {}, { signal }).catch(() => {});
+      for (let count = 0; count < 11; count++) agent.kv.get("a", { signal }).catch(() => {});
       assert.deepEqual(host(), before);
-      await agent.leave();
+      await agent.leave({ finishTimeout: 1 });
       assert.deepEqual((await waits).map(({ reason }) => reason.code), Array(5).fill("CLOSED"));
       assert.ok((await watching).done);`,
     );

@@ -9,7 +9,7 @@ import { type CallingParts, Destination, type Requirement } from "./destination.
 import { exchange, type Route } from "./exchange.js";
 import { type Dispatcher, type DispatchOptions, fail, globalDispatcher, type Handler } from "./undici.js";
 
-/** Beyond this many, the oldest forgets how its instances have fared. */
+/** Beyond this many, the least recently used forgets how its instances have fared. */
 const MAX_DESTINATIONS = 256;
 
 type Selection = Omit<ServiceQuestion, "kind" | "name">;
@@ -61,7 +61,7 @@ export class Router {
 
   #routeTo(origin: string, hasSchemesPort: boolean): (Route & { destination: Destination }) | undefined {
     const key = hasSchemesPort ? `${origin}:` : origin;
-    const known = this.#routes.peek(key);
+    const known = this.#routes.get(key);
     if (known) return known;
     const url = new URL(origin);
     const name = parseServiceName(url.hostname, this.#domain);

@@ -1,4 +1,5 @@
 // Checks what callers pass, since JavaScript callers have no type checks. Each reader returns a copy.
+import { setMaxListeners } from "node:events";
 import { isRecord } from "../../input/document.js";
 import { type At, duration, type Fields, list, oneOf, type Reader, refuse, text } from "../../input/shape.js";
 import { didYouMean } from "../../input/suggest.js";
@@ -72,10 +73,16 @@ export const bytes: Reader<Uint8Array> = (value, at) => {
   return new Uint8Array(value.buffer, value.byteOffset, value.byteLength).slice();
 };
 
-export const signal: Reader<AbortSignal> = (value, at) =>
-  typeof (value as AbortSignal | null)?.aborted === "boolean"
-    ? (value as AbortSignal)
-    : refuse(at, "expected an AbortSignal");
+export const signal: Reader<AbortSignal> = (value, at) => {
+  if (typeof (value as AbortSignal | null)?.aborted !== "boolean") refuse(at, "expected an AbortSignal");
+  try {
+    // Calls often share a signal, and Node 20 prints a warning at the eleventh. `fetch` lifts that limit too.
+    setMaxListeners(Infinity, value as AbortSignal);
+  } catch {
+    // A polyfill's signal has no such limit.
+  }
+  return value as AbortSignal;
+};
 
 export function callback<Callback>(value: unknown, at: At): Callback {
   return typeof value === "function" ? (value as Callback) : refuse(at, "expected a function");

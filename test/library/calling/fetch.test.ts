@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { gzipSync } from "node:zlib";
 import axios from "axios";
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { Authority } from "../../rpc/tls/authority.js";
 import { defer } from "../../support/cleanup.js";
 import { eventually } from "../../support/eventually.js";
@@ -110,6 +110,14 @@ describe("as fetch does", () => {
       });
     }
     expect(api.requests).toHaveLength(2);
+  });
+
+  test("it can replace the global, and a later agent still picks for itself", async () => {
+    const [one, two] = [await serve(), await serve()];
+    vi.stubGlobal("fetch", stage(one.instance).fetch);
+    defer(() => vi.unstubAllGlobals());
+    expect(await text(fetch(API))).toBe(String(one.port));
+    expect(await text(stage(two.instance).fetch(API))).toBe(String(two.port));
   });
 
   test("axios can use it", async () => {
