@@ -4,6 +4,7 @@
 //
 // The lines "pid <n>" and "status <n>" go to the descriptor.
 #include "launcher.h"
+#include <sys/prctl.h>
 
 /** A shell's statuses for a program that it cannot start. */
 enum { NOT_EXECUTABLE = 126, NOT_FOUND = 127 };
@@ -49,6 +50,8 @@ void be_parent(char **argv) {
   int reports = atoi(argv[1]);
   int is_piped = strcmp(argv[2], "shared") != 0;
   char **program = argv + 3;
+  // For ps and top, which would show "exe".
+  prctl(PR_SET_NAME, argv[0]);
   fcntl(reports, F_SETFD, FD_CLOEXEC);
   if (strcmp(argv[2], "piped-with-input") == 0) replace_with_pipe(STDIN_FILENO);
   if (is_piped) {

@@ -1,5 +1,7 @@
 // The single executable, far from this checkout. What needs a container is in containers/.
+import { once } from "node:events";
 import { copyFileSync, statSync, truncateSync, writeFileSync } from "node:fs";
+import { createServer } from "node:http";
 import { join } from "node:path";
 import { beforeAll, describe, expect, test } from "vitest";
 import { run } from "../../scripts/lib/child.js";
@@ -8,7 +10,9 @@ import { inheritanceTests } from "../cli/inheritance.js";
 import { runArguments } from "../interop/run-command.js";
 import {
   type Consul,
+  defer,
   eventually,
+  newIp,
   runCli,
   runProcess,
   spawnProcess,
@@ -84,6 +88,25 @@ test.concurrent("real-time signals are passed on, and SIGRTMIN+3 drains first", 
   expect(agent.stderr).not.toContain("draining");
   process.kill(agent.pid, 37);
   expect(await agent.exited).toMatchObject({ code: 7, stderr: expect.stringContaining("draining") });
+});
+
+test.concurrent("the bundle for AWS is inside it, and runs in its thread", async () => {
+  const instance = `<instancesSet><item><privateIpAddress>${server.ip}</privateIpAddress></item></instancesSet>`;
+  const reply = `<DescribeInstancesResponse><reservationSet><item>${instance}</item></reservationSet></DescribeInstancesResponse>`;
+  const ip = newIp();
+  const ec2 = createServer((_, response) => response.end(reply)).listen(8080, ip);
+  defer(() => ec2.close());
+  await once(ec2, "listening");
+  const env = {
+    AWS_ENDPOINT_URL_EC2: `http://${ip}:8080`,
+    AWS_EC2_METADATA_DISABLED: "true",
+  };
+  const query =
+    "provider=aws region=eu-west-1 tag_key=role tag_value=consul access_key_id=id secret_access_key=key";
+  const { args, name } = runArguments(query, [], ["sleep", "300"]);
+  await spawnProcess(tsagent, args, { env }).whileRunning(
+    async () => (await server.memberStatus(name)) === "alive",
+  );
 });
 
 test.concurrent("a handler can open its input as /dev/stdin", async () => {

@@ -188,7 +188,7 @@ describe.concurrent("a container", () => {
     expect(await page(network, Node.Address, Service.Port)).toBe("Hello from mapped\n");
     // Longer than it takes the server to fail a member that it cannot probe.
     await throughout(12_000, async () => expect(await server.passing("hello")).toEqual(["mapped"]));
-    expect(server.log).not.toMatch(/suspect mapped|mapped.*UDP/i);
+    expect(server.log, mapped.process.output).not.toMatch(/suspect mapped|mapped.*UDP/i);
     await mapped.podman("stop");
     await eventually(async () => expect(await server.memberStatus("mapped")).toBe("left"));
   });
