@@ -2,6 +2,8 @@ import { describe, expect, test } from "vitest";
 import { MAX_HELD_LIFELINES } from "../../src/gossip/limits.js";
 import { Envelope } from "../../src/gossip/wire/envelope.js";
 import { encodeLifelineStream } from "../../src/gossip/wire/lifeline-messages.js";
+import { messages } from "../../src/gossip/wire/messages.js";
+import { nodeToWire } from "../../src/gossip/wire/node.js";
 import { Invariants } from "./invariants.js";
 import { PORT } from "./network.js";
 import { type SimAgent, World } from "./world.js";
@@ -125,6 +127,41 @@ describe("a crash", () => {
     for (const { host } of holders) host.resume();
     await nobodyFails(0);
   });
+
+  test("is not declared by holders that hear of a successor during their verdict", async () => {
+    const { world, network, member, holders, counted } = await startPool();
+    const { swim, messenger } = world.leader.pool;
+    const { node, incarnation } = swim.peers.get(member.name);
+    member.host.crash();
+    await network.run(25);
+    const successor = { Node: member.name, Incarnation: incarnation + 1, ...nodeToWire(node) };
+    for (const { host } of holders)
+      messenger.send({ host: host.ip, port: PORT }, messages.encode("alive", successor));
+    await network.run(QUICK_MS);
+    expect([counted("lifelines_lost"), counted("crashes_declared")]).toEqual([2, 0]);
+  });
+
+  test("is not declared on a refusal from before a long pause", async () => {
+    const { network, member, holders, lines, counted } = await startPool();
+    member.host.crash();
+    for (const line of lines()) line.cut("closed");
+    for (const { host } of holders) host.pause();
+    await network.run(4_100);
+    for (const { host } of holders) host.resume();
+    await network.run(QUICK_MS);
+    expect([counted("stalls"), counted("crashes_declared")]).toEqual([2, 0]);
+  });
+
+  test("that shows only as a reset starts an ordinary probe at once", async () => {
+    const { network, member, lines, counted } = await startPool();
+    const before = counted("probes");
+    member.host.vanish();
+    for (const line of lines()) line.cut("broken");
+    expect(counted("probes") - before).toBe(2);
+    await network.run(1_300);
+    expect(counted("suspicions_raised")).toBeGreaterThan(0);
+    expect(counted("crashes_declared")).toBe(0);
+  });
 });
 
 // Each test takes away all the evidence for the member's life but one piece.
@@ -244,6 +281,31 @@ describe("a request", () => {
       expect(await timeToCritical()).toBeLessThan(QUICK_MS);
     },
   );
+
+  test("that is replayed while the member has a new one open is not held", async () => {
+    const { world, network, member, lines } = await startPool({ keys: [KEY] });
+    const before = lines();
+    let asked = 0;
+    member.host.dialLine = () => (asked++, { write() {}, release() {} });
+    for (const line of before) line.cut("broken");
+    await network.until(() => asked === 2, 5_000);
+    expect(await isHeld(world, before[0].holder.ip, before[0].frame)).toBe(false);
+  });
+
+  test("that is replayed together with the member's confirmation is not held", async () => {
+    const { world, network, member, lines, allHaveLifelines } = await startPool({ keys: [KEY] });
+    const replies = new Map<string, Buffer>();
+    network.tap = (from, to, protocol, bytes) => {
+      if (from === member.host.ip && protocol === "tcp" && !replies.has(to)) replies.set(to, bytes);
+    };
+    for (const line of lines()) line.cut("broken");
+    await allHaveLifelines();
+    const [line] = lines();
+    const confirmation = replies.get(line.holder.ip);
+    member.host.listen({ ...member.host.handlers, stream: async () => confirmation });
+    expect(await isHeld(world, line.holder.ip, line.frame)).toBe(false);
+    expect(network.lines.has(line)).toBe(true);
+  });
 
   test.each([
     { why: "in another tsagent's name", Node: "agent-1", keys: [] },

@@ -1,6 +1,9 @@
+import { connect } from "node:net";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { run } from "../../../scripts/lib/child.js";
+import { STREAM_TIMEOUT_MS } from "../../../src/gossip/limits.js";
+import { encodeLifelineStream } from "../../../src/gossip/wire/lifeline-messages.js";
 import { runApp } from "../../library/run-app.js";
 import {
   type Consul,
@@ -114,6 +117,34 @@ describe.concurrent("H1 a crash", () => {
       for (const holder of holders) expect((await figuresOf(holder)).lifelines_held).toBe("2");
     });
   });
+
+  test.each(["", KEY])(
+    "is still declared after 200 requests that the member never made (key: %j)",
+    async (encrypt) => {
+      const { server, member, holders } = await startThree({ encrypt });
+      const [holder, other] = holders;
+      const closings = Array.from({ length: 200 }, (_, Token) => {
+        const socket = connect({ host: holder.ip, port: 8301 }, () => {
+          const request = { Node: member.name, Holder: holder.name, Token, Port: socket.localPort };
+          socket.write(encodeLifelineStream("hold", request));
+        });
+        socket.on("error", () => {}).resume();
+        return new Promise((resolve) => socket.on("close", resolve));
+      });
+      await Promise.all(closings);
+
+      // The real ones are neither displaced nor timed out like other inbound connections.
+      await throughout(STREAM_TIMEOUT_MS + 1_000, async () => {
+        expect((await figuresOf(holder)).lifelines_held).toBe("2");
+      });
+      expect(await lostLines(holder)).toBe(0);
+      neverFailed(server);
+
+      await stopsCleanly(other.process);
+      await member.process.kill();
+      await hasFailed(server, member.name);
+    },
+  );
 
   test("is not what a clean leave looks like", async () => {
     const { server, member, holders } = await startThree();
