@@ -6,6 +6,7 @@ import type { Topic } from "../runtime/topic.js";
 import { Admission } from "./join/admission.js";
 import { listsMember } from "./join/standing.js";
 import { leavePool } from "./leave.js";
+import type { ExchangeOptions } from "./messenger.js";
 import { Pool, type PoolOptions } from "./pool.js";
 import type { Coordinate } from "./serf/coordinate.js";
 import type { MemberTable } from "./serf/member-table.js";
@@ -39,7 +40,7 @@ export interface Gossip {
   stats(): Record<string, number | bigint | boolean>;
 
   /** Reads a peer's state, and leaves no trace in its pool. */
-  peek(peer: Endpoint, options: { key?: Buffer }): Promise<PoolState>;
+  peek(peer: Endpoint, options: ExchangeOptions): Promise<PoolState>;
   /** Whether `peek` read this state from ourselves. */
   isOwnState(state: PoolState): boolean;
   /** Gets the peer's pool to list us. `seen` is what `peek` has just read from it. One call at a time. */
@@ -131,7 +132,7 @@ export function createGossip(
       coordinate_resets: pool.vivaldi.resets,
     }),
 
-    peek: (peer, peekOptions) => messenger.peek(peer, peekOptions),
+    peek: (peer, peekOptions) => admission.peek(peer, peekOptions),
     isOwnState: ({ sender }) => sender === pool.sender,
     join: (peer, seen) => admission.join(peer, seen),
     broadcastJoin: () => pool.broadcastAlive(serf.ownIntent("join")),

@@ -8,9 +8,12 @@ export const MAX_INFLATED_PACKET_BYTES = 64 * 1024;
 export const MAX_WRAPPER_DEPTH = 4;
 export const MAX_PACKET_MESSAGES = 512;
 
-/** One TCP message, before and after decompression. */
+/** One TCP message, as it travels and after decompression. */
 export const MAX_FRAME_BYTES = 8 * 1024 * 1024;
-/** msgpack values in one message, of which the largest is Serf's state, and in one member's record. */
+export const MAX_INFLATED_FRAME_BYTES = 24 * 1024 * 1024;
+/** Members in a peer's Serf state, which lists those that have gone for days. We keep only those that we know. */
+export const MAX_STATUSES = 500_000;
+/** Other msgpack values in one message, and those in one member's record. */
 export const MAX_MESSAGE_VALUES = 150_000;
 export const MAX_RECORD_VALUES = 64;
 export const MAX_INBOUND_STREAMS = 64;

@@ -31,10 +31,12 @@ export interface MessageHandlers {
   stream(message: StreamMessage, stream?: InboundStream): Promise<Buffer | undefined>;
 }
 
-interface ExchangeOptions {
+export interface ExchangeOptions {
   timeoutMs?: number;
   /** In place of the primary key. */
   key?: Buffer;
+  /** The peer has accepted the connection. */
+  connected?: () => void;
 }
 
 /** A push/pull that tells the peer nothing, so it reads a pool without touching it. */
@@ -48,6 +50,8 @@ export class Messenger {
   readonly envelope: Envelope;
   readonly codec: Codec;
   readonly pause: Pause;
+  /** Whether we care for a member's status in a push/pull that has no record of it. */
+  knows: (name: string) => boolean = () => false;
   readonly #context: Context;
   readonly #transport: Transport;
   readonly #largeFrames = new SerialQueue();
@@ -110,17 +114,17 @@ export class Messenger {
     return this.#counted(this.envelope.sealFrame(message, key));
   }
 
-  /** One TCP exchange, failing as `Transport.request` does. `key` stands in for the primary key. */
+  /** One TCP exchange, failing as `Transport.request` does. */
   async request(
     to: Endpoint,
     message: Buffer,
     timeoutMs: number,
-    key?: Buffer,
+    { key, connected }: ExchangeOptions = {},
   ): Promise<StreamMessage | undefined> {
     const frame = this.seal(message, key);
     const { clock } = this.#context;
     const staleAt = clock.now() + timeoutMs + STREAM_TIMEOUT_MS;
-    const replyFrame = await this.#transport.request(to, frame, timeoutMs);
+    const replyFrame = await this.#transport.request(to, frame, timeoutMs, connected);
     if (clock.now() > staleAt)
       throw new TsagentError(
         "TIMEOUT",
@@ -135,9 +139,14 @@ export class Messenger {
   async pushPull(
     to: Endpoint,
     ours: PoolState,
-    { timeoutMs = STREAM_TIMEOUT_MS, key }: ExchangeOptions = {},
+    { timeoutMs = STREAM_TIMEOUT_MS, ...options }: ExchangeOptions = {},
   ): Promise<PoolState> {
-    const reply = await this.request(to, await encodePoolState(ours, this.pause, this.codec), timeoutMs, key);
+    const reply = await this.request(
+      to,
+      await encodePoolState(ours, this.pause, this.codec),
+      timeoutMs,
+      options,
+    );
     if (reply?.kind === "pushPull") return reply.state;
     const why = `${formatEndpoint(to)} did not answer as a member would: is that the gossip port (8301 by default)?`;
     throw new TsagentError("JOIN_FAILED", why);
@@ -166,7 +175,7 @@ export class Messenger {
 
   #read(frame: Buffer): Promise<StreamMessage> {
     this.#context.counters.add("gossip_bytes_received", frame.length);
-    return decodeStream(this.envelope.openFrame(frame), this.pause, this.drop, this.codec);
+    return decodeStream(this.envelope.openFrame(frame), this.pause, this.drop, this.codec, this.knows);
   }
 
   #counted(bytes: Buffer): Buffer {

@@ -93,6 +93,7 @@ export class Pool {
     if (rules.takesLifelines(options.self))
       this.lifelines = new Lifelines(context, this, rules, options.transport);
 
+    messenger.knows = (name) => name === swim.self.name || members.get(name) !== undefined;
     broadcasts.queued.on(() => this.#scheduleRound());
     swim.refuted.on((claim) => {
       this.broadcastAlive();

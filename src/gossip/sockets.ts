@@ -86,7 +86,12 @@ export class Sockets implements Transport {
     this.#udp.send(packet, port, address).catch((error) => this.#count("gossip_send_errors", error));
   }
 
-  request(to: Endpoint, frame: Buffer, timeoutMs: number): Promise<Buffer | undefined> {
+  request(
+    to: Endpoint,
+    frame: Buffer,
+    timeoutMs: number,
+    onConnect?: () => void,
+  ): Promise<Buffer | undefined> {
     return new Promise((resolve, reject) => {
       if (this.#closing) throw closed();
       const socket = connect({ ...this.#routeTo(to), noDelay: true });
@@ -115,6 +120,7 @@ export class Sockets implements Transport {
           ),
         );
         socket.write(frame);
+        onConnect?.();
       });
       socket.on("error", (error) => {
         const errno = errnoOf(error);

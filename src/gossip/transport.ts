@@ -43,7 +43,12 @@ export interface Transport {
    * One TCP exchange. Resolves with undefined if the peer hangs up without a reply. Rejects with CONNECTION_FAILED
    * if nothing accepted the connection, and with TIMEOUT if something did and then kept silent.
    */
-  request(to: Endpoint, frame: Buffer, timeoutMs: number): Promise<Buffer | undefined>;
+  request(
+    to: Endpoint,
+    frame: Buffer,
+    timeoutMs: number,
+    onConnect?: () => void,
+  ): Promise<Buffer | undefined>;
   /** A transport without this takes no part in lifelines. `close` releases those that are open. */
   dialLine?(to: Endpoint, events: LineEvents): Line;
   /** The local IP from which packets to `to` would leave, if there is a route. Sends nothing. */

@@ -126,7 +126,9 @@ function describe(message): string {
   if (kind === "join" || kind === "leave") return `${kind} intent ${body.Node} @${body.LTime}`;
   if (kind === "query") return `query ${body.Name}`;
   if (kind === "queryResponse" && body.Payload.length > 0) {
-    const { Result, Message } = serfMessages.decode(body.Payload).body as { Result; Message };
+    const answer = serfMessages.decode(body.Payload);
+    if (answer.kind === "conflictResponse") return `queryResponse ${answer.body.Name} is listed`;
+    const { Result, Message } = answer.body as { Result; Message };
     return `queryResponse ${Result ? "done" : `refused: ${Message}`}`;
   }
   if (kind === "dead" && body.From === body.Node) return `left ${body.Node} #${body.Incarnation}`;

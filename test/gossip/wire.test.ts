@@ -2,7 +2,13 @@ import { createHash, randomBytes } from "node:crypto";
 import * as zlib from "node:zlib";
 import { describe, expect, test } from "vitest";
 import { encode } from "../../src/codec/msgpack.js";
-import { MAX_FRAME_BYTES, MAX_KEYS, MAX_MEMBERS } from "../../src/gossip/limits.js";
+import {
+  MAX_FRAME_BYTES,
+  MAX_INFLATED_FRAME_BYTES,
+  MAX_KEYS,
+  MAX_MEMBERS,
+  MAX_STATUSES,
+} from "../../src/gossip/limits.js";
 import { readCoordinate } from "../../src/gossip/serf/coordinate.js";
 import { crc32 } from "../../src/codec/crc32.js";
 import { Envelope } from "../../src/gossip/wire/envelope.js";
@@ -125,6 +131,12 @@ describe("packets", () => {
   });
 });
 
+function serfStateOf(names: string[]) {
+  const StatusLTimes = new Map(names.map((name, at) => [name, 2n ** BigInt(20 * at)]));
+  const Events = [undefined, { LTime: 1n, Events: [{ Name: "deploy", Payload: Buffer.of(0xff) }] }];
+  return { LTime: 9n, StatusLTimes, LeftMembers: names, EventLTime: 2n, Events, QueryLTime: 3n };
+}
+
 describe("streams", () => {
   const header = (fields) => withType(PUSH_PULL, encode(fields));
   const node = createNode("wëb", { host: "fd00::c8", port: 1 }, JSON.parse('{"__proto__":"a","Addr":"b"}'));
@@ -148,7 +160,7 @@ describe("streams", () => {
   });
 
   test("a compressed frame may not expand beyond the cap", async () => {
-    const bomb = compress(Buffer.alloc(MAX_FRAME_BYTES + 1));
+    const bomb = compress(Buffer.alloc(MAX_INFLATED_FRAME_BYTES + 1));
     await expect(decodeStream(bomb, noPause, rethrow)).rejects.toEqual(failsWith("LIMIT_EXCEEDED"));
   });
 
@@ -189,6 +201,30 @@ describe("streams", () => {
     expect(decoded).toEqual({ kind: "pushPull", state });
     expect(pauses).toBeGreaterThan(40);
     expect(Object.keys(tagsOf(node))).toEqual(["__proto__", "Addr"]);
+  });
+
+  test("of Serf's state we keep the members that have a record, and those that we know", async () => {
+    const names = [node.name, "known", "stranger", "__proto__"];
+    const serf = serfStateOf(names);
+    const records = [{ node, incarnation: 1, state: "alive" as const }];
+    const frame = await encodePoolState({ join: false, records, serf }, noPause);
+
+    const { state } = await decodeStream(
+      frame,
+      noPause,
+      rethrow,
+      undefined,
+      (name) => name !== "stranger" && name !== node.name,
+    );
+
+    serf.StatusLTimes.delete("stranger");
+    expect(state.serf).toEqual({ ...serf, LeftMembers: [...serf.StatusLTimes.keys()] });
+  });
+
+  test("a Serf state that lists more members than the cap is refused", async () => {
+    const serf = { ...serfStateOf([]), LeftMembers: Array(MAX_STATUSES + 1).fill("") };
+    const frame = await encodePoolState({ join: false, records: [], serf }, noPause);
+    await expect(decodeStream(frame, noPause, rethrow)).rejects.toEqual(failsWith("LIMIT_EXCEEDED"));
   });
 
   test.each([

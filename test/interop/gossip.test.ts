@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { readFileSync } from "node:fs";
 import { beforeAll, describe, expect, test } from "vitest";
 import { Membership, type MembershipOptions } from "../../src/agent/membership/membership.js";
 import { Messenger } from "../../src/gossip/messenger.js";
@@ -67,6 +68,14 @@ async function refusalOf(server: Consul, options: Partial<MembershipOptions>) {
   return { problem: problem!, name };
 }
 
+/** To the gossip ports of peers that log at `debug`. Each push/pull is one. */
+async function connectionsFrom({ address }: Membership, peers: Consul[]) {
+  const count = () =>
+    peers.flatMap(({ log }) => log.split(`Stream connection from=${address.host}:`).slice(1)).length;
+  await eventually(() => count() > 0);
+  return count();
+}
+
 const servers = {} as Record<"plain" | "encrypted", Consul>;
 beforeAll(async () => {
   [servers.plain, servers.encrypted] = await Promise.all([
@@ -112,6 +121,44 @@ describe.concurrent("a real pool", () => {
       ).toEqual([]);
     },
   );
+
+  test("each join asks for the pool's state once, as Consul's client does, and leaves its query clock alone", async () => {
+    const config = { log_level: "debug" };
+    const server = await startServer({ config });
+    const other = await startGoClient({ join: [server.address], config });
+    const queryTime = async () => Number((await server.http.get("/v1/agent/self")).Stats.serf_lan.query_time);
+    const timeBefore = await queryTime();
+    const peers = [server, other];
+
+    for (let round = 0; round < 6; round++) {
+      const addresses = peers.map(({ address }) => address);
+      const { membership } = await join(server, { join: round % 2 ? addresses.reverse() : addresses });
+      expect(await connectionsFrom(membership, peers)).toBe(1);
+    }
+
+    // One join in 256 advances it, as does the first.
+    expect((await queryTime()) - timeBefore).toBeLessThan(4);
+    expect(linesOf(server.log, /\[(ERR|WARN).*quer/i)).toEqual([]);
+  });
+
+  test("a server that has restarted, and ignores queries from before that, is asked for its state once", async () => {
+    const server = await startServer({ config: { log_level: "debug" } });
+    await (await join(server)).membership.leave();
+    const snapshot = `${server.dataDir}/serf/local.snapshot`;
+    // Serf writes it out only when something happens.
+    await eventually(async () => {
+      await server.http.put("/v1/event/fire/flush", "");
+      expect(readFileSync(snapshot, "utf8")).toContain("query-clock: 1");
+    });
+    await server.kill();
+    await server.start();
+    await server.ready();
+
+    const { membership } = await join(server);
+
+    expect(await connectionsFrom(membership, [server])).toBe(1);
+    expect((await server.http.get("/v1/agent/self")).Stats.serf_lan.query_time).toBe("3");
+  });
 
   test("our own probe finds a killed member", async () => {
     // The Go members never probe, and their own suspicions would run for hours.

@@ -202,7 +202,7 @@ export class Host implements Transport {
     }
   }
 
-  request(to: Endpoint, frame: Buffer, timeoutMs: number) {
+  request(to: Endpoint, frame: Buffer, timeoutMs: number, onConnect?: () => void) {
     const network = this.#network;
     const leg = (arrive: () => void) =>
       network.clock.after(network.streamDelayMs(), () => network.connects(this.ip, to.host) && arrive());
@@ -232,6 +232,7 @@ export class Host implements Transport {
         cancelConnect();
         if (network.clock.now() < peer.#listensUntil) return this.deliver(() => resolve(undefined));
         if (!peer.handlers) return refuse();
+        if (onConnect) this.deliver(onConnect);
         const cancelWait = timer(deadline - network.clock.now(), () => fail("TIMEOUT", "silent"));
         const serve = async () => {
           const reply = await peer.handlers?.stream(new FrameReader().push(frame)!);

@@ -31,8 +31,13 @@ export interface Answer {
   readonly key?: Buffer;
 }
 
-/** The head start that each address gets over the next, so that a healthy pool is asked for its state only once. */
+/** The time that each address gets to accept a connection before the next is tried. */
 const STAGGER_MS = 50;
+/**
+ * A large pool takes a while to encode, and should be asked only once. So for this long from the first connection,
+ * no other is begun while one is open. It is what a peer that accepts and keeps silent costs us.
+ */
+const PATIENCE_MS = 1_000;
 const MAX_SPREAD_MS = 1_000;
 const MAX_ADDRESSES_PER_NAME = 64;
 const RESOLVE_TIMEOUT_MS = 10_000;
@@ -63,13 +68,26 @@ export class Dialer {
     const { clock, random } = this.#context;
     const failures: unknown[] = [];
     const tried = new Set<string>();
+    /** Exchanges that may yet make another address needless. They never reject. */
+    const underWay = new Set<Promise<unknown>>();
+    const waitBehind = (work: Promise<unknown>): void => {
+      const ended: Promise<unknown> = Promise.allSettled([work]).then(() => underWay.delete(ended));
+      underWay.add(ended);
+    };
+    let patientUntil: number | undefined;
     let done = false;
 
     return new Promise((resolve) => {
       const sideBySide = <T>(items: readonly T[], run: (item: T) => Promise<void>): Promise<unknown> => {
         const staggerMs = Math.min(STAGGER_MS, MAX_SPREAD_MS / items.length);
         const runInTurn = async (item: T, turn: number): Promise<void> => {
-          if (turn > 0) await sleep(clock, turn * staggerMs);
+          for (;;) {
+            // Twice, because timers run before sockets are read, and after a stall a connection may be open already.
+            if (turn > 0) await sleep(clock, turn * staggerMs).then(() => sleep(clock, 0));
+            if (done || underWay.size === 0) break;
+            await Promise.all(underWay);
+            if (done) break;
+          }
           if (!done) await run(item).catch((error: unknown) => failures.push(error));
         };
         return Promise.all(items.map(runInTurn));
@@ -77,10 +95,17 @@ export class Dialer {
       const tryPeer = async (peer: JoinTarget): Promise<void> => {
         if (tried.has(formatEndpoint(peer))) return;
         tried.add(formatEndpoint(peer));
-        const answer = await this.#peek(peer);
-        if (done || !(await accept(answer))) return;
-        done = true;
-        resolve([]);
+        const connected = (): void => {
+          patientUntil ??= clock.now() + PATIENCE_MS;
+          if (clock.now() < patientUntil)
+            waitBehind(settlesWithin(clock, patientUntil - clock.now(), peeking));
+        };
+        const peeking = this.#peek(peer, connected);
+        const answer = await peeking;
+        if (done) return;
+        const accepting = accept(answer).then((isEnough) => (done ||= isEnough));
+        waitBehind(accepting);
+        if (await accepting) resolve([]);
       };
       void sideBySide(targets, async (target) => {
         const peers = shuffle(random, await this.#peersOf(target)).slice(0, MAX_ADDRESSES_PER_NAME);
@@ -118,19 +143,19 @@ export class Dialer {
     }
   }
 
-  async #peek(peer: JoinTarget): Promise<Answer> {
-    const answer = await this.#peekWithAnyKey(peer);
+  async #peek(peer: JoinTarget, connected: () => void): Promise<Answer> {
+    const answer = await this.#peekWithAnyKey(peer, connected);
     const { name } = peer;
     if (name === undefined || listsMember(answer.state, name, peer)) return answer;
     throw new TsagentError("JOIN_FAILED", `${formatEndpoint(peer)} is no longer ${JSON.stringify(name)}`);
   }
 
   /** The pool may have moved on to another of our keys while we were away. */
-  async #peekWithAnyKey(peer: Endpoint): Promise<Answer> {
+  async #peekWithAnyKey(peer: Endpoint, connected: () => void): Promise<Answer> {
     const spareKeys = this.#gossip.keyring?.keys.slice(1) ?? [];
     for (let key: Buffer | undefined; ; key = spareKeys.shift()) {
       try {
-        return { peer, key, state: await this.#gossip.peek(peer, { key }) };
+        return { peer, key, state: await this.#gossip.peek(peer, { key, connected }) };
       } catch (error) {
         if (!hasCode(error, "KEY_MISMATCH") || spareKeys.length === 0) throw withAdvice(error, peer);
       }

@@ -6,22 +6,26 @@ import { sleep } from "../../runtime/wait.js";
 import type { PoolRules } from "../delegate.js";
 import { announceDeparture, ORDERING_GAP_MS } from "../departure.js";
 import { MAX_PRIVATE_SUSPICIONS } from "../limits.js";
+import type { ExchangeOptions } from "../messenger.js";
 import type { Pool } from "../pool.js";
 import { INDIRECT_CHECKS, NACK_ALLOWANCE } from "../swim/detector.js";
 import { userMessage } from "../wire/messages.js";
 import { type GossipNode, sameAddress } from "../wire/node.js";
 import { inSlices, type NodeRecord, type PoolState } from "../wire/stream.js";
+import { isListedBy } from "./inquiry.js";
 import { isElsewhere, nameHeldBy, nameReservedFor, type Standing, standingIn } from "./standing.js";
+import { gatherVotes, winsVote } from "./vote.js";
 
 /** memberlist's `handleConn` replies to a push/pull before it merges it, so only a later reply may list us. */
 const CONFIRM_WAITS_MS = [0, 5, 50, 250];
+/** For this long after we asked for it, a state will do as our list of members. */
+const FRESH_MS = 2_000;
 const TAKEOVER_ROUNDS = 3;
 /** Clients that hear directly of an eviction. Gossip alone could lose it: our alive message replaces it in queues. */
 const EVICTION_CLIENTS = 32;
 /** A server that missed our alive message, or was not yet ready to accept it, gets it again. */
 const REPEAT_AFTER_MS = [250, 2_000];
 const RETRACT_WAIT_MS = 100;
-const MAX_VOTERS = 5;
 
 /**
  * Gets a pool to list our name at our address. It reads the pool's state first, so a pool that would refuse us, or
@@ -33,11 +37,22 @@ export class Admission {
   readonly #context: Context;
   readonly #pool: Pool;
   readonly #rules: PoolRules;
+  /** Who was last heard of under our name at another address, until a vote goes our way. */
+  #rival: GossipNode | undefined;
+  readonly #peekedAt = new WeakMap<PoolState, number>();
 
   constructor(context: Context, pool: Pool, rules: PoolRules) {
     this.#context = context;
     this.#pool = pool;
     this.#rules = rules;
+    pool.swim.contested.on((rival) => (this.#rival = rival));
+  }
+
+  async peek(peer: Endpoint, options: ExchangeOptions): Promise<PoolState> {
+    const askedAt = this.#context.clock.now();
+    const state = await this.#pool.messenger.peek(peer, options);
+    this.#peekedAt.set(state, askedAt);
+    return state;
   }
 
   standingWith(peer: Endpoint, state: PoolState): Standing {
@@ -55,6 +70,7 @@ export class Admission {
       if (refusal) throw refusal;
     });
     const standing = this.standingWith(peer, seen);
+    if (this.#rival && !isElsewhere(standing)) await this.#yieldIfOutvoted(seen, this.#rival);
     if (pool.announced && standing.kind === "listed") {
       await this.#adopt(peer, seen, epoch);
       return { wasListed: true };
@@ -62,7 +78,7 @@ export class Admission {
 
     if (seen.serf) pool.serf.mergeClocks(seen.serf, false);
     if (pool.announced && isElsewhere(standing)) {
-      if (await this.#winsVote(seen, standing.record.node)) {
+      if (winsVote(await this.#vote(seen), pool.swim.self, standing.record.node)) {
         throw new TsagentError("JOIN_FAILED", `${formatEndpoint(peer)} has our name at another address`);
       }
       pool.withdraw();
@@ -72,12 +88,12 @@ export class Admission {
     if (standing.kind !== "absent") pool.swim.skipIncarnation(standing.record.incarnation);
     // This peer has forgotten us, but others may still hold us dead at our present incarnation.
     else if (pool.announced) pool.swim.skipIncarnation();
-    await this.#announce(peer, seen);
+    await this.#announce(peer, seen, !isElsewhere(standing) && standing.kind !== "stuck");
     return { wasListed: false };
   }
 
-  /** Sends our record to the servers and the peer, and push/pulls until the peer lists us. */
-  async #announce(peer: Endpoint, seen: PoolState): Promise<void> {
+  /** Sends our record to the servers and the peer, until the peer lists us. `isFree`: no record is in the way of ours. */
+  async #announce(peer: Endpoint, seen: PoolState, isFree: boolean): Promise<void> {
     const pool = this.#pool;
     const { swim, serf, messenger } = pool;
     this.#throwIfLeaving();
@@ -89,6 +105,11 @@ export class Admission {
     );
     pool.announce();
     const intent = serf.ownIntent("join");
+
+    if (isFree && !wasAnnounced && (await this.#entersByInquiry(peer, seen, intent))) {
+      await this.#adopt(peer, seen, epoch);
+      return this.#followUp(peer, false);
+    }
 
     let refusal = new TsagentError(
       "JOIN_REFUSED",
@@ -116,6 +137,18 @@ export class Admission {
     }
     if (!wasAnnounced) pool.withdraw();
     throw refusal;
+  }
+
+  /** The ordinary join, which needs no push/pull but the peek. In any doubt it leaves the matter to those. */
+  async #entersByInquiry(peer: Endpoint, seen: PoolState, intent: Buffer): Promise<boolean> {
+    const isFresh = (): boolean =>
+      this.#context.clock.now() - (this.#peekedAt.get(seen) ?? -Infinity) < FRESH_MS;
+    // A peer that lists no server may be alone or short of UDP, and then heeds only a push/pull.
+    const server = this.contacted.find(this.#rules.isServer);
+    if (!server || !seen.serf || !isFresh()) return false;
+    const member = this.contacted.find((node) => sameAddress(node, peer)) ?? server;
+    this.#pool.broadcastAlive(intent, this.contacted);
+    return (await isListedBy(this.#context, this.#pool, member, seen.serf.QueryLTime)) && isFresh();
   }
 
   #followUp(peer: Endpoint, knewOthers: boolean): void {
@@ -156,7 +189,8 @@ export class Admission {
     if (kind === "held") await this.#requireGone(record.node, seen);
     if (kind !== "reserved" || !this.#rules.takesLifelines(record.node))
       return kind === "held" || kind === "stuck";
-    // A lifeline has a crashed run failed before its successor can start, which must not cost that successor 30 s.
+    // Lifelines mark a crashed run as failed before its successor starts. Evicting it spares the successor the 30 s
+    // for which Consul reserves the name.
     return this.#requireGone(record.node, seen).then(
       () => true,
       () => false,
@@ -212,26 +246,21 @@ export class Admission {
     await sleep(clock, ORDERING_GAP_MS);
   }
 
-  /**
-   * Asks several members where our name is, as Serf's `resolveNodeConflict` does, because one peer may merely be
-   * behind. A tie goes to the lower address.
-   */
-  async #winsVote(seen: PoolState, rival: GossipNode): Promise<boolean> {
-    const { messenger, swim } = this.#pool;
+  /** Two that join under one name at once can each be listed by a server. Neither may take that one's word for it. */
+  async #yieldIfOutvoted(seen: PoolState, rival: GossipNode): Promise<void> {
+    const votes = await this.#vote(seen);
+    if (votes.some(({ kind }) => kind === "held") && !winsVote(votes, this.#pool.swim.self, rival)) {
+      if (this.#pool.announced) this.#pool.withdraw();
+      throw nameHeldBy(rival);
+    }
+    this.#rival = undefined;
+  }
+
+  /** The servers vote, if there are any. */
+  #vote(seen: PoolState): Promise<Standing[]> {
     const others = this.#others(seen);
     const servers = others.filter(this.#rules.isServer);
-    const voters = (servers.length > 0 ? servers : others).slice(0, MAX_VOTERS);
-    const views = await Promise.allSettled(voters.map((voter) => messenger.peek(voter)));
-    let ours = 0;
-    let theirs = 0;
-    for (const view of views) {
-      const standing = view.status === "fulfilled" && standingIn(view.value, swim.self);
-      if (!standing || standing.kind === "absent") continue;
-      if (sameAddress(standing.record.node, swim.self)) ours++;
-      else theirs++;
-    }
-    if (ours !== theirs) return ours > theirs;
-    return ours > 0 && formatEndpoint(swim.self) < formatEndpoint(rival);
+    return gatherVotes(this.#pool, servers.length > 0 ? servers : others);
   }
 
   /** The living members in a state, servers first and otherwise at random. */

@@ -14,11 +14,12 @@ import type { MemberStatus, MemberTable } from "./member-table.js";
 
 type Query = SerfBody<"query">;
 
+export const CONFLICT_QUERY = "_serf_conflict";
 const FLAG_ACK = 1;
-const FLAG_NO_BROADCAST = 2;
+export const FLAG_NO_BROADCAST = 2;
 /** The most that Consul lets an operator ask for. */
 const MAX_RELAYS = 5;
-const STATUS_NUMBERS: Record<MemberStatus, number> = { alive: 1, leaving: 2, left: 3, failed: 4 };
+export const STATUS_NUMBERS: Record<MemberStatus, number> = { alive: 1, leaving: 2, left: 3, failed: 4 };
 /** After a pattern has run out of time, others are not tried for this long, so that a series of them cannot stall us. */
 const PATTERN_REST_MS = 10_000;
 
@@ -55,7 +56,7 @@ export class Queries {
     if (!query.Filters.every((filter) => this.#passes(filter))) return;
 
     if (query.Flags & FLAG_ACK) this.#respond(query, FLAG_ACK);
-    if (query.Name === "_serf_conflict") this.#answerConflict(query);
+    if (query.Name === CONFLICT_QUERY) this.#answerConflict(query);
     if (!aboutKeys) return;
     const deadline = clock.now() + Number(query.Timeout) / 1e6;
     keyQueries

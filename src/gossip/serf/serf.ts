@@ -30,6 +30,8 @@ export class Serf {
   readonly userEvents = new Topic<UserEvent>();
   /** Someone has announced that we are leaving, and we are not. */
   readonly forcedOut = new Topic<{ prune: boolean }>();
+  /** Answers to queries, which may be those of an earlier holder of our address. */
+  readonly responses = new Topic<SerfBody<"queryResponse">>();
   readonly memberClock = new LamportClock();
   readonly events = new RecentLog<UserEvent>();
   readonly queries: Queries;
@@ -73,7 +75,7 @@ export class Serf {
       case "relay":
         return this.queries.relay(body, payload.subarray(raw.length));
       case "queryResponse":
-        return; // We ask no queries, so this was meant for an earlier holder of our address.
+        return this.responses.emit(body);
       default:
         throw malformed(`a Serf ${kind} message cannot stand alone`);
     }

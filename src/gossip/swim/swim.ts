@@ -24,7 +24,7 @@ export class Swim {
   readonly suspected = new Topic<{ peer: Peer; accuser: string; message: Buffer }>();
   readonly refuted = new Topic<"suspect" | "dead" | "outdated">();
   /** Someone claims our name at another address. */
-  readonly contested = new Topic();
+  readonly contested = new Topic<GossipNode>();
   readonly wentStale = new Topic();
   self: GossipNode;
   incarnation = 1;
@@ -166,7 +166,7 @@ export class Swim {
   }
 
   #handleOwnAlive(node: GossipNode, incarnation: number): void {
-    if (!sameAddress(node, this.self)) return this.contested.emit();
+    if (!sameAddress(node, this.self)) return this.contested.emit(node);
     const current = incarnation === this.incarnation && node.meta === this.self.meta;
     if (!current) this.#refute("outdated", incarnation);
   }

@@ -2,7 +2,7 @@
 import { bool, optional, struct, text, u32, u8 } from "../../codec/msgpack-reader.js";
 import { encode } from "../../codec/msgpack.js";
 import { TsagentError } from "../../runtime/errors.js";
-import { MAX_FRAME_BYTES, MAX_MEMBERS, MAX_RECORD_VALUES } from "../limits.js";
+import { MAX_INFLATED_FRAME_BYTES, MAX_MEMBERS, MAX_RECORD_VALUES } from "../limits.js";
 import { PLAIN_CODEC } from "./codec.js";
 import { withPauses } from "./lzw.js";
 import { decodeCapped, malformed, repeated, withType } from "./message-set.js";
@@ -19,6 +19,7 @@ import {
 } from "./messages.js";
 import { type GossipNode, NODE_STATES } from "./node.js";
 import { type SerfBody, serfMessages } from "./serf-messages.js";
+import { decodeSerfState } from "./serf-state.js";
 
 export type NodeState = (typeof NODE_STATES)[number];
 
@@ -98,14 +99,19 @@ export async function encodePoolState(
   return whole.length > COMPRESS_ABOVE_BYTES ? withPauses(compress(whole), pause) : whole;
 }
 
-/** A record that makes no sense goes to `onBadRecord`, so that one odd member cannot keep us out of a pool. */
+/**
+ * A record that makes no sense goes to `onBadRecord`, so that one odd member cannot keep us out of a pool. Serf's state
+ * is kept for the members that have a record, and for those that the reader `knows`.
+ */
 export async function decodeStream(
   plain: Buffer,
   pause: Pause,
   onBadRecord: (error: unknown) => void,
   codec = PLAIN_CODEC,
+  knows: (name: string) => boolean = () => false,
 ): Promise<StreamMessage> {
-  const bytes = plain[0] === COMPRESSED ? await withPauses(decompress(plain, MAX_FRAME_BYTES), pause) : plain;
+  const bytes =
+    plain[0] === COMPRESSED ? await withPauses(decompress(plain, MAX_INFLATED_FRAME_BYTES), pause) : plain;
   if (bytes[0] !== PUSH_PULL && bytes[0] !== USER) return messages.decode(bytes);
 
   const header = readHeader(bytes);
@@ -126,7 +132,8 @@ export async function decodeStream(
   const tail = bytes.subarray(at, at + header.tailBytes);
   if (tail.length < header.tailBytes) throw malformed("the message is cut short");
   if (bytes[0] === USER) return { kind: "user", payload: tail };
-  const serf = tail.length > 0 ? serfMessages.decode(tail) : undefined;
-  if (serf && serf.kind !== "state") throw malformed("a push/pull does not end in Serf's state");
-  return { kind: "pushPull", state: { join: header.join, sender: header.sender, records, serf: serf?.body } };
+  const listed = new Set(records.map(({ node }) => node.name));
+  const wanted = (name: string): boolean => listed.has(name) || knows(name);
+  const serf = tail.length > 0 ? await decodeSerfState(tail, wanted, pause) : undefined;
+  return { kind: "pushPull", state: { join: header.join, sender: header.sender, records, serf } };
 }

@@ -101,12 +101,27 @@ describe("our name", () => {
     await network.until(() => stateOf(twin).problem?.code === "NAME_CONFLICT", 1_000);
   });
 
-  test("of two that start under one name at once, through different servers, exactly one keeps it", async () => {
-    const { world, network, stateOf } = await setUp();
+  test("of two that start under one name at once, through one server, the other is never a member", async () => {
+    const { world, network } = await setUp({ servers: 1 });
+    const twins = await Promise.all([world.startAgent("twin"), world.startAgent("twin")]);
+    const admitted = new Set();
+    for (const { agent, host } of twins)
+      agent.membership.stateChanged.on(({ phase }) => phase === "member" && admitted.add(host.ip));
+    await network.run(30_000);
+    expect([...admitted]).toEqual([world.leader.pool.members.get("twin")?.node.host]);
+  });
+
+  test("of two that start under one name at once, each listed by its own server, exactly one keeps it", async () => {
+    const { world, network, stateOf, joins } = await setUp();
+    const [first, second] = world.servers.map(({ host }) => host.ip);
+    const [apart, ip] = [world.newIp(), world.newIp()];
+    const heal = network.partition([second, apart]);
     const twins = [
-      await world.startAgent("twin", { join: [world.servers[0].host.ip] }),
-      await world.startAgent("twin", { join: [world.servers[1].host.ip] }),
+      await world.startAgent("twin", { ip, join: [first] }),
+      await world.startAgent("twin", { ip: apart, join: [second] }),
     ];
+    for (const twin of twins) await joins(twin, 1_000);
+    heal();
     await network.run(240_000);
     const winners = twins.filter((twin) => stateOf(twin).phase === "member");
     expect(winners).toHaveLength(1);
@@ -146,7 +161,53 @@ describe("our name", () => {
   });
 });
 
+describe("what a join costs its peers", () => {
+  const pushPullsIn = ({ servers }: World) =>
+    servers.reduce((sum, { context }) => sum + context.counters.get("gossip_push_pulls_answered"), 0);
+
+  test("is one push/pull, even if that takes longer than the head start of an address", async () => {
+    const { world, network, joins } = await setUp({ agents: 0 });
+    const before = pushPullsIn(world);
+    for (const { host } of world.servers) host.pause();
+    const us = await world.startAgent("us");
+    await network.run(500);
+    for (const { host } of world.servers) host.resume();
+    await joins(us, 100);
+    await network.run(2_000);
+    expect(pushPullsIn(world) - before).toBe(1);
+  });
+
+  test("a peer that accepts and keeps silent holds the others up for a second", async () => {
+    const { world, joins } = await setUp({ agents: 0 });
+    world.servers[0].host.pause();
+    await joins(await world.startAgent("us", { join: world.servers.map(({ host }) => host.ip) }), 1_200);
+  });
+
+  test("without UDP, push/pulls get us in", async () => {
+    const { world, network, stateOf } = await setUp({ agents: 0 });
+    const ip = world.newIp();
+    network.block((from, to, protocol) => protocol === "udp" && [from, to].includes(ip));
+    const us = await world.startAgent("us", { ip });
+    await network.until(() => stateOf(us).phase === "member", 1_000);
+    expect(world.leader.statusOf("us")).toBe("alive");
+  });
+});
+
 describe("finding the pool", () => {
+  test("a pool that lists 200,000 departed members is joined", async () => {
+    const { world, joins } = await setUp({ servers: 1, agents: 0 });
+    const { serf } = world.leader.pool;
+    const gone = Array.from({ length: 200_000 }, (_, at) => `checkout-service-7d9f8b6c5d-${at}`);
+    const state = serf.localState(false);
+    for (const [at, name] of gone.entries()) state.StatusLTimes.set(name, BigInt(at));
+    vi.spyOn(serf, "localState").mockReturnValue({ ...state, LeftMembers: gone });
+
+    const us = await world.startAgent("us");
+
+    await joins(us, 5_000);
+    expect(us.agent.membership.size).toBe(2);
+  });
+
   test("a name with 22 silent addresses among 25 is joined within 2 s", async () => {
     const { world, joins } = await setUp();
     const ips = [...Array.from({ length: 22 }, () => world.newIp()), ...(await world.resolve())];
