@@ -11,7 +11,7 @@ import type { AclOptions } from "./options.js";
 export type { AclQuestion };
 
 export const MAX_CACHED_TOKENS = 1024;
-export const MAX_CACHED_ANSWERS = 32_768;
+const MAX_CACHED_ANSWERS = 32_768;
 /** A longer token or name is asked about each time, so that callers cannot fill the cache with bulk. */
 const MAX_CACHED_LENGTH = 512;
 const DEFAULT_TTL_MS = 30_000;

@@ -8,7 +8,7 @@ import { compilePattern, withMatchTimeout } from "../runtime/pattern.js";
 import { Topic } from "../runtime/topic.js";
 
 /** As many as Consul keeps. */
-export const MAX_KEPT_EVENTS = 256;
+const MAX_KEPT_EVENTS = 256;
 const PREFIX = "consul:event:";
 /** `consul exec`, which we never run. */
 const REMOTE_EXEC = "_rexec";

@@ -1,3 +1,4 @@
+import { DEFAULT_WAIT_MS } from "../rpc/blocking.js";
 import { type BlockingMethod, type ReplyOf, withOptions } from "../rpc/methods.js";
 import type { Uint64 } from "../rpc/types.js";
 import { toNanoseconds } from "../codec/duration.js";
@@ -7,8 +8,6 @@ import { abortError } from "../runtime/wait.js";
 import { mayPrecedeRestore } from "./poll.js";
 import type { Query, QueryParts } from "./shared-query.js";
 
-/** The servers' default. */
-export const DEFAULT_WAIT_MS = 300_000;
 /** A caller is not woken for an election that ends within this time. */
 const ELECTION_MS = 5_000;
 

@@ -6,7 +6,7 @@ import { Topic } from "../runtime/topic.js";
 import { waitFor } from "../runtime/wait.js";
 
 /** How long an answer stays current while it is fetched again. One lost connection is no outage. */
-export const GRACE_MS = 2_000;
+const GRACE_MS = 2_000;
 
 export interface WatchState<Reply extends QueryMeta = QueryMeta> {
   /** The last answer. It is kept through an outage, and dropped when it may no longer be shown. */

@@ -13,7 +13,7 @@ import type { Upstream } from "./upstream.js";
 
 export type { Query, ServiceReply, WatchState };
 
-export const MAX_WATCHES = 4096;
+const MAX_WATCHES = 4096;
 /** Queries that only a recent `read` keeps open. Beyond this many, the least recently read one ends. */
 export const MAX_LINGERING = 256;
 const LINGER_MS = 5 * 60_000;

@@ -4,11 +4,12 @@ import { createSocket, type Socket, type SocketOptions } from "node:dgram";
 import { once } from "node:events";
 import type { AddressInfo } from "node:net";
 import { networkInterfaces } from "node:os";
+import { withoutMapping } from "../runtime/address.js";
 import { type Cancel, repeat } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
 
 /** Some addresses reach us though no interface lists them, such as 127.0.0.2. They must not cost a scan each. */
-export const RESCAN_MS = 100;
+const RESCAN_MS = 100;
 /** How often we look for new addresses where no wildcard socket can tell us of them. */
 export const POLL_MS = 1_000;
 
@@ -109,11 +110,6 @@ export class AddressSockets {
     this.#byAddress.get(address)?.close();
     this.#byAddress.delete(address);
   }
-}
-
-/** A socket on `::` shows an IPv4 client as `::ffff:a.b.c.d`. */
-export function withoutMapping(ip: string): string {
-  return ip.replace(/^::ffff:(?=\d+\.)/, "");
 }
 
 function isIpv6(ip: string): boolean {

@@ -1,12 +1,12 @@
 import type { RemoteInfo, Socket as UdpSocket } from "node:dgram";
 import { once } from "node:events";
 import type { Socket } from "node:net";
-import { type Endpoint, formatEndpoint, isUnspecified } from "../runtime/address.js";
+import { type Endpoint, formatEndpoint, isUnspecified, withoutMapping } from "../runtime/address.js";
 import type { Context } from "../runtime/context.js";
 import { errnoOf, messageOf, TsagentError } from "../runtime/errors.js";
 import { bindPortPair } from "../runtime/port-pair.js";
 import { phrase, setting, SettingError } from "../runtime/setting-error.js";
-import { AddressSockets, portSharing, withoutMapping } from "./address-sockets.js";
+import { AddressSockets, portSharing } from "./address-sockets.js";
 import type { Responder } from "./responder.js";
 import { frame, unframe } from "./wire/stream.js";
 

@@ -1,7 +1,7 @@
 import { DgramAsPromised, type SocketAsPromised } from "dgram-as-promised";
 import { once } from "node:events";
 import { type AddressInfo, connect, isIP, type Server, type Socket } from "node:net";
-import { type Endpoint, formatEndpoint, isUnspecified } from "../runtime/address.js";
+import { type Endpoint, formatEndpoint, isUnspecified, withoutMapping } from "../runtime/address.js";
 import type { Cancel } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
 import { errnoOf, messageOf, TsagentError } from "../runtime/errors.js";
@@ -71,8 +71,7 @@ export class Sockets implements Transport {
     udp.socket.on("error", (error) => this.#count("gossip_socket_errors", error));
     // Not the library's iterator, which drops what arrives while its consumer is busy.
     udp.socket.on("message", (bytes, { address, port }) => {
-      const host = address.startsWith(MAPPED_IPV4) ? address.slice(MAPPED_IPV4.length) : address;
-      this.#handlers?.packet(bytes, { host, port });
+      this.#handlers?.packet(bytes, { host: withoutMapping(address), port });
     });
   }
 

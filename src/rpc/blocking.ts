@@ -4,11 +4,11 @@ import type { ReadOptions, Scope } from "./requests.js";
 import type { QueryMeta } from "./types.js";
 
 /** The servers' default and limit. */
-const DEFAULT_WAIT_MS = 300_000;
-const MAX_WAIT_MS = 600_000;
+export const DEFAULT_WAIT_MS = 300_000;
+export const MAX_WAIT_MS = 600_000;
 /** How many abandoned calls a server may hold for us before new queries wait in short steps. */
 export const MAX_ABANDONED_AT_FULL_WAIT = 64;
-export const SHORTEST_STEP_MS = 1_000;
+const SHORTEST_STEP_MS = 1_000;
 
 type BlockingArgs = Scope & ReadOptions;
 

@@ -20,7 +20,7 @@ export const MAX_BLOCKING_QUERIES = 4_096;
 export const MAX_OTHER_CALLS = 4_096;
 
 /** Consul's `rpc_client_timeout`. A dead connection is noticed much sooner, by its watchdog. */
-export const CALL_TIMEOUT_MS = 60_000;
+const CALL_TIMEOUT_MS = 60_000;
 /** Beyond a blocking query's wait: a server may first hold it for an election. */
 const BLOCKING_GRACE_MS = 15_000;
 export const REBALANCE_MS = 120_000;

@@ -11,9 +11,9 @@ import { TICK_MS, Watchdog } from "./watchdog.js";
 import { Session, type Stream, type StreamListener } from "./yamux/session.js";
 
 /** Reusing a stream halves the cost of a small call. Each spare one holds a goroutine on the server. */
-export const MAX_SPARE_STREAMS = 32;
+const MAX_SPARE_STREAMS = 32;
 /** Consul 2.0.4 closes a stream that has idled for 5 s, and logs an error. */
-export const SPARE_LIFE_MS = 2_000;
+const SPARE_LIFE_MS = 2_000;
 /** The unfinished replies of all calls together. */
 const MAX_BUFFERED_BYTES = 4 * MAX_REPLY_BYTES;
 /** As long as the server waits for us. */

@@ -2,7 +2,7 @@ import type { Cancel, Clock } from "../runtime/clock.js";
 
 export const TICK_MS = 1_000;
 /** The pace while only blocking queries wait, or nothing does. */
-export const RESTING_TICK_MS = 10_000;
+const RESTING_TICK_MS = 10_000;
 
 export interface Watched {
   /** Whether a prompt answer is due. */

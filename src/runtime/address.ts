@@ -49,6 +49,11 @@ export function isLoopback(ip: string): boolean {
   return canonical === "::1" || canonical.startsWith("127.");
 }
 
+/** A socket on `::` shows an IPv4 client as `::ffff:a.b.c.d`. */
+export function withoutMapping(ip: string): string {
+  return ip.replace(/^::ffff:(?=\d+\.)/, "");
+}
+
 /** One spelling per address, as Go prints it, so that text can be compared. */
 export function canonicalIp(ip: string): string {
   return ipFromBytes(ipToBytes(ip));

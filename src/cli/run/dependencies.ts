@@ -6,7 +6,7 @@ import type { Cancel } from "../../runtime/clock.js";
 import { waitFor } from "../../runtime/wait.js";
 
 /** Tells `listener` a service's passing instances at every answer. A stale answer is none. */
-export function watchHealthy(
+function watchHealthy(
   { watches, context }: Agent,
   service: string,
   listener: (instances: ServiceHealth[], index: Uint64) => void,

@@ -10,7 +10,7 @@ import { SerialQueue } from "../../runtime/serial-queue.js";
 import type { WatchData } from "./handlers.js";
 
 /** An event may be denied only because no server answered. Consul's blocking query asks again about as often. */
-export const ASK_AGAIN_MS = 5 * 60_000;
+const ASK_AGAIN_MS = 5 * 60_000;
 
 /** The user events that a watch's token may read, each once. Gossip brings them all, whatever the ACLs say. */
 export function eventFeed(

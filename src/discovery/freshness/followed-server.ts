@@ -11,7 +11,7 @@ export const PULSE_TIMEOUT_MS = 5_000;
 /** A leader contacts each follower at least once a second, under any `raft_multiplier` up to the default. */
 const MAX_LAST_CONTACT_MS = 3_000;
 /** Answers are called current for this long after the server was last shown to be in touch with the leader. */
-export const VOUCHED_MS = 13_000;
+const VOUCHED_MS = 13_000;
 /** Moving costs a download for each watch, so watches follow the rebalancing of calls only this often. */
 const STAY_MS = 30 * 60_000;
 

@@ -17,7 +17,7 @@ import { changesTo, nodeKeyOf } from "./instances.js";
 import type { StreamOffers } from "./stream-offers.js";
 import { NeedsWholeAnswers, streamReader } from "./stream-reader.js";
 
-export const MAX_INSTANCES = 100_000;
+const MAX_INSTANCES = 100_000;
 /** How long the followed server may take to reach the leader's index, before we download the leader's answer. */
 const CATCH_UP_MS = 1_000;
 const LEADER_TIMEOUT_MS = 2_000;

@@ -1,12 +1,11 @@
 import type { Blocking } from "../../discovery/held-read.js";
+import { MAX_WAIT_MS } from "../../rpc/blocking.js";
 import type { ByService, NodeChoice } from "../../rpc/requests.js";
 import { ipFamily } from "../../runtime/address.js";
 import { HttpError } from "./reply.js";
 import type { ApiRequest } from "./request.js";
 
 /** From query parameters to the fields of a read's RPC. A field that is undefined is not sent. */
-
-export const MAX_WAIT_MS = 600_000;
 
 export function blockingOf(request: ApiRequest): Blocking {
   const waitMs = request.durationMs("wait", "Invalid wait time") ?? 0;

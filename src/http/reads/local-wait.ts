@@ -1,6 +1,7 @@
+import { MAX_WAIT_MS } from "../../rpc/blocking.js";
 import type { Topic } from "../../runtime/topic.js";
 import { waitFor } from "../../runtime/wait.js";
-import { blockingOf, MAX_WAIT_MS } from "../messages/read-options.js";
+import { blockingOf } from "../messages/read-options.js";
 import type { ApiRequest } from "../messages/request.js";
 import type { Api } from "../route.js";
 

@@ -1,14 +1,14 @@
 // Reads that are answered from a query which the agent keeps open: `?cached`, and blocking reads of a streamed service.
 import type { Agent } from "../../agent/agent.js";
-import { type Blocking, DEFAULT_WAIT_MS } from "../../discovery/held-read.js";
+import type { Blocking } from "../../discovery/held-read.js";
 import { hasNodeMeta, hasTags } from "../../discovery/services/selection.js";
 import { type Query, serviceQuery, type ServiceReply, type WatchState } from "../../discovery/watches.js";
+import { DEFAULT_WAIT_MS, MAX_WAIT_MS } from "../../rpc/blocking.js";
 import type { ArgsOf } from "../../rpc/methods.js";
 import type { QueryMeta } from "../../rpc/types.js";
 import { merge } from "../../runtime/merge.js";
 import { waitFor } from "../../runtime/wait.js";
 import { canFilterInstances, filterInstances } from "../filter/instances.js";
-import { MAX_WAIT_MS } from "../messages/read-options.js";
 import { hit, miss } from "./cache.js";
 import type { Read } from "./forward.js";
 
