@@ -3,6 +3,7 @@ import tseslint from "typescript-eslint";
 
 /** Top to bottom. A folder imports from later rows, and from its own row unless that row is `apart`. */
 const LAYERS = [
+  { folders: ["testing"] },
   { folders: ["cli"] },
   { folders: ["templates"] },
   { folders: ["library", "load", "doctor"], apart: true },
@@ -59,6 +60,15 @@ export default tseslint.config(
     },
   },
   layerRules,
+  {
+    files: ["src/index.ts", "src/grpc.ts"],
+    rules: {
+      "no-restricted-imports": [
+        "error",
+        { patterns: [{ regex: "^\\./testing", message: "Only tsagent/testing loads the test cluster." }] },
+      ],
+    },
+  },
   { files: ["src/agent/membership/**", "src/gossip/join/**"], rules: { complexity: ["error", 15] } },
   {
     files: ["src/agent/**"],

@@ -10,7 +10,7 @@ const ENGINES = {
   "engine-with-listeners": "src/library/engine/main-with-listeners.ts",
 };
 /** The package's entry points beside the main one. Each takes its types from that one. */
-const SIDE_ENTRIES = { grpc: "src/grpc.ts" };
+const SIDE_ENTRIES = { grpc: "src/grpc.ts", testing: "src/testing.ts" };
 const FORMATS = [
   { format: "esm", extension: "js", exporting: "export const " },
   { format: "cjs", extension: "cjs", exporting: "module.exports." },

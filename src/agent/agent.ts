@@ -6,6 +6,7 @@ import { Tokens } from "../acl/tokens.js";
 import type { Watches } from "../discovery/watches.js";
 import { CheckRunner } from "../checks/runner.js";
 import type { Caller } from "../rpc/caller.js";
+import type { Dial } from "../rpc/server-pool.js";
 import { formatEndpoint } from "../runtime/address.js";
 import type { Cancel } from "../runtime/clock.js";
 import { type Context, createContext } from "../runtime/context.js";
@@ -32,10 +33,11 @@ const NEW_SERVER_SPREAD_MS = 3_000;
 /** The same after a snapshot restore. It is short, because our entries are wrong until then. */
 const RESTORE_SPREAD_MS = 1_500;
 
-/** The outside world. Only `log` and `nameSetting` are usually given; the rest is for simulations. */
+/** The outside world. Only `log` and `nameSetting` are usually given; the rest is for simulations and tests. */
 export interface Surroundings extends Partial<Context> {
   network?: Parameters<typeof Membership.open>[2];
   caller?: Caller;
+  dial?: Dial;
   /** What the JWT got for a run that ended a moment ago. */
   credentials?: Credentials;
 }
@@ -116,7 +118,7 @@ export class Agent {
         saveKeys: (keys: string[]) => remembered.saveKeys(keys),
       };
       membership = await Membership.open(context, gossipOptions, surroundings.network);
-      servers = await ServerAccess.open(context, settings, tokens, surroundings.caller);
+      servers = await ServerAccess.open(context, settings, tokens, surroundings);
     } catch (error) {
       await membership?.close();
       await dir?.close();

@@ -6,6 +6,7 @@ import type { Caller, CallOptions, Server } from "../rpc/caller.js";
 import { RpcClient } from "../rpc/client.js";
 import { type ArgsOf, type Method, type ReplyOf, withOptions } from "../rpc/methods.js";
 import { RateLimit } from "../rpc/rate-limit.js";
+import type { Dial } from "../rpc/server-pool.js";
 import type { StreamClient } from "../rpc/stream/client.js";
 import type { AutoEncrypt } from "../rpc/tls/auto-encrypt.js";
 import type { TlsCredentials } from "../rpc/tls/credentials.js";
@@ -50,12 +51,12 @@ export class ServerAccess implements Upstream {
     };
   }
 
-  /** `replacement` takes the calls in place of the network. */
+  /** `caller` takes the calls in place of the RPC client, and `dial` gives that its connections in place of the network. */
   static async open(
     context: Context,
     settings: AgentSettings,
     tokens: Tokens,
-    replacement?: Caller,
+    { caller, dial }: { caller?: Caller; dial?: Dial } = {},
   ): Promise<ServerAccess> {
     const { bind, datacenter, domain, node } = settings;
     // As in Consul: firewalls and the servers' connection limit then see the address that we are known by.
@@ -67,7 +68,7 @@ export class ServerAccess implements Upstream {
           node,
         })
       : undefined;
-    const rpc = new RpcClient(context, { tls, localAddress, datacenter });
+    const rpc = new RpcClient(context, { tls, localAddress, datacenter, dial });
     let autoEncrypt: AutoEncrypt | undefined;
     if (tls?.settings.autoEncrypt) {
       const { AutoEncrypt } = await import("../rpc/tls/auto-encrypt.js");
@@ -89,7 +90,7 @@ export class ServerAccess implements Upstream {
       rpc,
       tls,
       autoEncrypt,
-      replacement ?? rpc,
+      caller ?? rpc,
       datacenter,
       tokens,
       loadStreams,

@@ -7,10 +7,10 @@ import { AgentEvents } from "./agent-events.js";
 import { Checkpoint } from "./checkpoint.js";
 import { Diagnostics } from "./diagnostics.js";
 import { readCheck, readService } from "./input/definitions.js";
-import { readChanges, readOptions } from "./input/options.js";
+import { readChanges, readOptions, type ReadOptions } from "./input/options.js";
 import * as read from "./input/readers.js";
 import { createKv } from "./kv.js";
-import { launcherFor } from "./launch.js";
+import { type Launch, launcherFor } from "./launch.js";
 import { createLeave } from "./leave.js";
 import { EngineLink } from "./link.js";
 import { acquireLock } from "./lock.js";
@@ -36,9 +36,14 @@ const metricsOptions = fields({ format: oneOf("data", "prometheus") });
  * background. It rejects for a bad option, a port in use, or a pool that refuses the node; never for one that is down.
  */
 export async function startAgent(options: AgentOptions = {}): Promise<Agent> {
-  const { setup, inline, logger } = readOptions(options);
+  const given = readOptions(options);
+  return startWith(given, await launcherFor(given.setup, given.inline));
+}
+
+/** The test cluster launches an engine of its own. */
+export async function startWith({ setup, logger }: ReadOptions, launch: Launch): Promise<Agent> {
   const checkpoint = new Checkpoint(setup);
-  const link = new EngineLink(await launcherFor(setup, inline), () => checkpoint.setup());
+  const link = new EngineLink(launch, () => checkpoint.setup());
   const events = new AgentEvents(link, logger);
   const registrations = new Registrations(link);
   const counters = new Counters();

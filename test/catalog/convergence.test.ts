@@ -68,11 +68,12 @@ async function converges(steps, trips, isConsul2) {
   await node.advance(10_000);
 
   const { local } = node;
+  const indexes = { CreateIndex: expect.any(Number), ModifyIndex: expect.any(Number) };
   const listed = (entries, serviceIdOf) =>
     new Map(
       [...entries]
         .filter(([, { entry }]) => !local.isWithheld(serviceIdOf(entry)))
-        .map(([id, { entry }]) => [id, entry]),
+        .map(([id, { entry }]) => [id, { ...entry, ...indexes }]),
     );
   node.listed().checks.delete("serfHealth");
   expect(node.listed().services).toEqual(listed(local.services, ({ ID }) => ID));

@@ -2,15 +2,13 @@ import { channel, tracingChannel } from "node:diagnostics_channel";
 import { readFileSync } from "node:fs";
 import { promisify } from "node:util";
 import * as grpc from "@grpc/grpc-js";
-import { beforeAll, describe, expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { registerResolver } from "../../dist/grpc.js";
+import { BACKENDS, useBackend } from "../library/backends.js";
 import { closedPort, serve } from "../library/calling/stage.js";
-import { aborted, collectWorkers, embed, MODES } from "../library/embed.js";
+import { aborted, collectWorkers, embed } from "../library/embed.js";
 import { Authority } from "../rpc/tls/authority.js";
 import { type Consul, defer, eventually, startServer, throughout } from "../support/index.js";
-
-let server: Consul;
-beforeAll(async () => void (server = await startServer()));
 
 let names = 0;
 const unique = (prefix: string) => `${prefix}-${++names}`;
@@ -21,8 +19,9 @@ async function offer(agent, name: string, port: number, more = {}) {
   return service;
 }
 
-describe.concurrent.each(MODES)("$mode", ({ inline }) => {
-  const join = (options = {}) => embed({ join: [server.address], inline, ...options });
+describe.concurrent.each(BACKENDS)("$mode", (backend) => {
+  let server: Consul;
+  const join = useBackend(backend, (started) => (server = started));
 
   test("fetch, call and lookup follow the catalog, host names and the agent's domain included", async () => {
     const agent = await join({ domain: "Example." });
@@ -152,6 +151,7 @@ describe.concurrent.each(MODES)("$mode", ({ inline }) => {
 });
 
 test("a worker that takes over while the application finishes does not list its services again", async () => {
+  const server = await startServer();
   const workers = collectWorkers();
   const agent = await embed({ join: [server.address] });
   const name = unique("own");
@@ -166,6 +166,7 @@ test("a worker that takes over while the application finishes does not list its 
 });
 
 test("a service in steady use stays in memory while hundreds of other names come and go", async () => {
+  const server = await startServer();
   const agent = await embed({ join: [server.address] });
   const [name, api] = [unique("api"), await serve()];
   await offer(agent, name, api.port);
@@ -182,60 +183,66 @@ test("a service in steady use stays in memory while hundreds of other names come
   await eventually(async () => (await agent.metrics()).tsagent_watches.samples[0].value <= 256);
 });
 
-describe("tsagent/grpc", () => {
-  const same = (bytes: Buffer) => bytes;
-  const PATH = "/test.Ports/Get";
+describe.each(BACKENDS.filter(({ inline, inMemory }) => inMemory || !inline))(
+  "tsagent/grpc $mode",
+  (backend) => {
+    const join = useBackend(backend);
+    const same = (bytes: Buffer) => bytes;
+    const PATH = "/test.Ports/Get";
 
-  async function serveGrpc(credentials: grpc.ServerCredentials) {
-    const app = new grpc.Server();
-    app.register(PATH, (_call, answer) => answer(null, Buffer.from(String(port))), same, same, "unary");
-    const port = await promisify(app.bindAsync.bind(app))("127.0.0.1:0", credentials);
-    defer(() => app.forceShutdown());
-    return port;
-  }
+    async function serveGrpc(credentials: grpc.ServerCredentials) {
+      const app = new grpc.Server();
+      app.register(PATH, (_call, answer) => answer(null, Buffer.from(String(port))), same, same, "unary");
+      const port = await promisify(app.bindAsync.bind(app))("127.0.0.1:0", credentials);
+      defer(() => app.forceShutdown());
+      return port;
+    }
 
-  function connect(target: string, credentials = grpc.credentials.createInsecure(), options = {}) {
-    const client = new grpc.Client(target, credentials, { "grpc.enable_http_proxy": 0, ...options });
-    defer(() => client.close());
-    const request = promisify(client.makeUnaryRequest.bind(client));
-    return { client, ask: async () => Number(await request(PATH, same, same, Buffer.of())) };
-  }
+    function connect(target: string, credentials = grpc.credentials.createInsecure(), options = {}) {
+      const client = new grpc.Client(target, credentials, { "grpc.enable_http_proxy": 0, ...options });
+      defer(() => client.close());
+      const request = promisify(client.makeUnaryRequest.bind(client));
+      return { client, ask: async () => Number(await request(PATH, same, same, Buffer.of())) };
+    }
 
-  test("calls spread over the healthy instances, and TLS verifies the target's name", async () => {
-    const agent = await embed({ join: [server.address] });
-    registerResolver(agent);
-    const name = unique("grpc");
-    const authority = new Authority();
-    const { certFile, keyFile } = authority.issue(`${name}.service.consul`);
-    const keys = [{ cert_chain: readFileSync(certFile), private_key: readFileSync(keyFile) }];
-    const ports = await Promise.all(
-      [1, 2].map(() => serveGrpc(grpc.ServerCredentials.createSsl(null, keys))),
-    );
-    const trust = grpc.credentials.createSsl(readFileSync(authority.caFile));
-    const config = {
-      "grpc.service_config": JSON.stringify({ methodConfig: [{ name: [{}], timeout: "30s" }] }),
-    };
-    const { ask } = connect(`consul:///${name}.service.consul`, trust, config);
-    await expect(ask()).rejects.toThrow("it has no healthy instance");
+    test("calls spread over the healthy instances, and TLS verifies the target's name", async () => {
+      const agent = await join();
+      registerResolver(agent);
+      const name = unique("grpc");
+      const authority = new Authority();
+      const { certFile, keyFile } = authority.issue(`${name}.service.consul`);
+      const keys = [{ cert_chain: readFileSync(certFile), private_key: readFileSync(keyFile) }];
+      const ports = await Promise.all(
+        [1, 2].map(() => serveGrpc(grpc.ServerCredentials.createSsl(null, keys))),
+      );
+      const trust = grpc.credentials.createSsl(readFileSync(authority.caFile));
+      const config = {
+        "grpc.service_config": JSON.stringify({ methodConfig: [{ name: [{}], timeout: "30s" }] }),
+      };
+      const { ask } = connect(`consul:///${name}.service.consul`, trust, config);
+      await expect(ask()).rejects.toThrow("it has no healthy instance");
 
-    const first = await offer(agent, name, ports[0], { tags: ["v1"] });
-    const second = await offer(agent, name, ports[1], { address: "localhost" });
-    await eventually(async () => expect([await ask(), await ask()].sort()).toEqual(ports.toSorted()));
-    await expect(connect(`consul:///v1.${name}.service.consul`, trust).ask()).rejects.toThrow("altnames");
-    await first.enableMaintenance();
-    await first.synced();
-    await agent.status();
-    for (let sent = 0; sent < 10; sent++) expect(await ask()).toBe(ports[1]);
-    await second.deregister();
-    await eventually(() => expect(ask()).rejects.toThrow("it has no healthy instance"));
-  });
+      const first = await offer(agent, name, ports[0], { tags: ["v1"] });
+      const second = await offer(agent, name, ports[1], { address: "localhost" });
+      await eventually(async () => expect([await ask(), await ask()].sort()).toEqual(ports.toSorted()));
+      await expect(connect(`consul:///v1.${name}.service.consul`, trust).ask()).rejects.toThrow("altnames");
+      await first.enableMaintenance();
+      await first.synced();
+      await agent.status();
+      for (let sent = 0; sent < 10; sent++) expect(await ask()).toBe(ports[1]);
+      await second.deregister();
+      await eventually(() => expect(ask()).rejects.toThrow("it has no healthy instance"));
+    });
 
-  test("a target that cannot be resolved fails its calls, and says why", async () => {
-    registerResolver(await embed({ join: [server.address] }), "other");
-    for (const target of ["other:///api", "other://api.service.consul"])
-      await expect(connect(target).ask()).rejects.toThrow("such as api.service.consul, after three slashes");
-    await expect(connect("other:///api.service.nowhere.consul").ask()).rejects.toThrow(
-      "No path to datacenter",
-    );
-  });
-});
+    test("a target that cannot be resolved fails its calls, and says why", async () => {
+      registerResolver(await join(), "other");
+      for (const target of ["other:///api", "other://api.service.consul"])
+        await expect(connect(target).ask()).rejects.toThrow(
+          "such as api.service.consul, after three slashes",
+        );
+      await expect(connect("other:///api.service.nowhere.consul").ask()).rejects.toThrow(
+        "No path to datacenter",
+      );
+    });
+  },
+);

@@ -3,8 +3,9 @@ import { createServer, get } from "node:http";
 import { Resolver } from "node:dns/promises";
 import { connect } from "node:net";
 import { promisify } from "node:util";
-import { beforeAll, describe, expect, test } from "vitest";
-import { aborted, answerWhere, collect, embed, MODES } from "../library/embed.js";
+import { describe, expect, test } from "vitest";
+import { BACKENDS, useBackend } from "../library/backends.js";
+import { aborted, answerWhere, collect } from "../library/embed.js";
 import {
   Api,
   type Consul,
@@ -17,14 +18,14 @@ import {
 } from "../support/index.js";
 import { hasLeft } from "../support/scenario.js";
 
-let server: Consul;
-beforeAll(async () => void (server = await startServer()));
-
 let names = 0;
 const unique = (prefix: string) => `${prefix}-${++names}`;
 
-describe.concurrent.each(MODES)("the library $mode", ({ inline }) => {
-  const join = (options = {}) => embed({ join: [server.address], inline, ...options });
+describe.concurrent.each(BACKENDS)("the library $mode", (backend) => {
+  let server: Consul;
+  const join = useBackend(backend, (started) => (server = started));
+  /** For a test that needs a listener of the agent's, or Consul's own process. */
+  const withConsul = backend.inMemory ? () => {} : test;
   const checkOf = async (agent, id: string) =>
     (await server.http.get(`/v1/health/node/${agent.node.name}`)).find(({ CheckID }) => CheckID === id);
 
@@ -112,19 +113,17 @@ describe.concurrent.each(MODES)("the library $mode", ({ inline }) => {
   });
 
   test("runs the agent's own kinds of check", async () => {
-    const host = newIp();
-    const agent = await join({ bind: host, http: { host }, enableLocalScriptChecks: true });
+    const agent = await join({ enableLocalScriptChecks: true });
+    const app = createServer((_request, response) => response.end()).listen(0, agent.node.address);
+    defer(() => app.close().closeAllConnections());
+    await once(app, "listening");
+    const target = `${agent.node.address}:${app.address().port}`;
     const every = { interval: 100, timeout: "30s" };
     await agent.register({
       name: "probed",
       checks: [
-        {
-          id: "http",
-          http: `${agent.httpAddress}/v1/agent/metrics?format=prometheus`,
-          interval: 500,
-          timeout: "30s",
-        },
-        { id: "tcp", tcp: `${host}:8500`, ...every },
+        { id: "http", http: `http://${target}/health`, ...every },
+        { id: "tcp", tcp: target, ...every },
         { id: "script", args: ["sh", "-c", "exit 1"], ...every },
         { id: "manual", ttl: "1h" },
       ],
@@ -282,7 +281,7 @@ describe.concurrent.each(MODES)("the library $mode", ({ inline }) => {
     expect(last.signal.reason).toMatchObject({ code: "LOCK_LOST" });
   });
 
-  test("releases a lock without an error though no server hears of it", async () => {
+  withConsul("releases a lock without an error though no server hears of it", async () => {
     const own = await startServer();
     const agent = await join({ join: own.address });
     const lock = await agent.lock("leader");
@@ -291,7 +290,7 @@ describe.concurrent.each(MODES)("the library $mode", ({ inline }) => {
     expect(lock.signal.aborted).toBe(true);
   });
 
-  test("gives the address that it has found, when the first join comes after the start", async () => {
+  withConsul("gives the address that it has found, when the first join comes after the start", async () => {
     const ip = newIp();
     const agent = await join({
       join: ip,
@@ -305,7 +304,7 @@ describe.concurrent.each(MODES)("the library $mode", ({ inline }) => {
     expect(agent.node.address).toBe((await late.member(agent.node.name)).Addr);
   });
 
-  test("shares locks with `consul lock`, and overwrites no data", async () => {
+  withConsul("shares locks with `consul lock`", async () => {
     const agent = await join();
     const prefix = unique("job");
     const lock = await agent.lock(`${prefix}/.lock`);
@@ -313,7 +312,11 @@ describe.concurrent.each(MODES)("the library $mode", ({ inline }) => {
     expect((await tryLock()).output).toMatch(/timeout/i);
     await lock.release();
     expect((await tryLock()).output).toContain("had it");
+  });
 
+  test("overwrites no data with a lock", async () => {
+    const agent = await join();
+    const prefix = unique("job");
     await agent.kv.put(prefix, "precious");
     await expect(agent.lock(prefix)).rejects.toMatchObject({ code: "INVALID_ARGUMENT" });
     expect(await agent.kv.get(prefix)).toMatchObject({ value: "precious", flags: 0 });
@@ -342,13 +345,20 @@ describe.concurrent.each(MODES)("the library $mode", ({ inline }) => {
     // Gossip does not promise to deliver any one event.
     await eventually(async () => {
       ids.push(await other.fireEvent(name, "v2"));
-      await server.http.request("PUT", `/v1/event/fire/${name}`, { body: "v3" });
       const bytes = new Uint8Array([118, 50]);
       expect(events).toContainEqual({ id: expect.toBeOneOf(ids), name, payload: "v2", bytes });
-      expect(events).toContainEqual(expect.objectContaining({ name, payload: "v3" }));
     });
     await other.leave();
     await eventually(() => expect(typesFor()).toContain("leave"));
+  });
+
+  withConsul("hears the user events of Consul's own agents", async () => {
+    const agent = await join();
+    const [name, events] = [unique("deploy"), collect(agent, "userEvent")];
+    await eventually(async () => {
+      await server.http.request("PUT", `/v1/event/fire/${name}`, { body: "v3" });
+      expect(events).toContainEqual(expect.objectContaining({ name, payload: "v3" }));
+    });
   });
 
   test("finds its services again in a data directory", async () => {
@@ -374,7 +384,7 @@ describe.concurrent.each(MODES)("the library $mode", ({ inline }) => {
     });
   });
 
-  test("serves HTTP and DNS when asked", async () => {
+  withConsul("serves HTTP and DNS when asked", async () => {
     const host = newIp();
     const agent = await join({ bind: host, http: { host, port: 0 }, dns: { host, port: 0 } });
     const service = await agent.register({ name: unique("served") });
@@ -402,10 +412,11 @@ describe.concurrent.each(MODES)("the library $mode", ({ inline }) => {
         code: "JOIN_REFUSED",
         message: expect.stringContaining("set `datacenter` to match"),
       }),
-      expect(refusal({ encrypt: Buffer.alloc(32, 1).toString("base64") })).rejects.toMatchObject({
-        code: "KEY_MISMATCH",
-        message: expect.stringContaining("check `encrypt`"),
-      }),
+      expect(refusal({ encrypt: Buffer.alloc(32, 1).toString("base64") })).rejects.toMatchObject(
+        backend.inMemory
+          ? { code: "UNSUPPORTED", message: expect.stringContaining("options.encrypt") }
+          : { code: "KEY_MISMATCH", message: expect.stringContaining("check `encrypt`") },
+      ),
       expect(refusal({ node: holder.node.name })).rejects.toMatchObject({ code: "NAME_CONFLICT" }),
     ]);
     expect(await server.member(holder.node.name)).toMatchObject({ Addr: holder.node.address, Status: 1 });

@@ -1,6 +1,5 @@
 import type { MessagePort } from "node:worker_threads";
 import { Agent } from "../../agent/agent.js";
-import type { LineDialer } from "../../gossip/line-sockets.js";
 import { TsagentError } from "../../runtime/errors.js";
 import { type Logger, silentLogger } from "../../runtime/logger.js";
 import {
@@ -27,10 +26,18 @@ export interface Listeners extends Omit<Started, "node"> {
 
 export type StartListeners = (agent: Agent, setup: Setup) => Promise<Listeners>;
 
+/** As much of a MessagePort as the engine uses. */
+export interface EnginePort {
+  on(event: "message", listener: (message: ToEngine) => void): unknown;
+  postMessage(message: FromEngine): void;
+}
+
 interface EngineOptions {
   startListeners?: StartListeners;
   /** Only in a worker: the way to the thread that keeps our lifelines. */
   linePort?: MessagePort;
+  /** The test cluster's, which gives the agent a network in memory. */
+  startAgent?: typeof Agent.start;
 }
 
 /** Made when first asked for: most calls, heartbeats among them, need neither a signal nor an outbox. */
@@ -55,18 +62,16 @@ class RunningCall implements Call<unknown> {
 
 /** Runs one agent for whoever holds the other end of `port`, on another thread or on this one. */
 export class Engine {
-  readonly #port: MessagePort;
-  readonly #startListeners: StartListeners | undefined;
-  readonly #lineDialer: LineDialer | undefined;
+  readonly #port: EnginePort;
+  readonly #options: EngineOptions;
   readonly #running = new Map<number, RunningCall>();
   readonly #post = (message: FromEngine): void => this.#port.postMessage(message);
   readonly #logLines = new Outbox(LOG_ID, this.#post);
   #calls: Calls | undefined;
 
-  constructor(port: MessagePort, { startListeners, linePort }: EngineOptions = {}) {
+  constructor(port: EnginePort, options: EngineOptions) {
     this.#port = port;
-    this.#startListeners = startListeners;
-    this.#lineDialer = linePort && lineDialerOver(linePort);
+    this.#options = options;
   }
 
   listen(): void {
@@ -79,17 +84,18 @@ export class Engine {
   }
 
   async #live(setup: Setup): Promise<void> {
+    const { startAgent = Agent.start, startListeners, linePort } = this.#options;
     let agent: Agent | undefined;
     let listeners: Listeners | undefined;
     let failure: unknown;
     try {
       // `retryMax` is for the first start, and must not end an application's agent that has only changed workers.
       const options = setup.restore ? { ...setup.agent, retryMax: 0 } : setup.agent;
-      agent = await Agent.start(options, {
+      agent = await startAgent(options, {
         log: this.#logger(setup.logLevel),
         nameSetting: asLibraryOption,
         credentials: setup.credentials,
-        network: { lineDialer: this.#lineDialer },
+        network: { lineDialer: linePort && lineDialerOver(linePort) },
       });
       const gate = new JoinGate(agent);
       // Before any I/O, so that the first comparison with the catalog finds everything back in place.
@@ -97,7 +103,7 @@ export class Engine {
       sendNotices(agent, (notice) => this.#post({ type: "notice", notice }));
       agent.credentialFiles.problems.on((problem) => this.#reportOnce(problem));
       agent.enrolment?.warnings.on((problem) => this.#reportOnce(problem));
-      listeners = await this.#startListeners?.(agent, setup);
+      listeners = await startListeners?.(agent, setup);
       // A refusal fails the first start only. A running application hears of it as a problem.
       await gate.firstOutcome().catch((refusal: unknown) => setup.restore ?? Promise.reject(refusal));
 
