@@ -1,3 +1,4 @@
+import { means } from "../rpc/server-errors.js";
 import type { Context } from "../runtime/context.js";
 import { hasCode, messageOf, TsagentError } from "../runtime/errors.js";
 import { backoffMs } from "../runtime/random.js";
@@ -8,6 +9,19 @@ import { sleep, waitFor } from "../runtime/wait.js";
 const FIRST_BACKOFF_MS = 1_000;
 const MAX_OUTAGE_BACKOFF_MS = 10_000;
 const MAX_REFUSED_BACKOFF_MS = 60_000;
+/** News that reaches a whole pool at once brings the leader at most 500 requests a second. */
+const SPREAD_MS_PER_MEMBER = 2;
+
+/** `outage`: no leader heard us. `busy`: it is shedding load. `refusal`: our JWT or our settings will not do. */
+type Kind = "outage" | "busy" | "refusal";
+
+function kindOf(cause: unknown): Kind {
+  if (hasCode(cause, "RATE_LIMITED")) return "busy";
+  const isOutage =
+    hasCode(cause, "NO_SERVERS", "NO_LEADER", "CONNECTION_FAILED", "TLS_FAILED", "TIMEOUT") ||
+    means(cause, "forwarding failed");
+  return isOutage ? "outage" : "refusal";
+}
 
 /** The failures of a loop that exchanges a JWT for credentials: the last reason, and the wait before the next try. */
 export class Setbacks {
@@ -16,21 +30,29 @@ export class Setbacks {
   /** Undefined since the last success. */
   last: TsagentError | undefined;
   readonly #context: Context;
-  readonly #nudged = new Topic();
+  readonly #poolSize: () => number;
+  /** With how much longer to wait at most. */
+  readonly #nudged = new Topic<number>();
   #count = 0;
-  #wasOutage = false;
+  #kind: Kind | undefined;
 
-  constructor(context: Context) {
+  constructor(context: Context, poolSize: () => number) {
     this.#context = context;
+    this.#poolSize = poolSize;
   }
 
-  /** Whether the last try failed for something other than an outage. */
+  /** Whether the last try failed for a reason that is ours, and not the servers'. */
   get wasRefused(): boolean {
-    return this.last !== undefined && !this.#wasOutage;
+    return this.#kind === "refusal";
+  }
+
+  /** A random wait before acting on what every member may have just heard. */
+  spreadMs(): number {
+    return this.#context.random() * this.#poolSize() * SPREAD_MS_PER_MEMBER;
   }
 
   clear(): void {
-    this.last = undefined;
+    this.last = this.#kind = undefined;
     this.#count = 0;
   }
 
@@ -39,27 +61,32 @@ export class Setbacks {
     const isNew = this.last?.message !== `${what}: ${messageOf(cause)}`;
     this.last = new TsagentError("LOGIN_FAILED", `${what}: ${messageOf(cause)}`, { cause });
     this.#count++;
-    this.#wasOutage = hasCode(cause, "NO_SERVERS", "NO_LEADER", "CONNECTION_FAILED", "TIMEOUT");
+    this.#kind = kindOf(cause);
     if (!isNew) return;
     this.#context.log.warn({ reason: messageOf(cause) }, what);
     this.reported.emit(this.last);
   }
 
   jwtChanged(): void {
-    if (!this.#wasOutage) this.#nudged.emit();
+    if (this.wasRefused) this.#nudged.emit(0);
   }
 
   serversChanged(): void {
-    if (this.#wasOutage) this.#nudged.emit();
+    if (this.#kind === "outage") this.#nudged.emit(this.spreadMs());
   }
 
   /** Rejects only when aborted. */
   async backOff(signal: AbortSignal): Promise<void> {
     const { clock, random } = this.#context;
-    const maxMs = this.#wasOutage ? MAX_OUTAGE_BACKOFF_MS : MAX_REFUSED_BACKOFF_MS;
+    const maxMs = this.#kind === "outage" ? MAX_OUTAGE_BACKOFF_MS : MAX_REFUSED_BACKOFF_MS;
     const overOrNudged = waitFor((resolve) => {
       const waitMs = backoffMs(random, this.#count, FIRST_BACKOFF_MS, maxMs);
-      const cancels = [clock.after(waitMs, resolve), this.#nudged.on(resolve)];
+      // Only the first nudge counts: the earliest of several random waits would not be spread.
+      const stopListening = this.#nudged.on((withinMs) => {
+        stopListening();
+        cancels.push(clock.after(withinMs, resolve));
+      });
+      const cancels = [clock.after(waitMs, resolve), stopListening];
       return () => cancels.forEach((cancel) => cancel());
     }, signal);
     await Promise.all([overOrNudged, sleep(clock, FIRST_BACKOFF_MS, signal)]);

@@ -9,7 +9,7 @@ const MAX_TOKEN_LENGTH = 4096;
 
 /** The agent's ACL tokens, and which of them each request carries. An empty token is the anonymous one. */
 export class Tokens {
-  readonly changed = new Topic();
+  readonly changed = new Topic<"renewed" | void>();
   /** A login has replaced its own token. The new one stands for the same identity. It comes before `changed`. */
   readonly renewed = new Topic<{ from: string; to: string }>();
   readonly #save: ((overrides: TokenSet) => Promise<void>) | undefined;
@@ -40,8 +40,9 @@ export class Tokens {
   grant(kind: "default" | "agent", token: string): void {
     const from = this.#granted[kind];
     this.#granted[kind] = token;
-    if (from && kind === "default") this.renewed.emit({ from, to: token });
-    this.changed.emit();
+    if (!from || kind !== "default") return this.changed.emit();
+    this.renewed.emit({ from, to: token });
+    this.changed.emit("renewed");
   }
 
   /** For `agent/token/*`. It wins over the configured token, and is stored first if tokens persist. */

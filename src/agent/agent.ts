@@ -307,7 +307,9 @@ export class Agent {
       if (event.name === "consul:new-leader") onNewChance();
       else this.events.receive(event);
     });
-    this.tokens.changed.on(() => {
+    this.tokens.changed.on((how) => {
+      // Every member renews, perhaps each minute, and a comparison is a read from the leader.
+      if (how === "renewed" && !local.backlog.refusal && !local.backlog.obstacle) return;
       local.backlog.forgetRefusals();
       this.#sync.compareWithin(0);
     });

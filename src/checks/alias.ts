@@ -1,3 +1,4 @@
+import type { Tokens } from "../acl/tokens.js";
 import type { CheckResult, NamedCheck } from "../catalog/definitions.js";
 import { worstStatus } from "../catalog/health.js";
 import type { LocalState } from "../catalog/local-state.js";
@@ -5,7 +6,6 @@ import type { Watches, WatchState } from "../discovery/watches.js";
 import type { ReplyOf } from "../rpc/methods.js";
 import type { Cancel, Clock } from "../runtime/clock.js";
 import { messageOf } from "../runtime/errors.js";
-import type { Topic } from "../runtime/topic.js";
 
 /** Aliases may refer to each other, and each quotes the other's output. */
 const MAX_QUOTED_LENGTH = 1024;
@@ -57,7 +57,7 @@ interface RemoteTarget {
 export function startRemoteAlias(
   watches: Watches,
   target: RemoteTarget,
-  token: { get(): string; changed: Topic },
+  token: { get(): string; changed: Tokens["changed"] },
   report: Report,
 ): Cancel {
   let secret: string | undefined;

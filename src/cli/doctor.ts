@@ -27,9 +27,11 @@ export async function run(argv: string[]): Promise<number> {
   return ok ? 0 : 1;
 }
 
-/** `doctor` may stand before a line's `run`, or in its place. The line's command is never started. */
+/** `doctor` may stand before a whole line, before its `run`, or in its place. The line's command is never started. */
 function parse(argv: string[]): { line: CommandLine; addresses: string[] } {
   const firstWord = argv.findIndex((word) => !/^--?json(=|$)/.test(word));
+  if (argv[firstWord + 1] === "run" && /(^|\/)tsagent$/.test(argv[firstWord]!))
+    return parse(argv.toSpliced(firstWord, 1));
   const isBeforeRun = argv[firstWord] === "run";
   const ours = argv.includes("--") ? argv.slice(0, argv.indexOf("--")) : argv;
   const line = parseCommandLine(

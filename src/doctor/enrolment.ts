@@ -45,6 +45,7 @@ export async function examineAutoConfig(
 function autoConfigAdvice(error: unknown, { node }: AgentSettings): string {
   if (hasCode(error, "PERMISSION_DENIED"))
     return `give a fresh JWT that the servers' auto_config.authorization accepts for the node ${JSON.stringify(node)}`;
+  if (hasCode(error, "UNSUPPORTED")) return "set connect { enabled = true } on every server";
   if (hasCode(error, "CONNECTION_FAILED", "TIMEOUT"))
     return "give the servers' RPC port (8300) in auto_config.server_addresses, and allow TCP to it";
   return (
@@ -56,6 +57,7 @@ function autoConfigAdvice(error: unknown, { node }: AgentSettings): string {
 function commonAdvice(error: unknown): string | undefined {
   if (hasCode(error, "INVALID_CONFIG")) return "give the path of a file that holds the JWT and nothing else";
   if (hasCode(error, "TLS_FAILED")) return FIX_TLS;
+  if (hasCode(error, "RATE_LIMITED")) return "the servers are shedding load: try again, or raise their limit";
   return hasCode(error, "NO_LEADER") ? FIX_LEADER : undefined;
 }
 

@@ -47,6 +47,8 @@ export interface Gossip {
   join(peer: Endpoint, seen: PoolState): Promise<{ wasListed: boolean }>;
   /** Tells the servers of us, and gossips a join intent. */
   broadcastJoin(): void;
+  /** Stops acting under our name, without telling anyone. */
+  withdraw(): void;
   /** Only before we have announced ourselves. */
   setAddress(address: Endpoint): void;
   setTags(tags: Tags): void;
@@ -136,6 +138,7 @@ export function createGossip(
     isOwnState: ({ sender }) => sender === pool.sender,
     join: (peer, seen) => admission.join(peer, seen),
     broadcastJoin: () => pool.broadcastAlive(serf.ownIntent("join")),
+    withdraw: () => pool.withdraw(),
     setAddress(address) {
       swim.self = createNode(swim.self.name, address, tagsOf(swim.self));
     },

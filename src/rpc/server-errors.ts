@@ -37,6 +37,8 @@ const MEANINGS = {
   "node cannot hold a session yet": /Missing (check|node)|in critical state/,
   "session has ended": /invalid session/,
   "ACLs were bootstrapped": /ACL bootstrap no longer allowed/,
+  // In `AutoConfig.InitialConfiguration`, which has made the agent's token by then.
+  "no certificate for the grant": /Failed to (sign CSR|lookup the CA roots)/i,
   "forwarding failed": /^rpc error.*(EOF|conn|stream|shutdown)/,
 };
 

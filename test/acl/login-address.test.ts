@@ -90,3 +90,13 @@ test.each([
   expect([requests.length, outcome.message]).toEqual([1, expect.stringMatching(expected)]);
   expect(outcome.message).not.toContain("claims");
 });
+
+test.each([
+  [502, "Bad Gateway", "CONNECTION_FAILED"],
+  [503, "no healthy upstream", "CONNECTION_FAILED"],
+  [503, "rate limit exceeded for operation that can only be performed by the leader", "RATE_LIMITED"],
+  [500, "token is expired (exp)", "SERVER_ERROR"],
+])("%i %s counts as %s", async (status, text, code) => {
+  const { outcome } = await logInAt((response) => response.writeHead(status).end(text));
+  expect(outcome.code).toBe(code);
+});

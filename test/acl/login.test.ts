@@ -9,13 +9,14 @@ import { manualContext } from "../support/context.js";
 const MINUTE_MS = 60_000;
 
 /** A login against model servers, on virtual time. */
-function stage({ lifeMs = MINUTE_MS, context = manualContext() } = {}) {
+function stage({ lifeMs = MINUTE_MS, context = manualContext(), poolSize = 3 } = {}) {
   const tokens = new Tokens();
   const [jwtChanged, serversChanged] = [new Topic(), new Topic()];
   const servers = {
     logins: 0,
     live: new Set<string>(),
     refusal: undefined,
+    reason: "no",
     lags: false,
     held: Promise.resolve(),
   };
@@ -25,7 +26,7 @@ function stage({ lifeMs = MINUTE_MS, context = manualContext() } = {}) {
     async logIn() {
       const secret = `token-${++servers.logins}`;
       await servers.held;
-      if (servers.refusal) throw new TsagentError(servers.refusal, "no");
+      if (servers.refusal) throw new TsagentError(servers.refusal, servers.reason);
       servers.live.add(secret);
       return { secret, lifeMs };
     },
@@ -43,9 +44,10 @@ function stage({ lifeMs = MINUTE_MS, context = manualContext() } = {}) {
     rpc: { serversChanged },
     isReplicated: async () => !servers.lags,
     isInUse: (secret) => gate.isInUse(secret),
+    poolSize: () => poolSize,
   });
   const pass = (ms: number) => context.clock.advanceAsync(ms);
-  return { context, tokens, servers, gate, login, jwtChanged, serversChanged, pass };
+  return { context, method, tokens, servers, gate, login, jwtChanged, serversChanged, pass };
 }
 
 test("each token is replaced well before it expires, and then logged out", async () => {
@@ -119,12 +121,16 @@ test("so does a write that was planned before the login, and is sent after it", 
 
 test.each([
   { refusal: "NO_LEADER", isSent: false },
+  { refusal: "RATE_LIMITED", isSent: false },
+  { refusal: "TLS_FAILED", isSent: false },
+  { refusal: "SERVER_ERROR", reason: "rpc error making call: EOF", isSent: false },
+  { refusal: "SERVER_ERROR", reason: "token is expired (exp)", isSent: true },
   { refusal: "PERMISSION_DENIED", isSent: true },
-])("after $refusal, an expired token is sent: $isSent", async ({ refusal, isSent }) => {
+])("after $refusal, an expired token is sent: $isSent", async ({ refusal, reason = "no", isSent }) => {
   const { login, servers, gate, pass } = stage();
   login.start();
   await pass(1);
-  servers.refusal = refusal;
+  Object.assign(servers, { refusal, reason });
   await pass(MINUTE_MS);
   const outcome = await gate
     .call({ call: async () => "sent" } as never, "KVS.Get", { Key: "a" })
@@ -187,6 +193,43 @@ test("tokens that are deleted as fast as they are made are replaced ever more sl
     login.noteDeath();
   }
   expect(servers.logins).toBeLessThanOrEqual(26);
+});
+
+type Stage = ReturnType<typeof stage>;
+
+test.each<[string, (member: Stage) => Promise<unknown>]>([
+  [
+    "a new leader",
+    async ({ servers, serversChanged, pass }) => {
+      servers.refusal = "NO_LEADER";
+      await pass(2 * MINUTE_MS);
+      servers.refusal = undefined;
+      for (let server = 0; server < 5; server++) serversChanged.emit();
+    },
+  ],
+  [
+    "the first server after an outage",
+    async ({ method, serversChanged, pass }) => {
+      method.isInReach = false;
+      await pass(2 * MINUTE_MS);
+      method.isInReach = true;
+      serversChanged.emit();
+    },
+  ],
+  ["the end of every token", async ({ login }) => login.noteDeath()],
+])("at %s, the members of a large pool log in over ten seconds", async (_news, happen) => {
+  let inFirstSecond = 0;
+  for (let seed = 1; seed <= 50; seed++) {
+    const member = stage({ context: manualContext(seed), poolSize: 5_000 });
+    member.login.start();
+    await member.pass(1);
+    await happen(member);
+    await member.pass(1_000);
+    if (member.login.hasLiveToken) inFirstSecond++;
+    await member.pass(9_100);
+    expect(member.login.hasLiveToken).toBe(true);
+  }
+  expect(inFirstSecond).toBeLessThan(17);
 });
 
 test("a stop logs out the token of a login that was in flight", async () => {

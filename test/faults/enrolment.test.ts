@@ -7,7 +7,17 @@ import { fileOf, newKey, newNode } from "../interop/secured-cluster.js";
 import { answerWhere, collect, collectWorkers, embed } from "../library/embed.js";
 import { Authority } from "../rpc/tls/authority.js";
 import { recordingLogger } from "../support/context.js";
-import { Api, eventually, newIp, spawnCli, startTsagent, tempDir, throughout } from "../support/index.js";
+import {
+  Api,
+  eventually,
+  newIp,
+  proxiedRpc,
+  startTcpProxy,
+  spawnCli,
+  startTsagent,
+  tempDir,
+  throughout,
+} from "../support/index.js";
 import { JwtCluster } from "./jwt-cluster.js";
 
 const AUTO_ENCRYPT = { auto_encrypt: { allow_tls: true } };
@@ -294,6 +304,98 @@ describe.concurrent("with only a JWT and a CA", () => {
   });
 });
 
+describe.concurrent("with a JWT that has expired, and no token from a login left", () => {
+  const withOwnCertificate = () => {
+    const { certFile, keyFile } = cluster.authority.issue("client.dc1.consul");
+    const tls = { caFile: cluster.authority.caFile, certFile, keyFile };
+    return { autoConfig: undefined, join: cluster.server.address, encrypt: cluster.key, tls };
+  };
+
+  test.each([
+    { through: "gossip", options: withOwnCertificate, member: "failed" },
+    { through: "auto_config's token", options: () => ({}), member: "alive" },
+  ])("a service that fails is taken out through $through, and comes back", async ({ options, member }) => {
+    const node = newNode();
+    const jwt = cluster.mount(cluster.jwt(node.name));
+    const agent = await embedWithJwt(cluster, node, jwt.path, options());
+    const name = `web-${node.name}`;
+    const isPassing = async () => (await cluster.server.passing(name)).length === 1;
+    const web = await agent.register({ name, check: { ttl: "1h" } });
+    await web.pass();
+    await web.synced();
+    jwt.replace(cluster.expiredJwt(node.name));
+    for (const id of await cluster.tokensOf(node.name, "login"))
+      await cluster.server.http.delete(`/v1/acl/token/${id}`);
+    await agent.kv.get("locks/any").catch(() => {});
+    await eventually(async () => expect((await agent.status()).reason).toMatch(/the JWT expired on/));
+    expect(await agent.status()).toMatchObject({ membership: { phase: "member" } });
+
+    await web.fail();
+    await eventually(async () => !(await isPassing()), { timeoutMs: 60_000 });
+    await throughout(3_000, async () => (await cluster.server.memberStatus(node.name)) === member);
+
+    await web.pass();
+    jwt.replace(cluster.jwt(node.name));
+    await eventually(isPassing);
+    await eventually(async () => (await agent.status()).ready);
+  });
+});
+
+describe.concurrent("auto_config leaves few tokens behind", () => {
+  /** Three addresses of one server stand in for three servers, which would all forward to the leader. */
+  async function threeWaysTo({ server }: JwtCluster) {
+    const others = [newIp(), newIp()];
+    for (const host of others) await startTcpProxy({ host, port: 8300 }, { host: server.ip, port: 8300 });
+    return [server.ip, ...others];
+  }
+
+  test.each([
+    { servers: "sign nothing", connect: { enabled: false }, reason: /need connect.enabled/ },
+    {
+      servers: "are at their limit for signing",
+      connect: { enabled: true, ca_config: { csr_max_per_second: 0.001 } },
+      reason: /Rate limit reached/,
+    },
+  ])("when the servers $servers", async ({ connect, reason }) => {
+    const own = await JwtCluster.start({ config: { connect } });
+    const serverAddresses = await threeWaysTo(own);
+    const start = (node: Node) =>
+      embedWithJwt(own, node, "", {
+        acl: {},
+        autoConfig: { introToken: own.jwt(node.name), serverAddresses },
+      });
+    // This uses up the one certificate that a limit allows at once.
+    await start(newNode()).then((first) =>
+      eventually(async () => expect((await first.status()).reason ?? "").not.toMatch(/under way/)),
+    );
+    const node = newNode();
+    const startedAt = performance.now();
+    const agent = await start(node);
+    await eventually(async () => expect((await agent.status()).reason).toMatch(reason));
+    await throughout(4_000, async () => {
+      const { length } = await own.tokensOf(node.name, "Auto Config");
+      expect(length).toBeLessThanOrEqual(1 + (performance.now() - startedAt) / 5_000);
+    });
+  });
+
+  test("when a server hangs up once during the TLS handshake", async () => {
+    const { proxy, options } = await proxiedRpc();
+    const own = await JwtCluster.start(options);
+    const node = newNode();
+    const { path } = own.mount(own.jwt(node.name));
+    const agent = await startTsagent({ ...node, join: [], args: autoConfigFlags(own, path) });
+    await isReady(agent);
+    proxy.swallowing = true;
+    proxy.dropConnections();
+    // More than the byte that announces TLS.
+    await eventually(() => proxy.swallowedBytes > 100);
+    proxy.swallowing = false;
+    proxy.dropConnections();
+    await throughout(6_000, async () => (await own.tokensOf(node.name, "Auto Config")).length === 1);
+    await isReady(agent);
+  });
+});
+
 describe.concurrent("a login under auto_encrypt", () => {
   const start = (from: JwtCluster, ...args: string[]) => {
     const node = newNode();
@@ -342,7 +444,8 @@ describe.concurrent("doctor", () => {
     ];
     const command = ["--", "./api", "--json"];
     const allowed = ["--service", "web:80", "--check-tcp", ":80", "--wait-for", "web-db"];
-    expect(await runDoctor([...line, ...allowed, ...command])).toEqual(CLEAN);
+    for (const start of [[], ["/usr/local/bin/tsagent", "run"]])
+      expect(await runDoctor([...start, ...line, ...allowed, ...command])).toEqual(CLEAN);
 
     const template = fileOf(
       `{% if kv["locks/a"] %}{{ kv["app/size"] }}{% endif %}{{ kv_prefix["flags/"] | size }}{{ services.web | size }}

@@ -5,6 +5,7 @@ import { newKey } from "../interop/secured-cluster.js";
 import { Authority } from "../rpc/tls/authority.js";
 import {
   type Consul,
+  type ConsulOptions,
   CONSUL_BIN,
   consulIsAtLeast,
   eventually,
@@ -40,7 +41,7 @@ export class JwtCluster {
     return this.servers[0];
   }
 
-  static async start({ size = 1, config: changes = {} } = {}) {
+  static async start({ size = 1, config: changes = {}, ...place }: ConsulOptions & { size?: number } = {}) {
     const cluster = new JwtCluster();
     const keys = [cluster.#signer.publicKey.export({ type: "spki", format: "pem" })];
     const authorization = {
@@ -65,7 +66,9 @@ export class JwtCluster {
       ...changes,
     };
     cluster.servers =
-      size > 1 ? await startCluster(size, { program, config }) : [await startServer({ program, config })];
+      size > 1
+        ? await startCluster(size, { program, config })
+        : [await startServer({ ...place, program, config })];
     const { http } = cluster.server;
     // An older server serves its new ACL system only a moment after it is elected.
     const { ID } = await eventually(() => http.put("/v1/acl/policy", { Name: "app", Rules: RULES }));
@@ -86,7 +89,8 @@ export class JwtCluster {
       BindType: "role",
       BindName: "${value.role}",
     });
-    await eventually(async () => (await http.get("/v1/connect/ca/roots")).ActiveRootID !== "");
+    if (config.connect.enabled)
+      await eventually(async () => (await http.get("/v1/connect/ca/roots")).ActiveRootID !== "");
     return cluster;
   }
 

@@ -39,6 +39,19 @@ async function afterComparisons(agent, count = 2) {
 }
 
 describe.concurrent("the catalog", () => {
+  test("is not compared each time that a login renews its token", async () => {
+    const agent = await startAgent();
+    const comparisons = () => agent.context.counters.get("catalog_comparisons");
+    await eventually(() => agent.status().ready);
+    const before = comparisons();
+    for (let round = 0; round < 20; round++) {
+      agent.tokens.grant("default", `token-${round}`);
+      agent.local.putNode({ ...agent.local.node, Meta: { round: `${round}` } });
+      await agent.local.synced(NODE_ITEM);
+    }
+    expect(comparisons() - before).toBeLessThan(5);
+  });
+
   test("holds for us what it holds for Consul's client, and comparisons then find nothing to write", async () => {
     const shared = {
       name: "alike",

@@ -1,6 +1,8 @@
+import type { Server } from "../../rpc/caller.js";
 import { RpcClient } from "../../rpc/client.js";
-import { openLink } from "../../rpc/link.js";
+import { openLink, type Securer } from "../../rpc/link.js";
 import type { TlsCredentials } from "../../rpc/tls/credentials.js";
+import { isVerdictOnOurs } from "../../rpc/tls/refusals.js";
 import { systemTrust } from "../../rpc/tls/system-trust.js";
 import type { GoTime } from "../../rpc/types.js";
 import type { Context } from "../../runtime/context.js";
@@ -103,15 +105,23 @@ export class AuthMethod {
     overRpc: (rpc: RpcClient) => Promise<unknown>,
   ): Promise<unknown> {
     const { localAddress } = this.#routes;
+    let wantsCertificate = false;
+    const securerFor = (server: Server): Securer => {
+      const securer = tls.securerFor(server)!; // auto_encrypt implies TLS.
+      const explain: Securer["explain"] = (error, afterHandshake) => {
+        wantsCertificate = isVerdictOnOurs(error, afterHandshake);
+        return securer.explain(error, afterHandshake);
+      };
+      return { ...securer, explain };
+    };
     const rpc = new RpcClient(this.#context, {
-      dial: (server, events) => openLink(server, { tls: tls.securerFor(server), localAddress }, events),
+      dial: (server, events) => openLink(server, { tls: securerFor(server), localAddress }, events),
     });
     rpc.setServers(this.#routes.rpc.servers());
     try {
       return await overRpc(rpc);
     } catch (error) {
-      if (!hasCode(error, "TLS_FAILED") || !error.message.includes("requires a client certificate"))
-        throw error;
+      if (!hasCode(error, "TLS_FAILED") || !wantsCertificate) throw error;
       const address = this.#context.nameSetting("tsagent.login.address");
       throw new TsagentError(
         "TLS_FAILED",

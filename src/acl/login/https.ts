@@ -12,6 +12,8 @@ const DEFAULT_PORT = 8501;
 /** A token with hundreds of roles is a tenth of this. */
 const MAX_REPLY_BYTES = 1024 * 1024;
 const MAX_QUOTED_LENGTH = 300;
+/** What a load balancer answers when no server is behind it. */
+const PROXY_STATUSES = [502, 503, 504];
 
 /** Takes `host`, `host:port` or an HTTPS URL. Its errors do not quote the address, which may hold a password. */
 export function parseLoginAddress(address: string): URL {
@@ -86,7 +88,9 @@ async function readReply(response: IncomingMessage): Promise<unknown> {
   if (response.statusCode !== 200) {
     // A proxy's error page may echo the request, and a JWT that is cut short would not be recognised later.
     const quoted = text.replace(/[\w.-]{64,}/g, "...").slice(0, MAX_QUOTED_LENGTH);
-    throw serverFailure(`${response.statusCode} ${quoted.trim()}`).error;
+    const { error } = serverFailure(`${response.statusCode} ${quoted.trim()}`);
+    const isFromProxy = error.code === "SERVER_ERROR" && PROXY_STATUSES.includes(response.statusCode!);
+    throw isFromProxy ? new TsagentError("CONNECTION_FAILED", error.message) : error;
   }
   try {
     return JSON.parse(text);

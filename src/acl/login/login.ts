@@ -35,6 +35,7 @@ export interface LoginParts {
   /** Whether each server that we read from knows the token. A follower refuses one that it has yet to receive. */
   isReplicated(secret: string): Promise<boolean>;
   isInUse(secret: string): boolean;
+  poolSize(): number;
 }
 
 /** Keeps the default token alive: logs in, renews it before it expires, and logs out what it no longer needs. */
@@ -58,7 +59,7 @@ export class Login {
   constructor(context: Context, parts: LoginParts) {
     this.#context = context;
     this.#parts = parts;
-    this.setbacks = new Setbacks(context);
+    this.setbacks = new Setbacks(context, parts.poolSize);
     this.#replacements = new Replacements(context, FIRST_REPLACEMENT_GAP_MS, MAX_REPLACEMENT_GAP_MS);
   }
 
@@ -163,8 +164,13 @@ export class Login {
         return () => cancels.forEach((cancel) => cancel());
       }, signal);
     }
-    if (this.#isDead) await sleep(clock, this.#replacements.waitMs, signal);
-    while (!method.isInReach) await waitFor((resolve) => rpc.serversChanged.on(resolve), signal);
+    // A restored snapshot, or a deleted auth method, ends the tokens of a whole pool at once.
+    if (this.#isDead && !this.setbacks.last)
+      await sleep(clock, Math.max(this.#replacements.waitMs, this.setbacks.spreadMs()), signal);
+    while (!method.isInReach) {
+      await waitFor((resolve) => rpc.serversChanged.on(resolve), signal);
+      if (this.#current && method.isInReach) await sleep(clock, this.setbacks.spreadMs(), signal);
+    }
     signal.throwIfAborted();
   }
 

@@ -2,7 +2,7 @@ import { Replacements, Setbacks } from "../../acl/setbacks.js";
 import { Keyring } from "../../gossip/wire/keyring.js";
 import { isRefusal } from "../../rpc/server-errors.js";
 import { parseCertificate } from "../../rpc/tls/files.js";
-import type { Grant } from "../../rpc/tls/initial-configuration.js";
+import { type Grant, mayHaveLeftToken } from "../../rpc/tls/initial-configuration.js";
 import { renewalAgeMs, ROTATION_SPREAD_MS, watchRoots } from "../../rpc/tls/renewal.js";
 import { issuedPair } from "../../rpc/tls/sign.js";
 import { createSigningRequest } from "../../rpc/tls/signing-request.js";
@@ -19,6 +19,11 @@ import { Introduction, isGrantFor, keysWith } from "./introduction.js";
 const FIRST_GRANT_GAP_MS = 20_000;
 /** Each grant leaves a token on the servers for good, so grants that do not help become this rare. */
 const MAX_GRANT_GAP_MS = 60 * 60_000;
+/** So does a request that the leader is too busy to finish. Those are spaced out less, since they will succeed. */
+const FIRST_WASTE_GAP_MS = 10_000;
+const MAX_WASTE_GAP_MS = 5 * 60_000;
+/** A server that is stopping, or has too many connections, hangs up just as one that refuses our certificate. */
+const TLS_SECOND_LOOK_MS = 2_000;
 
 /** `everything` takes the JWT. A certificate takes only the agent token, so it outlives the JWT. */
 type Need = "everything" | "certificate";
@@ -33,6 +38,7 @@ export class AutoConfig {
   readonly #file: ReplacedFile | undefined;
   readonly #introduction: Introduction;
   readonly #grants: Replacements;
+  readonly #wasted: Replacements;
   readonly #stopping = new AbortController();
   readonly #cancels: Cancel[] = [];
   #renewAt = 0;
@@ -43,7 +49,8 @@ export class AutoConfig {
     // The grant holds the gossip key.
     this.#file = settings.disableKeyringFile ? undefined : file;
     this.#introduction = new Introduction(context, settings);
-    this.setbacks = new Setbacks(context);
+    this.setbacks = new Setbacks(context, () => agent.membership.size);
+    this.#wasted = new Replacements(context, FIRST_WASTE_GAP_MS, MAX_WASTE_GAP_MS);
     this.#grants = new Replacements(context, FIRST_GRANT_GAP_MS, MAX_GRANT_GAP_MS);
   }
 
@@ -81,7 +88,8 @@ export class AutoConfig {
       try {
         if (need === "certificate" && (await this.#renewCertificate(signal))) continue;
         // After a wait, the loop checks again whether a new grant is still needed.
-        if (this.#grants.waitMs > 0) await sleep(clock, this.#grants.waitMs, signal);
+        const waitMs = Math.max(this.#grants.waitMs, this.#wasted.waitMs);
+        if (waitMs > 0) await sleep(clock, waitMs, signal);
         else await this.#requestGrant(signal);
       } catch (error) {
         signal.throwIfAborted();
@@ -113,7 +121,9 @@ export class AutoConfig {
         watchRoots(context, servers.rpc, this.grant!, watching.signal),
       ]);
       if (reason === "rotated") await sleep(clock, random() * ROTATION_SPREAD_MS, watching.signal);
-      return reason === "rejected" ? "everything" : "certificate";
+      // If TLS still fails, renewing the certificate finds that out, and leads to a new grant.
+      if (reason === "rejected") await sleep(clock, TLS_SECOND_LOOK_MS, watching.signal);
+      return "certificate";
     };
     return waitFor<Need>((resolve) => {
       const look = (): void => {
@@ -131,7 +141,10 @@ export class AutoConfig {
   async #requestGrant(signal: AbortSignal): Promise<void> {
     const { context, servers } = this.#agent;
     const route = { credentials: servers.tls!, localAddress: servers.localAddress, signal };
-    const grant = await this.#introduction.request(route, servers.list());
+    const grant = await this.#introduction.request(route, servers.list()).catch((error: unknown) => {
+      if (mayHaveLeftToken(error)) (hasCode(error, "UNSUPPORTED") ? this.#grants : this.#wasted).note();
+      throw error;
+    });
     signal.throwIfAborted();
     this.#grants.note();
     this.setbacks.clear();

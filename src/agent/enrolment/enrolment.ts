@@ -10,6 +10,7 @@ import { Topic } from "../../runtime/topic.js";
 import type { DataDir } from "../../store/data-dir.js";
 import type { Agent } from "../agent.js";
 import { AutoConfig } from "./auto-config.js";
+import { standAsideWithoutToken } from "./stand-aside.js";
 
 export { checkEnrolment } from "./settings.js";
 
@@ -97,6 +98,7 @@ function connectLogin(agent: Agent): Login {
     rpc,
     isReplicated: (secret) => isReplicated(agent, secret),
     isInUse: (secret) => gate.isInUse(secret),
+    poolSize: () => membership.size,
   });
   servers.gate = gate;
   discovery.ownTokens.changed.on(() => {
@@ -106,6 +108,7 @@ function connectLogin(agent: Agent): Login {
   membership.userEvents.on(({ name }) => name === "consul:new-leader" && login.setbacks.serversChanged());
   // The checks on the servers failed for as long as there was no token.
   tokens.changed.on(() => watches.retryNow());
+  standAsideWithoutToken(agent, login);
   return login;
 }
 

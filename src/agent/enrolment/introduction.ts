@@ -43,7 +43,10 @@ export class Introduction {
       const lookups = await Promise.allSettled(this.#entries.map((each) => this.#find(each, route.signal)));
       const found = lookups.flatMap((lookup) => (lookup.status === "fulfilled" ? lookup.value : []));
       const unique = new Map(
-        [...known, ...shuffle(random, found)].map((each) => [formatEndpoint(each), each]),
+        [...shuffle(random, [...known]), ...shuffle(random, found)].map((each) => [
+          formatEndpoint(each),
+          each,
+        ]),
       );
       if (unique.size === 0) throw (lookups[0] as PromiseRejectedResult).reason;
       const servers = [...unique.values()].slice(0, MAX_SERVERS);

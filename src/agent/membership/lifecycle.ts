@@ -89,6 +89,8 @@ export class Lifecycle {
         return;
       case "broadcastJoin":
         return this.gossip.broadcastJoin();
+      case "withdraw":
+        return this.gossip.withdraw();
       case "reportDropped":
         return this.dropped.emit();
       case "giveUp":

@@ -23,8 +23,8 @@ export type RunningName =
 export interface Running {
   readonly name: RunningName;
   /**
-   * Join attempts run one at a time. None is made while `off`, which is before the start and after giving up.
-   * `repeat` is `running` with another attempt wanted afterwards.
+   * Join attempts run one at a time. None is made while `off`, which is before the start, after giving up
+   * and while standing aside. `repeat` is `running` with another attempt wanted afterwards.
    */
   readonly attempt: "off" | "idle" | "running" | "repeat";
   /** Attempts that have failed in a row. */
@@ -53,6 +53,8 @@ export type Event =
   | { type: "attemptFailed"; problem: TsagentError; cutOff: boolean; retryMax: number }
   /** We have new gossip keys, which a pool that refused us may accept. */
   | { type: "keysChanged" }
+  /** The pool is to find us failed, until the next `start`. It is ignored during an attempt. */
+  | { type: "standAside"; problem: TsagentError }
   | { type: "leave" | "close" };
 
 export type Effect =
@@ -64,6 +66,7 @@ export type Effect =
   /** Ends in `mislisted`, once Go members have carried the prune out. */
   | { type: "awaitPrune" }
   | { type: "broadcastJoin" }
+  | { type: "withdraw" }
   /** The pool held us dead or had forgotten us, so the leader may have removed our catalog entry. */
   | { type: "reportDropped" }
   | { type: "giveUp"; reason: TsagentError }
@@ -100,6 +103,7 @@ const WHILE_RUNNING: Handlers = {
   start: (state, event) =>
     beginAttempt(state.attempt === "off" ? { ...state, attempt: "idle" } : state, event),
   leave: (state) => step({ name: "leaving", from: state.name }, { type: "leavePool" }),
+  standAside,
 
   // An admission, which gets one peer to list us.
   announced: (state) => step(move(state, ON_ANNOUNCED)),
@@ -144,6 +148,12 @@ function admitted(state: Running, { wasListed, hasServer }: Event & { type: "adm
   if (wasListed && !hasJoined(state)) return step(member, { type: "broadcastJoin" });
   if (!wasListed && hasJoined(state)) return step(member, { type: "reportDropped" });
   return step(member);
+}
+
+function standAside(state: Running, { problem }: Event & { type: "standAside" }): Step {
+  if (state.name !== "member" || state.attempt === "running" || state.attempt === "repeat")
+    return step(state);
+  return step({ name: "rejoining", attempt: "off", failures: 0, problem }, { type: "withdraw" });
 }
 
 function beginAttempt(state: Running, { hasPeers }: { hasPeers: boolean }): Step {

@@ -168,6 +168,11 @@ export class Membership {
     this.#lifecycle.start();
   }
 
+  /** Falls silent, so that the pool finds us failed. `start` ends that. */
+  standAside(problem: TsagentError): void {
+    this.#lifecycle.dispatch({ type: "standAside", problem });
+  }
+
   /** For auto_config, which learns the keys and whom to join only after the sockets are bound. */
   reconfigure(encryption: EnvelopeOptions, targets: Partial<JoinOptions["targets"]>): void {
     this.#gossip.setEncryption(encryption);

@@ -24,6 +24,8 @@ export interface AnonymousCall extends AnonymousRoute {
   method: "AutoEncrypt.Sign" | "AutoConfig.InitialConfiguration";
   args: object;
   byteFields?: ByteFields;
+  /** Whether no other server may be asked after this failure. A refusal always ends the call. */
+  isFinal?(error: unknown): boolean;
 }
 
 /** One of the two calls that servers take from a client without a certificate. It asks each server in turn. */
@@ -38,7 +40,7 @@ export async function callAnonymously<Result>(
     try {
       return readReply(await callOne(clock, server, call));
     } catch (error) {
-      if (call.signal?.aborted || isRefusal(error)) throw error;
+      if (call.signal?.aborted || isRefusal(error) || call.isFinal?.(error)) throw error;
       failure = error;
     }
   }
@@ -52,11 +54,15 @@ function callOne(clock: Clock, server: NamedEndpoint, call: AnonymousCall): Prom
       reject(new TsagentError(code, `RPC to ${server.name} (${formatEndpoint(server)}): ${why}`));
     const request = encodeRequest(method, args);
     const reader = new ReplyReader(byteFields);
+    let wasSent = false;
     const link = openLink(
       server,
       { tls: credentials.anonymousSecurer(), localAddress },
       {
-        opened: () => link.write(request),
+        opened() {
+          wasSent = true;
+          link.write(request);
+        },
         lost: (error) => fail(error.code, error.message),
         data(chunk) {
           try {
@@ -69,7 +75,9 @@ function callOne(clock: Clock, server: NamedEndpoint, call: AnonymousCall): Prom
         },
       },
     );
-    const cancelTimer = clock.after(TIMEOUT_MS, () => fail("TIMEOUT", `no reply to ${method}`));
+    const cancelTimer = clock.after(TIMEOUT_MS, () =>
+      wasSent ? fail("TIMEOUT", `no reply to ${method}`) : fail("CONNECTION_FAILED", "connecting timed out"),
+    );
     return () => {
       cancelTimer();
       link.close();

@@ -4,7 +4,8 @@ import { PbfWriter } from "pbf";
 import { parseDuration } from "../../codec/duration.js";
 import { flag, message, one, repeated, text } from "../../codec/protobuf.js";
 import type { Clock } from "../../runtime/clock.js";
-import { TsagentError } from "../../runtime/errors.js";
+import { hasCode, TsagentError } from "../../runtime/errors.js";
+import { means } from "../server-errors.js";
 import { type AnonymousRoute, callAnonymously, type NamedEndpoint } from "./anonymous-call.js";
 import type { KeyPair } from "./files.js";
 import { issuedPair } from "./sign.js";
@@ -71,6 +72,13 @@ const response = message<Response>({
   3: one("Certificate", message({ 2: one("CertPEM", text) })),
 });
 
+/** The leader makes the token first. Signing comes after, and is limited to 50 certificates a second by default. */
+export function mayHaveLeftToken(error: unknown): boolean {
+  return (
+    hasCode(error, "RATE_LIMITED", "TIMEOUT", "UNSUPPORTED") || means(error, "no certificate for the grant")
+  );
+}
+
 /** Each success makes a token on the servers that never expires, and that only an operator can delete. */
 export function requestConfiguration(
   clock: Clock,
@@ -86,7 +94,13 @@ export function requestConfiguration(
   return callAnonymously(
     clock,
     servers,
-    { ...route, method: "AutoConfig.InitialConfiguration", args: writer.finish(), byteFields: true },
+    {
+      ...route,
+      method: "AutoConfig.InitialConfiguration",
+      args: writer.finish(),
+      byteFields: true,
+      isFinal: mayHaveLeftToken,
+    },
     (reply) => ({ node, datacenter, ...readGrant(reply, key) }),
   );
 }
@@ -94,6 +108,8 @@ export function requestConfiguration(
 function readGrant(reply: unknown, key: string): Omit<Grant, "node" | "datacenter"> {
   if (!Buffer.isBuffer(reply)) throw new TsagentError("MALFORMED", "the server's reply is not protobuf");
   const { Config, CARoots, Certificate } = response.decode(reply);
+  if (Config && !Certificate)
+    throw new TsagentError("UNSUPPORTED", "the servers sign no certificates: they need connect.enabled");
   const { ACL, Gossip, TLS } = Config ?? {};
   const encryption = Gossip?.Encryption;
   const downPolicy = ACL?.DownPolicy;

@@ -67,8 +67,7 @@ export function explainRefusal(error: unknown, handshake: Handshake): TsagentErr
       phrase`the server's certificate is not signed by the configured CA: check ${setting("ca_file")} and ${setting("ca_path")}`,
     );
   }
-  // A server that refuses our certificate resets the connection, which can overtake its alert.
-  if (sentOurs || REJECTED_OURS.test(code ?? "")) {
+  if (isVerdictOnOurs(error, sentOurs)) {
     return because(whyOursFailed(ownCert, wallNow));
   }
   if (/PROTOCOL_VERSION|UNSUPPORTED_PROTOCOL/.test(code ?? "")) {
@@ -88,6 +87,11 @@ export function explainRefusal(error: unknown, handshake: Handshake): TsagentErr
     );
   }
   return because(`the TLS handshake failed: ${(error as { reason?: string }).reason ?? messageOf(error)}`);
+}
+
+/** A server that refuses our certificate, or the lack of one, resets the connection, which can overtake its alert. */
+export function isVerdictOnOurs(error: unknown, sentOurs: boolean): boolean {
+  return sentOurs || REJECTED_OURS.test(errnoOf(error) ?? "");
 }
 
 function whyOursFailed(ownCert: string | undefined, wallNow: number): string | Phrase {

@@ -19,6 +19,7 @@ const EVENTS: { [Type in Event["type"]]: Omit<Event & { type: Type }, "type"> } 
   start: { hasPeers: true },
   leave: {},
   close: {},
+  standAside: { problem },
   announced: {},
   withdrawn: {},
   admitted: { wasListed: false, hasServer: true },
@@ -72,6 +73,7 @@ describe("each state, between attempts", () => {
     start                  | . Now             | . Now                | . Now             | . Now                | . Now             | . Now
     leave                  | leaving leavePool | leaving leavePool    | leaving leavePool | leaving leavePool    | leaving leavePool | leaving leavePool
     close                  | left              | left                 | left              | left                 | left              | left
+    standAside             | .                 | .                    | rejoining withdraw | .                   | .                 | .
     announced              | announcing        | .                    | .                 | .                    | verifying         | member
     withdrawn              | .                 | joining              | reclaiming        | rejoining            | .                 | .
     admitted               | .                 | member               | . reportDropped   | member reportDropped | .                 | .
@@ -106,6 +108,7 @@ describe("each stage of an attempt, in an agent that has a problem", () => {
     start-hasPeers         | idle              | .                    | .                    | .
     leave                  | leaving leavePool | leaving leavePool    | leaving leavePool    | leaving leavePool
     close                  | left              | left                 | left                 | left
+    standAside             | .                 | .                    | .                    | .
     announced              | .                 | .                    | .                    | .
     withdrawn              | .                 | .                    | .                    | .
     admitted               | .                 | .                    | .                    | .
@@ -148,6 +151,14 @@ describe.each(Object.keys(EVENTS))("%s", (type) => {
   test("does nothing once we have left", () => {
     expect(next({ name: "left" }, eventOf(type))).toEqual({ state: { name: "left" }, effects: [] });
   });
+});
+
+test("a member that stands aside makes no attempt until it is started again", () => {
+  const { state } = next(running("member"), eventOf("standAside"));
+  for (const row of ["attemptDue", "invited", "serverAppeared", "wentStale", "keysChanged"])
+    expect(next(state, eventOf(row))).toEqual({ state, effects: [] });
+  expect(next(state, eventOf("start")).effects).toEqual([{ type: "attemptNow" }]);
+  expect(next(running("member", { attempt: "running" }), eventOf("standAside")).effects).toEqual([]);
 });
 
 describe("failures", () => {
