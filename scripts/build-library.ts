@@ -4,6 +4,7 @@ import type { BuildOptions, Plugin } from "esbuild";
 import { DECLARED_OPTIONS } from "../src/library/input/declared-options.js";
 import { bundle } from "./lib/bundle.js";
 import { DIST, ROOT } from "./lib/paths.js";
+import { writeInPieces, writeValue } from "./lib/text-modules.js";
 
 const ENGINES = {
   engine: "src/library/engine/main.ts",
@@ -12,8 +13,8 @@ const ENGINES = {
 /** The package's entry points beside the main one. Each takes its types from that one. */
 const SIDE_ENTRIES = { grpc: "src/grpc.ts", testing: "src/testing.ts" };
 const FORMATS = [
-  { format: "esm", extension: "js", exporting: "export const " },
-  { format: "cjs", extension: "cjs", exporting: "module.exports." },
+  { format: "esm", extension: "js" },
+  { format: "cjs", extension: "cjs" },
 ] as const;
 
 const TYPES_FOLDER = "src/library/types";
@@ -38,11 +39,10 @@ export async function buildLibrary(): Promise<string[]> {
   return packages.flat();
 }
 
-/** An engine is published as a module that exports its text: src/library/launch.ts says why. */
 function buildEngine([name, entry]: [string, string]): Promise<string[]> {
   // src/library/launch.ts gives the larger engine to an application that needs this.
   const external = name === "engine" ? ["*/enrolment.js"] : [];
-  return buildAsText(name, entry, (source) => ["source", source], { external });
+  return buildAsText(name, entry, (source) => writeInPieces(name, source), { external });
 }
 
 /** `tsagent/aws`. An application imports it itself, so that no bundler puts AWS's SDK into one that has no use for it. */
@@ -51,27 +51,25 @@ function buildAws(): Promise<string[]> {
     writeFileSync(join(DIST, `aws.${extension}`), "export declare const aws: { readonly source: string };\n");
   // Only the SDK's ES modules can be pruned.
   const options = { mainFields: ["module", "main"], supported: { "dynamic-import": false } };
-  return buildAsText("aws", "src/cloud/aws/main.ts", (source) => ["aws", { source }], options);
+  return buildAsText(
+    "aws",
+    "src/cloud/aws/main.ts",
+    (source) => writeValue("aws", "aws", { source }),
+    options,
+  );
 }
 
 function buildAsText(
   name: string,
   entry: string,
-  exportOf: (source: string) => [name: string, value: unknown],
+  write: (source: string) => void,
   options: BuildOptions = {},
 ): Promise<string[]> {
   const asText: Plugin = {
     name: "as-text",
     setup: (build) =>
       build.onEnd(({ outputFiles: [output] = [] }) => {
-        if (!output) return;
-        const [exported, value] = exportOf(output.text);
-        for (const { extension, exporting } of FORMATS) {
-          writeFileSync(
-            join(DIST, `${name}.${extension}`),
-            `${exporting}${exported} = ${JSON.stringify(value)};\n`,
-          );
-        }
+        if (output) write(output.text);
       }),
   };
   return bundle(entry, `dist/${name}.cjs`, { ...options, write: false, plugins: [asText] });

@@ -1,10 +1,10 @@
 // scripts/build-library.ts supplies these: each is the text of a bundle from engine/.
 declare module "built:engine" {
-  export const source: string;
+  export const pieces: string[];
 }
 
 declare module "built:engine-with-listeners" {
-  export const source: string;
+  export const pieces: string[];
 }
 
 /** The text of the bundle from cloud/aws/. */

@@ -9,9 +9,12 @@ const YOUNG_HEAP_MB = 3;
 
 const WORKER_START = `
 const load = process.getBuiltinModule;
-const { parentPort, workerData } = load("node:worker_threads");
+const { parentPort, workerData, receiveMessageOnPort } = load("node:worker_threads");
+let source = "";
+for (let piece; (piece = receiveMessageOnPort(workerData.sourcePort)); ) source += piece.message;
+workerData.sourcePort.close();
 const engine = {};
-load("node:vm").compileFunction(workerData.source, ["module", "require"], { filename: "${ENGINE_NAME}" })(engine, load);
+load("node:vm").compileFunction(source, ["module", "require"], { filename: "${ENGINE_NAME}" })(engine, load);
 engine.exports.serve(parentPort, workerData.linePort);
 `;
 
@@ -29,18 +32,21 @@ export type Launch = (events: ChannelEvents) => Channel;
 
 export async function launcherFor({ agent, http, dns }: Setup, inline: boolean): Promise<Launch> {
   const needsMore = http || dns || agent.acl?.login || agent.autoConfig;
-  const { source } = await (needsMore ? import("built:engine-with-listeners") : import("built:engine"));
-  return (events) => (inline ? launchInline(source, events) : launchWorker(source, events));
+  const { pieces } = await (needsMore ? import("built:engine-with-listeners") : import("built:engine"));
+  return (events) => (inline ? launchInline(pieces.join(""), events) : launchWorker(pieces, events));
 }
 
-function launchWorker(source: string, events: ChannelEvents): Channel {
+function launchWorker(pieces: string[], events: ChannelEvents): Channel {
   const { Worker } = process.getBuiltinModule("node:worker_threads");
   const { port1, port2: linePort } = new MessageChannel();
+  // One message for each piece, because one large message would undo what scripts/lib/text-modules.ts saves.
+  const { port1: sender, port2: sourcePort } = new MessageChannel();
+  for (const piece of pieces) sender.postMessage(piece);
   const worker = new Worker(WORKER_START, {
     eval: true,
     name: "tsagent",
-    workerData: { source, linePort },
-    transferList: [linePort],
+    workerData: { sourcePort, linePort },
+    transferList: [sourcePort, linePort],
     // The application's --require and --import must not run in this thread: one of them may call startAgent.
     execArgv: [],
     env: Object.fromEntries(Object.entries(process.env).filter(([name]) => name !== "NODE_OPTIONS")),

@@ -1,6 +1,5 @@
 // What the library does with no Consul to talk to, and what it leaves alone in its host.
 import { getEventListeners } from "node:events";
-import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import * as library from "../../dist/index.js";
@@ -8,10 +7,9 @@ import { DIST } from "../../scripts/lib/paths.js";
 import { newIp } from "../support/addresses.js";
 import { eventually } from "../support/eventually.js";
 import { runProcess } from "../support/process.js";
+import { built } from "./built.js";
 import { collect, embed, MODES } from "./embed.js";
 import { LIBRARY, runApp, writeApp } from "./run-app.js";
-
-const built = (file: string) => readFileSync(join(DIST, file), "utf8");
 
 test("the package exports two values", () => {
   expect(Object.keys(library).sort()).toEqual(["TsagentError", "startAgent"]);

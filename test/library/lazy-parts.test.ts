@@ -1,9 +1,5 @@
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
 import { expect, test } from "vitest";
-import { DIST } from "../../scripts/lib/paths.js";
-
-const built = (file: string) => readFileSync(join(DIST, file), "utf8");
+import { built } from "./built.js";
 
 test.each([
   { part: "index-router.js", mark: "call_retries_refused", absentFrom: ["index.js", "engine.js"] },
