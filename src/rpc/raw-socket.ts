@@ -10,6 +10,8 @@ export interface RawSocketOptions {
   localAddress?: string;
 }
 
+const tcpUnder = new WeakMap<Socket, Socket>();
+
 /** A connection to a server's RPC port that speaks something other than yamux, with the same TLS as calls have. */
 export async function openRawSocket(
   server: Server,
@@ -29,6 +31,7 @@ export async function openRawSocket(
       const secure = (error?: Error | null): void => {
         if (error || tcp.destroyed) return;
         socket = securer!.wrap(tcp).on("error", fail).once("close", fail).once("secureConnect", announce);
+        tcpUnder.set(socket, tcp);
       };
       tcp
         .on("error", fail)
@@ -40,4 +43,14 @@ export async function openRawSocket(
     socket.destroy();
     throw error;
   }
+}
+
+/**
+ * Sends the last bytes and closes our half, without TLS's closing alert. A server that has no need to read on would
+ * leave the alert unread. Its own close would then be a reset, which drops the end of its answer.
+ */
+export function endWithoutAlert(socket: Socket, last: Uint8Array): void {
+  socket.allowHalfOpen = true;
+  socket.once("end", () => socket.destroy());
+  socket.write(last, (error) => error || (tcpUnder.get(socket) ?? socket).end());
 }

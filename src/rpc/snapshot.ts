@@ -1,14 +1,14 @@
 // Saving and restoring the servers' state. Each takes a connection of its own: a request and the archive to restore
 // go one way, ended by closing that half, and a reply and the saved archive come back.
 import type { Socket } from "node:net";
-import { Readable } from "node:stream";
+import type { Readable } from "node:stream";
 import { malformed, ValueScanner } from "../codec/msgpack-scan.js";
 import { decode, encode } from "../codec/msgpack.js";
 import { hasCode, TsagentError } from "../runtime/errors.js";
 import { waitFor } from "../runtime/wait.js";
 import type { Server } from "./caller.js";
 import { describeLoss } from "./link.js";
-import { openRawSocket, type RawSocketOptions } from "./raw-socket.js";
+import { endWithoutAlert, openRawSocket, type RawSocketOptions } from "./raw-socket.js";
 import { isRefusal, means, serverFailure } from "./server-errors.js";
 import type { QueryMeta } from "./types.js";
 
@@ -46,12 +46,12 @@ export async function exchangeSnapshot(
   signal: AbortSignal,
 ): Promise<Answer> {
   try {
-    return await exchange(route, request, archive, signal);
+    return await exchange(route, { ...request, Op: archive ? RESTORE : SAVE }, archive, signal);
   } catch (error) {
     if (!archive || !hasCode(error, "CONNECTION_FAILED")) throw error;
     // A server that refuses a restore hangs up unread, and the reset can overtake its reply. An empty archive
     // restores nothing, and draws the same refusal with no reset.
-    const reason = await exchange(route, request, Readable.from([]), signal).then(
+    const reason = await exchange(route, { ...request, Op: RESTORE }, undefined, signal).then(
       ({ rest }) => rest.destroy(),
       (refusal: unknown) => refusal,
     );
@@ -63,15 +63,18 @@ export async function exchangeSnapshot(
 
 async function exchange(
   route: Route,
-  request: SnapshotRequest,
+  request: SnapshotRequest & { Op: number },
   archive: Readable | undefined,
   signal: AbortSignal,
 ): Promise<Answer> {
   const socket = await connectToAny(route, signal);
   socket.setTimeout(SILENCE_TIMEOUT_MS, () => socket.destroy(new Error("the server has fallen silent")));
-  socket.write(encode({ ...request, Op: archive ? RESTORE : SAVE }));
-  if (archive) archive.pipe(socket);
-  else socket.end();
+  if (archive) {
+    socket.write(encode(request));
+    archive.pipe(socket);
+  } else {
+    endWithoutAlert(socket, encode(request));
+  }
   try {
     // A refusal comes at once, while the archive is still on its way.
     const { Error: failure, ...meta } = await readReply(socket, signal);

@@ -1,4 +1,5 @@
 import { randomBytes } from "node:crypto";
+import { gunzipSync } from "node:zlib";
 import { expect, test } from "vitest";
 import { eventually, startServer } from "../../support/index.js";
 import { fileOf, newNode, SecuredCluster } from "../secured-cluster.js";
@@ -27,11 +28,14 @@ test("snapshots go over TLS, with the caller's token", async () => {
     acl: { tokens: { agent: cluster.rootToken } },
   });
   await eventually(() => root.put("/v1/kv/kept", "before"));
+  // More than the kernel buffers, so that a reset at the end would cut it short.
+  for (let key = 0; key < 8; key++) await root.put(`/v1/kv/${key}`, randomBytes(500_000));
   const { bytes } = await root.request("GET", "/v1/snapshot");
+  for (let times = 0; times < 8; times++) gunzipSync((await root.request("GET", "/v1/snapshot")).bytes);
   await root.put("/v1/kv/kept", "after");
 
   // The server hangs up on the larger one while it is still being sent.
-  for (const body of [bytes, randomBytes(16 * 1024 * 1024)]) {
+  for (const body of ["small", bytes]) {
     const refused = await http.request("PUT", "/v1/snapshot", { body });
     expect(refused).toMatchObject({ status: 403, text: expect.stringContaining("Permission denied") });
   }
