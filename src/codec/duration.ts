@@ -18,7 +18,7 @@ const MAX_MS = 2 ** 63 / 1e6;
 /** Milliseconds in a Go duration such as "1m30s". */
 export function parseDuration(text: string): number {
   const refuse = (why: string): TsagentError =>
-    new TsagentError("INVALID_ARGUMENT", `${JSON.stringify(text)} is not a duration: ${why}`);
+    new TsagentError("INVALID_ARGUMENT", `invalid duration ${JSON.stringify(text)}: ${why}`);
   const terms = text.replace(/^[+-]/, "");
   if (terms === "0") return 0;
   let totalMs = 0;

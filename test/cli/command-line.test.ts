@@ -107,7 +107,7 @@ describe("our flags", () => {
     ["--log-json=maybe", {}, "--log-json: expected true or false"],
     ["--service web:99999", {}, "such as web:8080"],
     ["--service web:1 --service web:2", {}, "given twice"],
-    ["--service web:1 --ttl 10", {}, '--ttl: "10" is not a duration'],
+    ["--service web:1 --ttl 10", {}, '--ttl: invalid duration "10"'],
     ["--ttl 10s", {}, "needs a --service"],
     ["10.0.0.1:0", {}, "the port must be from 1 to 65535"],
   ])("%s %j is refused with its cause", async (args, env, cause) => {

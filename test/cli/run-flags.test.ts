@@ -28,7 +28,7 @@ test.each([
   ["--wait-timeout 1s", "--wait-timeout needs --wait-for"],
   ["--wait-for db:5432", "--wait-for: expected one service's name"],
   ["--wait-for db,cache", "--wait-for: expected one service's name"],
-  ["--drain 5", '--drain: "5" is not a duration'],
+  ["--drain 5", '--drain: invalid duration "5"'],
   ["--stop-timeout=-1s", "--stop-timeout cannot be negative"],
 ])("%s is refused", (flags, message) => {
   expect(() => parseRunFlags([...flags.split(" "), "--", "true"])).toThrow(message);

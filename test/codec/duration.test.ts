@@ -15,5 +15,5 @@ test.each([
 });
 
 test.each(["", "5", "s", "10 s", "1d", "1s2", "9999999h"])("%j is refused", (text) => {
-  expect(() => parseDuration(text)).toThrow(/is not a duration/);
+  expect(() => parseDuration(text)).toThrow(/invalid duration/);
 });

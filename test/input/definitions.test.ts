@@ -66,7 +66,7 @@ test.each([
   [{ Port: 80 }, "Missing service name"],
   [{ Name: "a", Port: "80" }, "Port: expected a whole number, got a string. Remove the quotes"],
   [{ Name: "a", Tgas: [] }, 'Tgas: unknown key. Did you mean "tags"?'],
-  [{ Name: "a", Check: { TTL: "5" } }, 'Check.TTL: "5" is not a duration'],
+  [{ Name: "a", Check: { TTL: "5" } }, 'Check.TTL: invalid duration "5"'],
   [{ Name: "a", Check: { HTTP: "http://a" } }, "Interval must be > 0"],
   [{ Name: "a", Check: { TTL: "1s", Interval: "1s" } }, "cannot both be specified"],
   [{ Name: "a", Check: { TCP: "a:1", AliasNode: "n", Interval: "1s" } }, "Interval cannot be set for Alias"],

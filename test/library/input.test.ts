@@ -26,7 +26,7 @@ test.each([
   [{ join: [8301] }, "options.join[0]: expected a string"],
   [{ port: "8301" }, "options.port: expected a whole number"],
   [{ bind: "localhost" }, "options.bind: expected an IP"],
-  [{ retryInterval: "5" }, 'options.retryInterval: "5" is not a duration'],
+  [{ retryInterval: "5" }, 'options.retryInterval: invalid duration "5"'],
   [{ retryInterval: NaN }, "options.retryInterval: a duration is from 0"],
   [{ encrypt: "c2hvcnQ=" }, "options.encrypt: a gossip key has 16, 24 or 32 bytes"],
   [

@@ -87,6 +87,8 @@ export class Joiner {
   /** Joins through one address, whatever attempts are under way, as `consul join` does. */
   async joinOnce(target: JoinTarget): Promise<void> {
     const failures = await this.dialer.dial([target], async (answer) => {
+      // A member that is told to join itself has nothing to do.
+      if (isMember(this.#machine.state) && this.#gossip.isOwnState(answer.state)) return false;
       await this.#admissions.run(() => this.#admit(answer));
       return true;
     });

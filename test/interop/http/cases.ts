@@ -161,7 +161,7 @@ const local = [
   ].map((body) => put("agent/service/register", body, wording)),
   get(["agent/services"]),
 
-  each("PUT", ["agent/join/$server", "agent/join/$server?wan=1"]),
+  each("PUT", ["agent/join/$server", "agent/join/$server?wan=1", "agent/join/$ip"]),
   each("PUT", ["agent/join/$server:1", "agent/force-leave/nobody"], wording),
   put("agent/force-leave/$me"),
   put("agent/reload"),
