@@ -5,6 +5,11 @@ test.each([
   { part: "index-router.js", mark: "call_retries_refused", absentFrom: ["index.js", "engine.js"] },
   { part: "index-metrics.js", mark: "tsagent_build_info", absentFrom: ["index.js", "engine.js"] },
   { part: "index-resolver.js", mark: "nsswitch.conf", absentFrom: ["index.js"] },
+  ...["gzipSync", "a snapshot request", "autopilot", "ExpandedPolicies", "X-Consul-Index"].map((mark) => ({
+    part: "engine-with-listeners.js",
+    mark,
+    absentFrom: ["index.js", "engine.js"],
+  })),
   { part: "grpc.js", mark: "@grpc/grpc-js", absentFrom: ["index.js", "engine.js"] },
 ])("an application that does not use $part loads none of it", ({ part, mark, absentFrom }) => {
   expect(built(part).includes(mark), `${mark} marks such code`).toBe(true);
