@@ -5,7 +5,7 @@ test.each([
   { part: "index-router.js", mark: "call_retries_refused", absentFrom: ["index.js", "engine.js"] },
   { part: "index-metrics.js", mark: "tsagent_build_info", absentFrom: ["index.js", "engine.js"] },
   { part: "index-resolver.js", mark: "nsswitch.conf", absentFrom: ["index.js"] },
-  ...["gzipSync", "a snapshot request", "autopilot", "ExpandedPolicies", "X-Consul-Index"].map((mark) => ({
+  ...["gzipSync", "a snapshot request", "autopilot", "in URL and payload", "X-Consul-Index"].map((mark) => ({
     part: "engine-with-listeners.js",
     mark,
     absentFrom: ["index.js", "engine.js"],
