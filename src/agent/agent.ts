@@ -38,7 +38,7 @@ export interface Surroundings extends Partial<Context> {
   network?: Parameters<typeof Membership.open>[2];
   caller?: Caller;
   dial?: Dial;
-  /** What the JWT got for a run that ended a moment ago. */
+  /** What a login or auto_config gave the library's previous worker. */
   credentials?: Credentials;
 }
 

@@ -145,7 +145,7 @@ export class SharedWatches {
         const { state } = shared;
         if (hasCode(state?.error, "CLOSED")) return;
         if (state?.isFatal) throw state.error;
-        // An answer that has been withdrawn is one that the reader already has, and it must hear that it is stale.
+        // If the answer was withdrawn, the reader gets its last one again, marked as stale.
         const answer = state?.answer ?? given?.answer;
         if (state && answer && (answer !== given?.answer || state.stale !== given.stale)) {
           given = { answer, stale: state.stale };

@@ -106,7 +106,7 @@ function connectLogin(agent: Agent): Login {
     if (current && discovery.ownTokens.isDead(current.secret)) login.noteDeath();
   });
   membership.userEvents.on(({ name }) => name === "consul:new-leader" && login.setbacks.serversChanged());
-  // The checks on the servers failed for as long as there was no token.
+  // Watches that failed for lack of a token need not sit out their backoff.
   tokens.changed.on(() => watches.retryNow());
   standAsideWithoutToken(agent, login);
   return login;
