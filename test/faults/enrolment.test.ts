@@ -270,6 +270,22 @@ describe.concurrent("with only a JWT and a CA", () => {
     await eventually(() => stored().includes(key) && !stored().includes(own.key));
   });
 
+  test("a stored certificate that the servers refuse is replaced", async () => {
+    const [node, dataDir] = [newNode(), tempDir()];
+    const start = async (from: JwtCluster) => {
+      const args = [...autoConfigFlags(from, from.mount(from.jwt(node.name)).path), "--data-dir", dataDir];
+      const agent = await startTsagent({ ...node, join: [from.server.address], args });
+      await isReady(agent);
+      await agent.process.stop();
+    };
+    const old = await JwtCluster.start();
+    await start(old);
+    await old.server.kill();
+    const rebuilt = await JwtCluster.start({ config: { encrypt: old.key } });
+    await start(rebuilt);
+    expect(await rebuilt.tokensOf(node.name, "Auto Config")).toHaveLength(1);
+  });
+
   test("run lists its command, and hands it neither the JWT nor a token", async () => {
     const { ip, name } = newNode();
     const jwt = cluster.jwt(name);
