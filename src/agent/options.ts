@@ -91,6 +91,8 @@ export interface AgentOptions extends RateLimitOptions {
   scriptChecks?: "off" | "local" | "all";
   /** Let checks that use TLS present our certificate and trust our CA. */
   agentTlsForChecks?: boolean;
+  /** The name that those checks accept in a certificate, besides their host's. Default: the node's. */
+  checkServerName?: string;
   /** How long a change of output alone is held back. Default 5 min; 0 sends it at once. */
   checkUpdateIntervalMs?: number;
   checkOutputMaxSize?: number;

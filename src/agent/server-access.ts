@@ -58,7 +58,7 @@ export class ServerAccess implements Upstream {
     tokens: Tokens,
     { caller, dial }: { caller?: Caller; dial?: Dial } = {},
   ): Promise<ServerAccess> {
-    const { bind, datacenter, domain, node } = settings;
+    const { bind, datacenter, domain, node, checkServerName } = settings;
     // As in Consul: firewalls and the servers' connection limit then see the address that we are known by.
     const localAddress = bind && !isUnspecified(bind) ? bind : undefined;
     const tls = usesTls(settings)
@@ -66,6 +66,7 @@ export class ServerAccess implements Upstream {
           datacenter,
           domain,
           node,
+          checkServerName,
         })
       : undefined;
     const rpc = new RpcClient(context, { tls, localAddress, datacenter, dial });

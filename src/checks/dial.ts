@@ -118,7 +118,7 @@ async function tlsOptions(host: string, request: TlsRequest, attempt: Attempt): 
   const { tlsServerName, tlsSkipVerify, protocols } = request;
   const agent = attempt.agentTls?.();
   const name = tlsServerName || host;
-  // Under enable_agent_tls_for_checks, Consul expects the node's name (`OutgoingTLSConfigForCheck`).
+  // Under enable_agent_tls_for_checks, Consul expects server_name or the node's (`OutgoingTLSConfigForCheck`).
   const otherName = tlsServerName ? undefined : agent?.servername;
   return {
     secureContext: agent?.secureContext ?? (tlsSkipVerify ? undefined : systemTrust()),

@@ -8,6 +8,7 @@ import { AGENT_OPTIONS } from "../options/agent.js";
 import type { Declaration } from "../options/declaration.js";
 import { DNS_OPTIONS, HTTP_OPTIONS } from "../options/listeners.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
+import { phrase, SettingError } from "../runtime/setting-error.js";
 
 /**
  * Applies the rules of the agent, of HTTP and of DNS without binding or writing anything. With `onUnmet`, a service
@@ -27,7 +28,12 @@ export async function checkSettings(loaded: Loaded, onUnmet?: (problem: string) 
       }
     },
   });
-  await loadEnrolment(resolved);
+  await loadEnrolment(resolved).catch((error: Error) => {
+    const files = [...new Set(["auto_config", "tsagent.login"].flatMap(loaded.filesSetting))];
+    throw files.length > 0
+      ? new SettingError("INVALID_CONFIG", phrase`${files.join(" and ")}: ${error}`)
+      : error;
+  });
   if (http) {
     const { resolveHttpSettings } = await import("../http/serving/settings.js");
     namingTheFile(loaded, HTTP_OPTIONS, http, resolveHttpSettings);

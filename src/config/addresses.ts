@@ -6,15 +6,27 @@ import { localAddresses } from "./interfaces.js";
 import { type At, located, refuse } from "../input/shape.js";
 
 const UNIX = "unix://";
+const UNMATCHED = "the template matches no address of this machine";
+
+async function rendered(given: string, at: At): Promise<string> {
+  if (!given.includes("{{")) return given.trim();
+  const { expandTemplate } = await import("./sockaddr/template.js");
+  return located(at, () => expandTemplate(given, localAddresses())).trim();
+}
 
 async function expand(given: string, at: At): Promise<string[]> {
-  let expanded = given;
-  if (given.includes("{{")) {
-    const { expandTemplate } = await import("./sockaddr/template.js");
-    expanded = located(at, () => expandTemplate(given, localAddresses()));
-    if (expanded.trim() === "") refuse(at, "the template matches no address of this machine");
-  }
-  return [...new Set(expanded.split(/\s+/).filter(Boolean))];
+  const addresses = (await rendered(given, at)) || refuse(at, UNMATCHED);
+  return [...new Set(addresses.split(/\s+/))];
+}
+
+/** Fleets share `advertise_addr_wan = "{{ GetPublicIP }}"`, and Consul uses its default where there is none. */
+export function unlessUnmatched(
+  resolve: (given: string, at: At) => Promise<string>,
+): (given: string, at: At) => Promise<string | undefined> {
+  return async (given, at) => {
+    const address = await rendered(given, at);
+    return address ? resolve(address, at) : void at.ignored?.add(`${at.path} (${UNMATCHED})`);
+  };
 }
 
 async function expandToOne(given: string, at: At): Promise<string> {

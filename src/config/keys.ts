@@ -40,7 +40,7 @@ const HARMLESS = `
   enable_debug enable_syslog experiments gossip_wan license_path max_query_time peering performance
   protocol raft_boltdb raft_logstore raft_protocol raft_snapshot_interval
   raft_snapshot_threshold raft_trailing_logs reconnect_timeout_wan rejoin_after_leave reporting
-  retry_interval_wan retry_max_wan rpc serf_wan serf_wan_allowed_cidrs server_name server_rejoin_age_max
+  retry_interval_wan retry_max_wan rpc serf_wan serf_wan_allowed_cidrs server_rejoin_age_max
   session_ttl_min snapshot_agent syslog_facility telemetry tls_prefer_server_cipher_suites ui ui_config
   ui_content_path ui_dir verify_incoming_rpc xds primary_gateways_interval
 
@@ -63,8 +63,8 @@ const INTERNAL = `
 
 /** Harmless keys of the releases after 1.16. */
 const HARMLESS_SINCE = `
-  default_intention_policy disable_kv_key_validation enable_xds_load_balancing
-  limits.http_max_request_body_size limits.rpc_max_header_bytes`;
+  default_intention_policy disable_kv_key_validation enable_xds_load_balancing global_registry
+  raft_prevote_disabled token_dirs limits.http_max_request_body_size limits.rpc_max_header_bytes`;
 
 /** The same reader for each of several keys, which are separated by white space. */
 function each(keys: string, reader: Reader<unknown>): Readers {

@@ -11,6 +11,7 @@ import {
   integer,
   list,
   map,
+  number,
   oneOf,
   parsed,
   type Reader,
@@ -20,7 +21,7 @@ import {
 import type { ValueTypes } from "../options/declaration.js";
 import { parseNetwork } from "../runtime/network.js";
 import { readTextFile } from "../runtime/text-file.js";
-import { advertised, ipList, ipsOrSockets, joinEntries, oneIp, peers } from "./addresses.js";
+import { advertised, ipList, ipsOrSockets, joinEntries, oneIp, peers, unlessUnmatched } from "./addresses.js";
 import { cipherSuites } from "./cipher-suites.js";
 import { withOrigin } from "./origins.js";
 import { watch } from "./watches.js";
@@ -49,7 +50,7 @@ function unlessZero<Value>(read: Reader<Value>): ValueType<Value> {
 
 /** A string that is worked out only if no later source overrides it: it may name a file or an interface. */
 function deferred<Value>(
-  resolve: (given: string, at: At) => Value | Promise<Value>,
+  resolve: (given: string, at: At) => Value | Promise<Value | undefined>,
 ): Reader<() => Promise<Value | undefined>> {
   return (value, at) => {
     const given = text(value, at);
@@ -70,7 +71,9 @@ function ifPositive(read: Reader<number>): ValueType<number> {
   return finished(read, (value) => (value > 0 ? value : undefined));
 }
 
-function lazy<Value>(resolve: (given: string, at: At) => Value | Promise<Value>): ValueType<Value> {
+function lazy<Value>(
+  resolve: (given: string, at: At) => Value | Promise<Value | undefined>,
+): ValueType<Value> {
   return finished(deferred(resolve), (workOut) => workOut());
 }
 
@@ -86,8 +89,6 @@ const interval: Reader<number> = (value, at) => {
   const ms = duration(value, at);
   return ms < 0 ? refuse(at, "must not be negative") : ms;
 };
-
-const rate: Reader<number> = (value, at) => (typeof value === "number" ? value : integer()(value, at));
 
 const network = parsed((cidr) => {
   parseNetwork(cidr);
@@ -152,7 +153,7 @@ const SHARED_TYPES: { [Type in keyof ValueTypes]: ValueType<ValueTypes[Type]> } 
   ),
   positive: plain(integer(1)),
   limit: ifPositive(integer()),
-  rate: ifPositive(rate),
+  rate: ifPositive(number),
   port: plain(integer(0, 65535)),
   duration: plain(interval),
   period: unlessZero(interval),
@@ -160,7 +161,8 @@ const SHARED_TYPES: { [Type in keyof ValueTypes]: ValueType<ValueTypes[Type]> } 
   durationMap: plain(map(interval)),
   ip: lazy(oneIp),
   ips: plain(list(text)),
-  advertised: lazy(advertised),
+  advertised: lazy(unlessUnmatched(advertised)),
+  advertisedIp: lazy(unlessUnmatched(oneIp)),
   peers: addressList(peers),
   joinEntries: addressList(joinEntries),
   networks: finished(list(network), (networks) => (networks.length > 0 ? networks : undefined)),

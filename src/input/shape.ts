@@ -71,6 +71,11 @@ export const boolean: Reader<boolean> = (value, at) =>
     ? value
     : mismatch(at, "true or false", value, value === "true" || value === "false" ? UNQUOTE : "");
 
+export const number: Reader<number> = (value, at) =>
+  typeof value === "number"
+    ? value
+    : mismatch(at, "a number", value, typeof value === "string" && /^-?[\d.]+$/.test(value) ? UNQUOTE : "");
+
 export function integer(min = Number.MIN_SAFE_INTEGER, max = Number.MAX_SAFE_INTEGER): Reader<number> {
   return (value, at) => {
     if (typeof value !== "number")

@@ -7,6 +7,7 @@ const OPTION_BY_KEY: Record<SettingKey, string> = {
   bind_addr: "bind",
   advertise_addr: "advertise",
   encrypt: "encrypt",
+  serf_lan_allowed_cidrs: "allowedCidrs",
   "ports.serf_lan": "port",
   "ports.http": "http.port",
   "ports.https": "http.port",

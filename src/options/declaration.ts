@@ -33,6 +33,8 @@ export interface ValueTypes {
   ips: string[];
   /** An IP with an optional port. */
   advertised: string;
+  /** An IP, for which a config file's template that matches nothing means the default. */
+  advertisedIp: string;
   /** IPs or DNS names, each with an optional port. */
   peers: string[];
   /** Peers, and `provider=` or `exec=` strings. */

@@ -1,6 +1,6 @@
 // Tokens and gossip keys, as text and in files. Messages never hold a value, not even a file's path: people do put
 // the secret itself where the path belongs.
-import { TsagentError } from "./errors.js";
+import { messageOf, TsagentError } from "./errors.js";
 import { readTextFile } from "./text-file.js";
 
 const KEY_BYTES = [16, 24, 32];
@@ -36,18 +36,30 @@ export function readTokenFile(path: string): string {
 /** One key a line, or the JSON list that Consul keeps in serf/local.keyring. The first is the primary. */
 export function readKeyFile(path: string): string[] {
   const content = readSecret(path);
-  const given = content.startsWith("[") ? parseList(content) : content.split(/\s+/);
-  const keys = given.map(parseGossipKey).filter(Boolean);
-  return keys.length > 0 ? keys : refuse("the file holds no key");
+  const keys = /^\s*\[/.test(content)
+    ? parseList(content).map((key, index) => keyAt(`entry ${index + 1}`, key))
+    : content
+        .split(/\r\n?|\n/)
+        .flatMap((line, index) => line.split(/\s+/).map((key) => keyAt(`line ${index + 1}`, key)));
+  return keys.some(Boolean) ? keys.filter(Boolean) : refuse("the file holds no key");
+}
+
+function keyAt(place: string, text: string): string {
+  try {
+    return parseGossipKey(text);
+  } catch (error) {
+    refuse(`${place}: ${messageOf(error)}`);
+  }
 }
 
 function readSecret(path: string): string {
-  return readTextFile(path, "the file").trim() || refuse("the file is empty");
+  const content = readTextFile(path, "the file");
+  return content.trim() ? content : refuse("the file is empty");
 }
 
 function parseList(json: string): string[] {
   try {
-    return (JSON.parse(json) as unknown[]).map(String);
+    return (JSON.parse(json.trim()) as unknown[]).map(String);
   } catch {
     // JSON.parse's own message quotes the text.
     refuse('the file starts with "[", and is not a JSON list of keys');

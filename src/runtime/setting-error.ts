@@ -9,6 +9,7 @@ export type SettingKey =
   | "bind_addr"
   | "advertise_addr"
   | "encrypt"
+  | "serf_lan_allowed_cidrs"
   | "ports.serf_lan"
   | "ports.http"
   | "ports.https"

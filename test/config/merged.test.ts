@@ -30,12 +30,31 @@ test.each([
   ["tls { https { use_auto_cert = true } }", ["tls.https.use_auto_cert"]],
   ['retry_max = -1 tls_min_version = "" acl { down_policy = "" }', []],
   ['service { name = "consul" }', ['the service "consul"']],
+  ["raft_prevote_disabled = true", ["raft_prevote_disabled"]],
   ["ports { https = 8501 }", ["ports.https (there is no certificate)"]],
 ])("%s starts, and %j is listed as ignored", async (text, ignoredKeys) => {
   const loaded = await loadConfig([{ name: "a.hcl", text, format: "hcl" }], { asConsul: true });
   expect(loaded.ignoredKeys).toEqual(ignoredKeys);
   expect(loaded.agent.services ?? []).toEqual([]);
   expect(loaded.http.listeners).toEqual([{ host: "127.0.0.1", port: 8500 }]);
+});
+
+test.each(["", "_wan", "_ipv4", "_ipv6", "_wan_ipv4", "_wan_ipv6"])(
+  "advertise_addr%s has its default, with a notice, where its template matches nothing",
+  async (suffix) => {
+    const { agent, ignoredKeys } = await loadHcl(`advertise_addr${suffix} = "{{ GetInterfaceIP \`none\` }}"`);
+    expect(agent).toEqual((await loadHcl("")).agent);
+    expect(ignoredKeys).toEqual([
+      `advertise_addr${suffix} (the template matches no address of this machine)`,
+    ]);
+  },
+);
+
+test("a rate may be a fraction, but not text", async () => {
+  expect((await loadHcl("limits { rpc_rate = 0.5 }")).agent.rpcRate).toBe(0.5);
+  await expect(loadHcl('limits { rpc_rate = "0.5" }')).rejects.toThrow(
+    "a number, got a string. Remove the quotes",
+  );
 });
 
 test("validate takes a service's file alone, and says what it will need to start", async () => {
@@ -60,6 +79,8 @@ test.each([
   ],
   ['service { name = "WEB" }', /b\.hcl:1:\d+: service: the service IDs "WEB" and "web" differ only in case/],
   ['check { ttl = "5s" }', /b\.hcl:1:\d+: check: Missing check name/],
+  ["auto_config { enabled = true }", /^tsagent: b\.hcl: auto_config needs/],
+  ['tsagent { login { method = "a" } }', /^tsagent: b\.hcl: a login needs/],
   ['node_id = "7"', /^tsagent: b\.hcl: node_id: the node ID "7" must be a UUID/],
   [
     'http_config { response_headers { "a b" = "c" } }',

@@ -52,6 +52,17 @@ test.each([
   expect(agent.encrypt).toEqual([KEY, OTHER_KEY]);
 });
 
+test.each([
+  [`\n${KEY}\r\n# s3cr3t\r\n`, "line 3: the gossip key is not base64"],
+  [JSON.stringify([KEY, "s3cr3tAA"]), "entry 2: a gossip key has 16, 24 or 32 bytes"],
+])("a fault in a key file is placed, and not quoted (%#)", async (content, cause) => {
+  const { message } = await loadHcl(`tsagent { encrypt_file = "${fileOf("keys", content)}" }`).catch(
+    (error) => error,
+  );
+  expect(message).toContain(cause);
+  expect(message).not.toContain("s3cr3t");
+});
+
 test("encrypt is the primary key, and a list adds to it", async () => {
   const { agent } = await loadHcl(`tsagent { encrypt_keys = ["${OTHER_KEY}", "${KEY}"] } encrypt = "${KEY}"`);
   expect(agent.encrypt).toEqual([KEY, OTHER_KEY]);

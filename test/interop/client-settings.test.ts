@@ -1,8 +1,11 @@
 import { once } from "node:events";
-import { get, type RequestOptions } from "node:https";
+import { readFileSync } from "node:fs";
+import { createServer, get, type RequestOptions } from "node:https";
 import type { TLSSocket } from "node:tls";
 import { describe, expect, test } from "vitest";
 import { ask } from "../dns/client.js";
+import { Authority } from "../rpc/tls/authority.js";
+import { defer } from "../support/cleanup.js";
 import { eventually, newIp, startGoClient, startServer, startTsagent } from "../support/index.js";
 import { fileOf, newNode, SecuredCluster } from "./secured-cluster.js";
 
@@ -74,7 +77,7 @@ describe.concurrent("settings of Consul's client", () => {
     await eventually(async () => expect((await server.checks(name))["service:web"]).toBe("passing"));
     const cached = "/v1/health/service/web?cached&passing";
     expect(await http.get(cached)).toHaveLength(1);
-    for (const _ of [1, 2]) await http.get("/v1/catalog/nodes");
+    for (let call = 0; call < 2; call++) await http.get("/v1/catalog/nodes");
     for (const path of ["catalog/nodes", "kv/a?index=1&wait=1s", "health/service/other?cached"]) {
       const { status, text } = await http.request("GET", `/v1/${path}`);
       expect({ path, status, text }).toEqual({ path, status: 429, text: "RPC rate limit exceeded" });
@@ -83,6 +86,25 @@ describe.concurrent("settings of Consul's client", () => {
     await http.put("/v1/agent/check/fail/service:web");
     await eventually(async () => expect(await http.get(cached)).toEqual([]));
     expect((await server.checks(name))["service:web"]).toBe("critical");
+  });
+
+  test("under enable_agent_tls_for_checks, a check accepts a certificate for server_name", async () => {
+    const authority = new Authority();
+    const { certFile, keyFile } = authority.issue("app.test");
+    const ip = newIp();
+    const app = createServer({ cert: readFileSync(certFile), key: readFileSync(keyFile) }, (_, reply) =>
+      reply.end(),
+    );
+    defer(() => void app.close().closeAllConnections());
+    await once(app.listen(8443, ip), "listening");
+    const args = configured({
+      ca_file: authority.caFile,
+      enable_agent_tls_for_checks: true,
+      server_name: "app.test",
+      check: { name: "app", http: `https://${ip}:8443/`, interval: "1s" },
+    });
+    const { http } = await startTsagent({ join: [newIp()], ip, args });
+    await eventually(async () => expect((await http.get("/v1/agent/checks")).app.Status).toBe("passing"));
   });
 
   test("serf_lan_allowed_cidrs keeps other members off our list, and us healthy", async () => {
@@ -104,5 +126,14 @@ describe.concurrent("settings of Consul's client", () => {
     );
     for (const outside of [early, late])
       expect((await outside.checks(agent.name)).serfHealth).toBe("passing");
+  });
+
+  test("serf_lan_allowed_cidrs that leaves out every server is named, and the pool never hears of us", async () => {
+    const server = await startServer();
+    const ip = newIp();
+    const args = configured({ serf_lan_allowed_cidrs: [`${ip}/32`] });
+    const agent = await startTsagent({ join: [server.address], ip, args });
+    await agent.process.waitForOutput(/every server, such as [\d.]+, is outside .*serf.lan.allowed.cidrs/);
+    expect(server.log).not.toContain(agent.name);
   });
 });

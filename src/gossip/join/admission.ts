@@ -2,6 +2,7 @@ import { type Endpoint, formatEndpoint } from "../../runtime/address.js";
 import type { Context } from "../../runtime/context.js";
 import { messageOf, TsagentError } from "../../runtime/errors.js";
 import { shuffle } from "../../runtime/random.js";
+import { phrase, setting, SettingError } from "../../runtime/setting-error.js";
 import { sleep } from "../../runtime/wait.js";
 import type { PoolRules } from "../delegate.js";
 import { announceDeparture, ORDERING_GAP_MS } from "../departure.js";
@@ -69,6 +70,7 @@ export class Admission {
       const refusal = this.#rules.refusalFor(seen.records[index]!);
       if (refusal) throw refusal;
     });
+    if (!pool.announced) this.#requireAllowedServer(seen);
     const standing = this.standingWith(peer, seen);
     if (this.#rival && !isElsewhere(standing)) await this.#yieldIfOutvoted(seen, this.#rival);
     if (pool.announced && standing.kind === "listed") {
@@ -90,6 +92,16 @@ export class Admission {
     else if (pool.announced) pool.swim.skipIncarnation();
     await this.#announce(peer, seen, !isElsewhere(standing) && standing.kind !== "stuck");
     return { wasListed: false };
+  }
+
+  /** Otherwise the pool would list us while we list no server, and nothing would say why. */
+  #requireAllowedServer({ records }: PoolState): void {
+    const servers = records.filter(({ node, state }) => state === "alive" && this.#rules.isServer(node));
+    if (!servers[0] || servers.some(({ node }) => this.#rules.allowsHost?.(node.host) !== false)) return;
+    throw new SettingError(
+      "JOIN_REFUSED",
+      phrase`every server, such as ${servers[0].node.host}, is outside ${setting("serf_lan_allowed_cidrs")}`,
+    );
   }
 
   /** Sends our record to the servers and the peer, until the peer lists us. `isFree`: no record is in the way of ours. */

@@ -58,6 +58,7 @@ const READERS: { [Type in LibraryRow["type"]]: Reader<ValueTypes[Type] | undefin
   ip,
   ips: list(ip),
   advertised: name,
+  advertisedIp: ip,
   peers: oneOrMore(name),
   joinEntries: oneOrMore(name),
   networks: list(text),

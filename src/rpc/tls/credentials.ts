@@ -15,6 +15,8 @@ export interface TlsIdentity {
   readonly datacenter: string;
   readonly domain: string;
   readonly node: string;
+  /** What checks accept in a certificate in place of the node's name. */
+  readonly checkServerName?: string;
 }
 
 /** What the servers gave us. */
@@ -96,7 +98,8 @@ export class TlsCredentials {
 
   /** For checks that present our certificate and trust our CA, or the system's if we have none. */
   forChecks(): ConnectionOptions {
-    return { secureContext: this.#currentContext(), servername: this.identity.node };
+    const { node, checkServerName = node } = this.identity;
+    return { secureContext: this.#currentContext(), servername: checkServerName };
   }
 
   /** For the servers' HTTPS API, which has either their own certificate or one for the name that we dial. */

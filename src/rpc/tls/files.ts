@@ -67,7 +67,9 @@ function readPem(source: Source): string {
     throw unreadable(source, error);
   }
   // Not strict, unlike `decodeText`: any bytes may stand around a PEM block, and ca_path may hold binary files.
-  return new TextDecoder(getBOMEncoding(bytes) ?? "utf-8").decode(bytes);
+  const lines = new TextDecoder(getBOMEncoding(bytes) ?? "utf-8").decode(bytes).split(/[\r\n]+/);
+  // OpenSSL takes neither CR alone nor the indent that a block keeps when it is pasted from YAML.
+  return lines.map((line) => line.trim()).join("\n");
 }
 
 function unreadable({ name, path }: Source, error: unknown): SettingError {

@@ -52,6 +52,17 @@ test("files with a BOM, CRLF or UTF-16 load like clean ones", () => {
   expect(credentials.certificate!.replaceAll("\r", "")).toBe(read(pair.certFile).trim());
 });
 
+test.each(["\r", "\n    ", " \n\n"])("files with %j between their lines load like clean ones", (between) => {
+  const saved = (path: string) => fileWith(read(path).replaceAll("\n", between));
+  const { credentials } = load({
+    caFile: saved(caFile),
+    certFile: saved(pair.certFile),
+    keyFile: saved(pair.keyFile),
+  });
+  expect(credentials.certificate).toBe(read(pair.certFile).trim());
+  expect(credentials.forChecks().secureContext).toBeDefined();
+});
+
 test("ca_path takes a mounted secret, with its links, folders and other files", () => {
   const caPath = tempDir();
   mkdirSync(join(caPath, "..2026"));
