@@ -116,6 +116,7 @@ async function buildModule(
     minify: false,
     supported: { "dynamic-import": format === "esm" },
     external: ["@grpc/grpc-js"],
+    inject: name === "testing" ? ["src/testing/real-timers.ts"] : [],
     plugins: [imports],
   };
   const packages = await bundle(entry, `dist/${name}.${extension}`, options);

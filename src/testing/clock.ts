@@ -2,8 +2,8 @@ import type { Cancel, Clock } from "../runtime/clock.js";
 import { Topic } from "../runtime/topic.js";
 import { waitFor } from "../runtime/wait.js";
 
-/** Taken now, before a test can put fake timers in their place. */
-const real = { setTimeout, clearTimeout, setImmediate, hrtime: process.hrtime.bigint, wallNow: Date.now };
+/** Taken now, as the timers are in real-timers.ts. */
+const real = { hrtime: process.hrtime.bigint, wallNow: Date.now };
 
 /** The clock looks at the real one this often, and a longer gap counts as two of these. */
 const LOOK_MS = 100;
@@ -47,7 +47,7 @@ export class ClusterClock implements Clock {
 
   /** Waits for the timers that are due within `ms` of the next turn of the event loop. False if there are none. */
   async awaitTimersWithin(ms: number): Promise<boolean> {
-    await new Promise((resolve) => real.setImmediate(resolve));
+    await new Promise((resolve) => setImmediate(resolve));
     const latest = this.now() + ms;
     const awaited = [...this.#timers].filter(({ dueAt }) => dueAt <= latest);
     await waitFor((resolve) => {
@@ -82,18 +82,18 @@ export class ClusterClock implements Clock {
   #enter(state: "running" | "paused" | "stopped"): void {
     this.now();
     if (this.#state !== "stopped") this.#state = state;
-    real.clearTimeout(this.#timeout);
+    clearTimeout(this.#timeout);
     this.#wakeAt = Infinity;
   }
 
   #wakeBy(dueAt: number): void {
     const wakeAt = Math.min(dueAt, this.#now + LOOK_MS);
     if (this.#state !== "running" || wakeAt >= this.#wakeAt) return;
-    real.clearTimeout(this.#timeout);
+    clearTimeout(this.#timeout);
     const isDue = wakeAt <= this.#now;
     this.#wakeAt = isDue ? -Infinity : wakeAt;
-    if (isDue) real.setImmediate(this.#wake);
-    else this.#timeout = real.setTimeout(this.#wake, Math.ceil(wakeAt - this.#now));
+    if (isDue) setImmediate(this.#wake);
+    else this.#timeout = setTimeout(this.#wake, Math.ceil(wakeAt - this.#now));
   }
 
   /** Runs one timer for each turn of the event loop, so that the messages which it sends arrive before the next. */

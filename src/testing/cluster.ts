@@ -26,7 +26,7 @@ export class MemoryCluster implements Cluster {
   readonly #network: Network = new Map();
   readonly #members = new Set<Member>();
   readonly #started = new WeakSet<Agent>();
-  /** A name keeps its port, since the pool holds a failed member's name at its address for 30 s. */
+  /** A name keeps its port, so that an agent which starts again is the same node. */
   readonly #ports = new Map<string, number>();
   readonly #outside: OutsideInstances;
   #lastPort = SERVER_ADDRESS.port;
@@ -47,6 +47,7 @@ export class MemoryCluster implements Cluster {
     const address = { host: hostFor(bind, advertise), port: this.#portFor(name) };
     const { server, datacenter } = this;
     const placement = { clock: this.#clock, network: this.#network, server, name, address, datacenter };
+    server.freeName(name, address);
     const member = new Member(placement, options);
     this.#members.add(member);
     void member.stopped.then(() => this.#members.delete(member));

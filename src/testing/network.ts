@@ -6,12 +6,10 @@ import { TsagentError } from "../runtime/errors.js";
 /** Who is at each port. Ports are unique across the cluster, so the host of an address plays no part. */
 export type Network = Map<number, MemoryTransport>;
 
-/** Runs `deliver` before any timer can fire, so that no probe or call times out on a busy machine. */
-export function soon(deliver: () => void): void {
-  void Promise.resolve().then(deliver);
-}
-
-/** One member's gossip port, on a network that loses nothing. It takes no part in lifelines. */
+/**
+ * One member's gossip port, which takes no part in lifelines. Nothing is lost, and all arrives before any timer can
+ * fire, so that no probe times out on a busy machine.
+ */
 export class MemoryTransport implements Transport {
   readonly port: number;
   /** It can still send, but hears nothing. */
@@ -32,7 +30,7 @@ export class MemoryTransport implements Transport {
   }
 
   send(to: Endpoint, packet: Buffer): void {
-    if (this.#handlers) soon(() => this.#handlersAt(to)?.packet(packet, this.#address));
+    if (this.#handlers) queueMicrotask(() => this.#handlersAt(to)?.packet(packet, this.#address));
   }
 
   async request(to: Endpoint, frame: Buffer): Promise<Buffer | undefined> {

@@ -4,7 +4,6 @@ import type { Link, LinkEvents } from "../rpc/link.js";
 import { encodeFrame, Flag, FrameParser, FrameType, type Header } from "../rpc/yamux/frames.js";
 import { WINDOW_BYTES } from "../rpc/yamux/session.js";
 import { messageOf, TsagentError } from "../runtime/errors.js";
-import { soon } from "./network.js";
 
 /** `signal` fires when the caller has given up. The message of what it throws goes to the caller. */
 export type Answer = (method: string, args: unknown, signal: AbortSignal) => Promise<unknown>;
@@ -62,7 +61,7 @@ export class RpcLink implements Link {
   }
 
   #later(act: () => void): void {
-    soon(() => this.#isOpen && act());
+    queueMicrotask(() => this.#isOpen && act());
   }
 
   #send(header: Header, payload?: Buffer): void {

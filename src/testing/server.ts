@@ -1,10 +1,10 @@
 import { CONSUL_SERVICE } from "../catalog/entries.js";
 import { isLive } from "../gossip/swim/peer-table.js";
 import { messages, userMessage } from "../gossip/wire/messages.js";
-import { nodeToWire } from "../gossip/wire/node.js";
+import { nodeToWire, sameAddress } from "../gossip/wire/node.js";
 import { serfMessages } from "../gossip/wire/serf-messages.js";
 import type { Link, LinkEvents } from "../rpc/link.js";
-import { formatEndpoint } from "../runtime/address.js";
+import { type Endpoint, formatEndpoint } from "../runtime/address.js";
 import type { Clock } from "../runtime/clock.js";
 import { createContext } from "../runtime/context.js";
 import { Catalog } from "./catalog.js";
@@ -94,6 +94,16 @@ export class ModelServer {
     const death = { Node: name, Incarnation: peer.incarnation, From: how === "left" ? name : SERVER_NAME };
     swim.handleDead(death, messages.encode("dead", death));
     this.sessions.noteStopped(name);
+  }
+
+  /** The pool holds a failed member's name at its address for 30 s. This frees it for another address at once. */
+  freeName(name: string, address: Endpoint): void {
+    const { swim } = this.gossip.pool;
+    const peer = swim.peers.get(name);
+    if (peer?.state !== "dead" || sameAddress(peer.node, address)) return;
+    // Only the living can leave.
+    swim.handleAlive(peer.node, peer.incarnation + 1, () => undefined);
+    this.noteStopped(name, peer.node.port, "left");
   }
 
   goDown(): void {

@@ -37,6 +37,9 @@ main(JSON.parse(process.argv[2]));
 const TYPED_APP = `
 import { get } from "node:http";
 import { type Agent, type ErrorCode, type Instance, startAgent, TsagentError } from "tsagent";
+import { startCluster } from "tsagent/testing";
+
+export const startInTests = async (): Promise<typeof startAgent> => (await startCluster()).startAgent;
 
 export async function main(): Promise<Instance[]> {
   const agent: Agent = await startAgent({ join: ["consul.internal"], logger: console });
@@ -148,6 +151,14 @@ describe("from the tarball", () => {
     expect((await build({ entryPoints: [join(project, app)], ...options })).warnings).toEqual([]);
     await appDoesItsJob(outfile);
     await appDoesItsJob(outfile, { http: { host: newIp() } });
+  });
+
+  test("the example in the test cluster's manual passes under node:test", async () => {
+    const manual = readFileSync(join(project, "node_modules/tsagent/docs/test-cluster.md"), "utf8");
+    writeFileSync(join(project, "example.test.mjs"), /```ts\n(.*?)```/s.exec(manual)![1]);
+    const args = ["--test", "--test-reporter=tap", "example.test.mjs"];
+    const exit = await runProcess(process.execPath, args, { cwd: project });
+    expect(exit).toMatchObject({ code: 0, output: expect.stringContaining("# pass 1") });
   });
 
   test("its types hold for ESM and CommonJS", async () => {

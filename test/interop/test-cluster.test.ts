@@ -131,9 +131,8 @@ describe.concurrent.each([
     expect(await answerWhere(watch, ({ stale }) => stale)).toMatchObject({ instances: [{ id: "db" }] });
     expect(await agent.discover("db")).toHaveLength(1);
     await expect(agent.discover("db", { allowStale: false })).rejects.toMatchObject({ name: "TsagentError" });
-    await eventually(() =>
-      expect(agent.kv.put("kept", "during")).rejects.toMatchObject({ code: "NO_SERVERS" }),
-    );
+    const write = () => agent.kv.put("kept", "during").catch(({ code }) => code);
+    await eventually(async () => expect(await write()).toBe("NO_SERVERS"));
     const late = await agent.register({ name: "db", id: "late" });
     expect(await aborted(lock.signal)).toMatchObject({ code: "LOCK_LOST" });
     expect(await agent.status()).toMatchObject({ ready: false, servers: [] });

@@ -64,8 +64,8 @@ test.each(["kill", "revoke", "leave"])(
 test.each(["kill", "leave"])("after a %s, an agent of the same name starts afresh", async (how) => {
   const cluster = await open();
   const reader = await cluster.startAgent();
-  for (const id of ["one", "two", "three"]) {
-    const agent = await cluster.startAgent({ node: "again" });
+  for (const [id, bind] of Object.entries({ first: undefined, second: undefined, moved: "127.0.0.2" })) {
+    const agent = await cluster.startAgent({ node: "again", bind });
     await agent.register({ name: "api", id });
     await cluster.settled();
     expect(await idsOf(reader)).toEqual([id]);
@@ -114,7 +114,8 @@ test("agents may start, leave and be killed during an outage", async () => {
 });
 
 test("fake timers neither stop the cluster nor move it", async () => {
-  vi.useFakeTimers();
+  const timers = ["setTimeout", "clearTimeout", "setImmediate", "queueMicrotask"] as const;
+  vi.useFakeTimers({ toFake: [...timers, "hrtime", "performance", "Date"] });
   onTestFinished(() => void vi.useRealTimers());
   const cluster = await open();
   const agent = await cluster.startAgent();

@@ -1,9 +1,12 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { compileFunction, createContext, runInContext } from "node:vm";
 import { build } from "esbuild";
 import { expect, test } from "vitest";
 import { DIST, ROOT } from "../../scripts/lib/paths.js";
+import { serve } from "../library/calling/stage.js";
 import { writeApp } from "../library/run-app.js";
+import { defer } from "../support/cleanup.js";
 import { runProcess } from "../support/process.js";
 
 const BUSY_TEST = `
@@ -35,6 +38,25 @@ test.each([
 ])("$name opens no socket, and ends by itself after closing a busy cluster", async ({ name, head }) => {
   const exit = await runProcess(process.execPath, [writeApp(head + BUSY_TEST, name)]);
   expect(exit).toMatchObject({ code: 0, output: "2 []\n" });
+});
+
+test("agent.fetch works in a context other than the main one, where Jest runs tests", async () => {
+  const sandbox = createContext();
+  const builtIn = runInContext("Object.getOwnPropertyNames(globalThis)", sandbox);
+  for (const name of Object.getOwnPropertyNames(globalThis))
+    if (!builtIn.includes(name) || name === "Uint8Array") sandbox[name] = globalThis[name];
+  const load = (file: string) => {
+    if (!file.startsWith(".")) return process.getBuiltinModule(file);
+    const module = { exports: {} };
+    const source = readFileSync(join(DIST, file), "utf8");
+    compileFunction(source, ["module", "require"], { parsingContext: sandbox })(module, load);
+    return module.exports;
+  };
+  const [cluster, api] = await Promise.all([load("./testing.cjs").startCluster(), serve()]);
+  defer(cluster.close);
+  await cluster.addInstance({ name: "api", port: api.port });
+  const agent = await cluster.startAgent();
+  expect(await (await agent.fetch("http://api.service.consul")).text()).toBe(String(api.port));
 });
 
 test("no other entry point is built from any of it", async () => {

@@ -55,9 +55,13 @@ const isNew = (handler: Handler): handler is NewHandler => "onRequestStart" in h
 
 /** The dispatcher that `fetch` would have used, with whatever the application has set on it. */
 export function globalDispatcher(handler: Handler): Dispatcher {
-  const globals = globalThis as Record<symbol, Dispatcher | undefined>;
-  const current = isNew(handler) ? globals[Symbol.for("undici.globalDispatcher.2")] : undefined;
-  return current ?? globals[Symbol.for("undici.globalDispatcher.1")]!;
+  const findIn = (realm: object): Dispatcher | undefined => {
+    const globals = realm as Record<symbol, Dispatcher | undefined>;
+    const current = isNew(handler) ? globals[Symbol.for("undici.globalDispatcher.2")] : undefined;
+    return current ?? globals[Symbol.for("undici.globalDispatcher.1")];
+  };
+  // Jest runs us in a context of its own, and `fetch` comes from the main one.
+  return findIn(globalThis) ?? findIn(process.getBuiltinModule("node:vm").runInThisContext("globalThis"))!;
 }
 
 export function fail(handler: Handler, error: unknown): void {
