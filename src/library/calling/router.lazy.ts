@@ -50,6 +50,8 @@ export class Router {
     const route = this.#routeTo(options.origin, options.origin === context.originWithPort);
     // A redirect may lead anywhere.
     if (!route) return void dispatcher.dispatch(options, handler);
+    // Node 26.10's HTTP/2 client can spin for ever once requests are aborted and a connection is reset, as in a crash.
+    if (!context.dispatcher && options.origin.startsWith("https:")) options.allowH2 = false;
     const { destination } = route;
     const send = (): void => exchange(route, destination.firstAttempt(), dispatcher, options, handler);
     if (destination.refresh()) return send();

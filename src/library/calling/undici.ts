@@ -8,6 +8,8 @@ export interface DispatchOptions {
   body: AsyncIterable<Uint8Array> | null;
   /** The name that TLS asks for and verifies. */
   servername?: string;
+  /** Read by undici 8, which is the first to offer HTTP/2 unasked. */
+  allowH2?: boolean;
 }
 
 export interface Dispatcher {

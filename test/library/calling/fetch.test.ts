@@ -1,5 +1,6 @@
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
+import { createSecureServer } from "node:http2";
 import { createServer } from "node:net";
 import { gzipSync } from "node:zlib";
 import axios from "axios";
@@ -110,6 +111,25 @@ describe("as fetch does", () => {
       });
     }
     expect(api.requests).toHaveLength(2);
+  });
+
+  test("HTTPS is HTTP/1.1 on every Node, unless the caller's own dispatcher offers HTTP/2", async () => {
+    const authority = new Authority();
+    const { certFile, keyFile } = authority.issue("api.service.consul");
+    const tls = { cert: readFileSync(certFile), key: readFileSync(keyFile), allowHTTP1: true };
+    const server = createSecureServer(tls, ({ httpVersion }, response) => response.end(httpVersion));
+    await once(server.listen(0, "127.0.0.1"), "listening");
+    defer(() => void server.close());
+    const { fetch } = stage(instanceAt(server.address().port));
+    const connect = { ca: readFileSync(authority.caFile) };
+    const dispatcher = await undiciAgent({ connect, allowH2: true });
+    expect(await text(fetch("https://api.service.consul", { dispatcher }))).toBe("2.0");
+
+    const key = [2, 1].map((n) => Symbol.for(`undici.globalDispatcher.${n}`)).find((key) => globalThis[key]);
+    const original = globalThis[key];
+    defer(() => void (globalThis[key] = original));
+    globalThis[key] = await undiciAgent({ connect });
+    expect(await text(fetch("https://api.service.consul"))).toBe("1.1");
   });
 
   test("it can replace the global, and a later agent still picks for itself", async () => {
