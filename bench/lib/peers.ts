@@ -1,5 +1,5 @@
-import { randomInt } from "node:crypto";
-import { mkdtempSync, writeFileSync } from "node:fs";
+import { randomInt, randomUUID } from "node:crypto";
+import { mkdirSync, mkdtempSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -12,14 +12,26 @@ export const CONSUL_BIN = await findConsul();
 // Behind a TLS proxy this makes every Node process parse a CA bundle before it runs a line, which Go's do not.
 delete process.env.NODE_EXTRA_CA_CERTS;
 
-/** Below the range that the tests use. */
-const BLOCK = `127.${randomInt(64, 128)}`;
+/** Takes a /24 below the range that the tests use. A directory is the lock, so runs that share a machine never meet. */
+function claimBlock(): string {
+  for (;;) {
+    const block = `127.${randomInt(64, 128)}.${randomInt(1, 256)}`;
+    const lock = join(tmpdir(), `tsagent-${block}.lock`);
+    // It gives no path for a directory that was there already.
+    if (mkdirSync(lock, { recursive: true }) === undefined) continue;
+    removeAtExit(lock);
+    return block;
+  }
+}
+
+let block = "";
 let addressCount = 0;
 
 /** A loopback address of its own, on which every default port is free. */
 export function newIp(): string {
-  const at = addressCount++;
-  return `${BLOCK}.${Math.floor(at / 250)}.${(at % 250) + 1}`;
+  const at = addressCount++ % 250;
+  if (at === 0) block = claimBlock();
+  return `${block}.${at + 1}`;
 }
 
 const scratch = mkdtempSync(join(tmpdir(), "tsagent-bench-"));
@@ -77,13 +89,18 @@ export async function startServers(count: number, config: object = {}): Promise<
     retry_interval: "250ms",
     log_level: "warn",
   };
-  const servers = ips.map((ip) => ({
+  const ids = ips.map(() => randomUUID());
+  const servers = ips.map((ip, at) => ({
     ip,
-    child: new Child(CONSUL_BIN, agentArgs(ip, { ...role, ...config })),
+    child: new Child(CONSUL_BIN, agentArgs(ip, { ...role, node_id: ids[at], ...config })),
   }));
+  const exited = (): Server | undefined => servers.find(({ child }) => !child.running);
   await until("the servers have a leader", async () => {
-    const nodes = (await (await fetch(`http://${ips[0]}:8500/v1/catalog/nodes`)).json()) as unknown[];
-    return nodes.length >= count;
+    if (exited()) return true;
+    const nodes = (await (await fetch(`http://${ips[0]}:8500/v1/catalog/nodes`)).json()) as { ID: string }[];
+    // By ID, so that no other Consul at these addresses is taken for ours and put under load.
+    return ids.every((id) => nodes.some(({ ID }) => ID === id));
   });
+  if (exited()) throw new Error(`a server did not start:\n${exited()!.child.output.slice(-2000)}`);
   return servers;
 }
