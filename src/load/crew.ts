@@ -5,6 +5,7 @@ import { sessionDefaults } from "../catalog/sessions.js";
 import type { KvEntry } from "../rpc/types.js";
 import type { Cancel } from "../runtime/clock.js";
 import { hasCode, messageOf, TsagentError } from "../runtime/errors.js";
+import { SerialQueue } from "../runtime/serial-queue.js";
 import { sleep } from "../runtime/wait.js";
 import { NAME_PREFIX, type Plan } from "./plan.js";
 import type { Report } from "./report.js";
@@ -65,8 +66,8 @@ export class KvCrew implements Crew {
   /** By topic, then by seat. They are kept after their keys have gone. */
   readonly #messages = new Map<string, unknown[]>();
   readonly #sessions: (string | undefined)[] = [];
+  readonly #writes = new SerialQueue();
   #session = "";
-  #writes: Promise<unknown> = Promise.resolve();
   #unwatch: Cancel | undefined;
 
   constructor(agent: Agent, run: string, plan: Plan) {
@@ -102,8 +103,8 @@ export class KvCrew implements Crew {
 
   post(topic: string, message: unknown): void {
     this.#store(topic, this.seat, JSON.parse(JSON.stringify(message)));
-    this.#writes = this.#writes
-      .then(() => this.#writeWithRetries(topic, message))
+    this.#writes
+      .run(() => this.#writeWithRetries(topic, message))
       .catch((error: unknown) => {
         this.failure ??= new TsagentError(
           "SERVER_ERROR",
@@ -130,7 +131,7 @@ export class KvCrew implements Crew {
       for (let waits = 0; waits < 300 && !this.isComplete(DONE) && !this.failure; waits++)
         await sleep(context.clock, 100);
     }
-    await this.#writes;
+    await this.#writes.drained();
     this.#unwatch?.();
     // The observer's leave ends the session too.
     await servers.call("Session.Apply", { Op: "destroy", Session: { ID: this.#session } }).catch(() => {});

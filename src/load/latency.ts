@@ -23,10 +23,6 @@ export class Latency {
     for (const histogram of Object.values(this.#windows)) histogram.recordValue(microseconds);
   }
 
-  overall(): Percentiles {
-    return percentilesOf(this.#windows.run);
-  }
-
   /** What has been recorded since that window was last taken. */
   take(window: "run" | "step" | "sample"): EncodedLatency {
     const histogram = this.#windows[window];

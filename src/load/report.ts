@@ -132,9 +132,9 @@ export function describePlan({ plan, servers }: Report): string {
   ].join(", ");
 }
 
-export function verdictOf({ problems, heldMs, interrupted, limit }: Report): string[] {
+export function verdictOf({ problems, heldMs, interrupted, limit, generators }: Report): string[] {
   const failures = problems.map((problem) => `Not held: ${problem}.`);
-  if (limit) return [...limitVerdict(limit, interrupted), ...failures];
+  if (limit) return [...limitVerdict(limit, interrupted || generators.some(({ died }) => died)), ...failures];
   if (problems.length > 0) return failures;
   const start = interrupted ? "Interrupted after" : "Held for";
   return [`${start} ${inSeconds(heldMs)}, with no false failures, ghosts or lost updates.`];
@@ -142,25 +142,26 @@ export function verdictOf({ problems, heldMs, interrupted, limit }: Report): str
 
 function limitVerdict({ lastHeld, gave, why }: Limit, interrupted: boolean): string[] {
   const held = lastHeld ? [`The last step that held: ${describeLoad(lastHeld)}.`] : [];
-  if (gave === "servers") return [...held, `Then the servers gave: ${why.join("; ")}.`];
+  const when = lastHeld ? "Then" : "In the first step";
+  if (gave === "servers") return [...held, `${when} the servers gave: ${why.join("; ")}.`];
   if (gave === "generator")
-    return [...held, `Then the generator gave, so the servers may bear more: ${why.join("; ")}.`];
+    return [...held, `${when} the generator gave, so the servers may bear more: ${why.join("; ")}.`];
   return [
     ...held,
     interrupted ? "Interrupted before anything gave." : "Nothing gave, so the limit is higher.",
   ];
 }
 
-function stepsTable({ steps, plan: { search } }: Report): string[][] {
+function stepsTable({ steps, plan: { search, durationMs } }: Report): string[][] {
   if (!search) return [];
   const spread = ({ p50, p99 }: Percentiles): string => `${figure(p50)} / ${figure(p99)}`;
-  const rows = steps.map(({ load, latencyMs, rates, serverFigures, problems }) => [
+  const rows = steps.map(({ load, latencyMs, rates, serverFigures, problems, heldMs }) => [
     String(load[LOAD_FIELDS[search.raises]]),
     spread(latencyMs.flipToWatcher),
     spread(latencyMs.joinToPassing),
     String(rates.catalogWritesPerSecond),
     `${rates.cpuPercent} / ${figure(serverFigures.serverCpuPercent)}`,
-    problems.length > 0 ? "gave" : "held",
+    problems.length > 0 ? "gave" : heldMs < durationMs ? "cut short" : "held",
   ]);
   const heading = [
     "Flip ms, p50 / p99",

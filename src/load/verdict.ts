@@ -31,17 +31,20 @@ function generatorProblems({ lateSeconds, rates }: Outcome, { maxLagMs }: Plan):
   ]);
 }
 
-export function problemsOf(outcome: Outcome, plan: Plan): string[] {
-  const { stoppedBecause, falseFailures, ghosts, lostUpdates } = outcome;
+function shortfalls(outcome: Outcome): string[] {
   const shortOf = (what: string, { asked, made }: Outcome["flips"]): string | false =>
     made < Math.floor(asked * ENOUGH_OF_ASKED) && `only ${made} of ${asked} ${what} could be made`;
+  return present([shortOf("flips", outcome.flips), shortOf("replacements", outcome.replacements)]);
+}
+
+export function problemsOf(outcome: Outcome, plan: Plan): string[] {
+  const { stoppedBecause, falseFailures, ghosts, lostUpdates } = outcome;
   return present([
     stoppedBecause !== null && `stopped early: ${stoppedBecause}`,
     falseFailures > 0 && counted(falseFailures, "false failure"),
     ghosts > 0 && counted(ghosts, "ghost"),
     lostUpdates > 0 && counted(lostUpdates, "lost update"),
-    shortOf("flips", outcome.flips),
-    shortOf("replacements", outcome.replacements),
+    ...shortfalls(outcome),
     ...generatorProblems(outcome, plan),
   ]);
 }
@@ -69,6 +72,11 @@ export function limitOf(steps: Step[], plan: Plan, isCutShort: boolean): Limit {
   const lastHeld = held.at(-1)?.load ?? null;
   const failed = steps.find(({ problems }) => problems.length > 0);
   if (!failed || isCutShort) return { lastHeld, gave: null, why: [] };
+  // Every objective was met, but all the instances or nodes were busy with their last change.
+  if (failed.problems.length === shortfalls(failed).length) {
+    const remedy = "the fleet is too small for that rate, so raise --nodes";
+    return { lastHeld, gave: "generator", why: [...failed.problems, remedy] };
+  }
   const { eventLoopLag, flipToWatcher } = failed.latencyMs;
   // A flip passes through the generator's event loop at least twice, on its way out and on its way back.
   const lagExplainsFlips =

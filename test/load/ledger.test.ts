@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { mergeLatencies } from "../../src/load/latency.js";
 import { Ledger } from "../../src/load/ledger.js";
 import { ManualClock } from "../support/manual-clock.js";
 
@@ -47,9 +48,14 @@ test("a join is timed to its last service, a flip to each watcher, and a leave t
   ledger.sawNode(tracked, []);
   passDeadline();
 
-  expect(ledger.joinToPassing.overall()).toEqual({ samples: 1, p50: 40, p99: 40, max: 40 });
-  expect(ledger.flipToWatcher.overall()).toEqual({ samples: 2, p50: 3, p99: 7, max: 7 });
-  expect(ledger.leaveToGone.overall()).toEqual({ samples: 1, p50: 25, p99: 25, max: 25 });
+  expect(mergeLatencies([ledger.joinToPassing.take("run")])).toEqual({
+    samples: 1,
+    p50: 40,
+    p99: 40,
+    max: 40,
+  });
+  expect(mergeLatencies([ledger.flipToWatcher.take("run")])).toEqual({ samples: 2, p50: 3, p99: 7, max: 7 });
+  expect(mergeLatencies([ledger.leaveToGone.take("run")])).toEqual({ samples: 1, p50: 25, p99: 25, max: 25 });
   expect(ledger).toMatchObject({ falseFailures: 0, lostUpdates: 0, incidents: [], trackedCount: 0 });
 });
 

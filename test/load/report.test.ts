@@ -2,10 +2,11 @@ import { expect, test } from "vitest";
 import { htmlChart, svgChart } from "../../src/load/chart.js";
 import { ErrorTally } from "../../src/load/error-tally.js";
 import { Latency, mergeLatencies } from "../../src/load/latency.js";
+import { tablesOf, verdictOf } from "../../src/load/report.js";
 import { judgeStep, limitOf, reportOf } from "../../src/load/verdict.js";
 import { Counters } from "../../src/runtime/counters.js";
 
-const none = new Latency().overall();
+const none = mergeLatencies([]);
 const held = {
   run: "tsagent-bench-0a0b0c0d",
   servers: [{ name: "s1", version: "1.7.3" }],
@@ -75,6 +76,8 @@ test.each([
     "servers",
   ],
   ["a new leader", { leaderChanges: 1 }, "servers"],
+  ["a fleet too small for its flips", { flips: { asked: 100, made: 50 } }, "generator"],
+  ["flips that were few and lost", { flips: { asked: 100, made: 50 }, lostUpdates: 1 }, "servers"],
   ["a late generator", { lateSeconds: 1 }, "generator"],
   [
     "flips that waited in the generator",
@@ -87,6 +90,18 @@ test.each([
     judgeStep([{ ...held, latencies: {}, ...each }], { nodes }, plan),
   );
   expect(limitOf(steps, plan, false)).toMatchObject({ lastHeld: { nodes: 0 }, gave });
+});
+
+test("a search that a generator's death cut short claims neither that step nor a higher limit", () => {
+  const plan = { ...held.plan, generators: 2, search: { raises: "flips", factor: 2, upTo: 10 } };
+  const whole = { ...held, latencies: {} };
+  const part = { ...held, whole, steps: [whole, { ...whole, heldMs: 500 }] };
+  const report = reportOf(held.run, plan, [{ name: "b", host: "h", died: true }], [part]);
+  expect(tablesOf(report)[0].map((row) => row.at(-1))).toEqual(["Outcome", "held", "cut short"]);
+  expect(verdictOf(report).slice(1)).toEqual([
+    "Interrupted before anything gave.",
+    "Not held: the generator b on h died.",
+  ]);
 });
 
 test("a peer's text stays text in a chart", () => {
