@@ -1,5 +1,4 @@
-// Holds a load on three real servers, or raises it in steps until something gives.
-// Usage: npm run bench:hold -- [--duration 10m] [--watchers N] [--chart PATH] [--ramp NAME...]
+// Holds a load on real servers, or raises it in steps until something gives.
 import { parseArgs } from "node:util";
 import { Child } from "../scripts/lib/child.js";
 import { describePlan, type Report, tablesOf, verdictOf } from "../src/load/report.js";
@@ -8,7 +7,8 @@ import { describeMachine, type LoadFlags, reportOf, startLoad } from "./lib/load
 import { agentArgs, CONSUL_BIN, newIp, type Server, startServers, until } from "./lib/peers.js";
 import { cpuMs } from "./lib/usage.js";
 
-const GO_CLIENTS = 5;
+const USAGE =
+  "npm run bench:hold -- [--nodes N] [--servers 3] [--go-clients 5] [--duration 10m] [--watchers N] [--chart PATH] [--ramp nodes|flips|churn]...";
 const BASE = { nodes: 200, services: 5, churn: "10%", flips: 10, watchers: 10 };
 /** Few enough nodes to leave the generator room, so that a ramp can reach the servers' limit. */
 const SMALL = { ...BASE, nodes: 50, watchers: 5 };
@@ -34,11 +34,11 @@ async function ask<Reply>({ ip }: Server, path: string): Promise<Reply> {
 }
 
 async function startPool(): Promise<{ servers: Server[]; members: Server[] }> {
-  const servers = await startServers(3, {
+  const servers = await startServers(Number(serverCount), {
     log_level: "info",
     telemetry: { prometheus_retention_time: "1m" },
   });
-  const clients = Array.from({ length: GO_CLIENTS }, newIp).map((ip) => ({
+  const clients = Array.from({ length: Number(goClients) }, newIp).map((ip) => ({
     ip,
     child: new Child(CONSUL_BIN, agentArgs(ip, { retry_join: servers.map((server) => server.ip) })),
   }));
@@ -85,31 +85,38 @@ async function hold(flags: LoadFlags): Promise<void> {
   all
     .find(([header]) => header![0] === "Figure")!
     .push(
-      ["Servers", `${rounded(serversCpuPercent)}% of a core, all three together`],
+      ["Servers", `${rounded(serversCpuPercent)}% of a core, all together`],
       ["Go members suspected", String(refutations)],
       ["Faults in the Go members' logs and catalog", objections.join("; ") || "none"],
     );
   const tables = all.map(([header, ...rows]) => markdownTable(header!, rows));
   console.log(
-    [`${describePlan(report)}, with ${GO_CLIENTS} Go clients.`, ...tables, ...verdictOf(report)].join("\n\n"),
+    [`${describePlan(report)}, with ${goClients} Go clients.`, ...tables, ...verdictOf(report)].join("\n\n"),
   );
   if (report.problems.length > 0 || (!report.limit && objections.length > 0)) process.exitCode = 1;
 }
 
 const { values } = parseArgs({
   options: {
+    nodes: { type: "string" },
+    servers: { type: "string", default: "3" },
+    "go-clients": { type: "string", default: "5" },
     duration: { type: "string" },
     chart: { type: "string" },
     watchers: { type: "string" },
     ramp: { type: "string", multiple: true },
   },
 });
-const { ramp: ramps, ...flags } = values;
-if (ramps?.some((name) => !Object.hasOwn(RAMPS, name)) || (ramps && ramps.length > 1 && flags.chart)) {
-  const choices = Object.keys(RAMPS).join(" | ");
-  console.error(
-    `Usage: npm run bench:hold -- [--duration 10m] [--watchers N] [--chart PATH] [--ramp ${choices}...]`,
-  );
+const { ramp: ramps, servers: serverCount, "go-clients": goClients, nodes, ...others } = values;
+const flags = { ...others, ...(nodes !== undefined && { nodes: Number(nodes) }) };
+const isCount = (text: string): boolean => /^\d+$/.test(text);
+const hasCounts = [serverCount, goClients, nodes ?? "1"].every(isCount) && Number(serverCount) > 0;
+if (
+  !hasCounts ||
+  ramps?.some((name) => !Object.hasOwn(RAMPS, name)) ||
+  (ramps && ramps.length > 1 && flags.chart)
+) {
+  console.error(`Usage: ${USAGE}`);
   process.exit(2);
 }
 

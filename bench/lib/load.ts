@@ -1,4 +1,5 @@
 import { cpus, totalmem } from "node:os";
+import { dirname } from "node:path";
 import { Child, run } from "../../scripts/lib/child.js";
 import { TSAGENT_BIN } from "../../scripts/lib/paths.js";
 import type { Report } from "../../src/load/report.js";
@@ -16,15 +17,19 @@ export function startLoad(
 ): Child {
   const mostNodes = flags["find-limit"] === "nodes" ? Number(flags["up-to"]) : flags.nodes;
   const addresses = Array.from({ length: Math.ceil(mostNodes / NODES_PER_ADDRESS) }, newIp);
-  const generator = new Child(process.execPath, [
-    ...nodeFlags,
-    TSAGENT_BIN,
+  const args = [
     "bench",
     ...servers.map(({ ip }) => ip),
     ...(readsServers ? servers.map(({ ip }) => `--server-http=http://${ip}:8500`) : []),
     ...addresses.map((ip) => `--bind=${ip}`),
     ...Object.entries({ json: "-", ...flags }).map(([name, value]) => `--${name}=${value}`),
-  ]);
+  ];
+  // As a user starts it, with the flags that its launcher gives Node.
+  const env = { PATH: `${dirname(process.execPath)}:${process.env.PATH}` };
+  const generator =
+    nodeFlags.length > 0
+      ? new Child(process.execPath, [...nodeFlags, TSAGENT_BIN, ...args])
+      : new Child(TSAGENT_BIN, args, { env });
   generator.process.stderr.pipe(process.stderr, { end: false });
   return generator;
 }

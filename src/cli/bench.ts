@@ -35,7 +35,6 @@ export async function run(argv: string[]): Promise<number> {
   const sharedRun = sharedRunFromFlags(line, plan);
   const apis = serverApis(line.list("server-http"), target.agent);
   const { json, chart } = outputsFromFlags(line);
-  tuneForManyAgents();
 
   const ending = new AbortController();
   const signals = trapSignals();
@@ -64,15 +63,6 @@ export async function run(argv: string[]): Promise<number> {
   if (json !== undefined && json !== "-") save(json, JSON.stringify(report, null, 2));
   if (chart !== undefined) save(chart, /\.svg$/i.test(chart) ? svgChart(report) : htmlChart(report));
   return EXIT[(cause as keyof typeof EXIT | undefined) ?? (report.problems.length > 0 ? "gave" : "held")];
-}
-
-function tuneForManyAgents(): void {
-  const v8 = process.getBuiltinModule("node:v8");
-  // The launcher tunes V8 for one idle agent. Hundreds of busy ones need the optimiser and a larger young heap.
-  v8.setFlagsFromString("--opt --semi-space-growth-factor=2");
-  // Large replies count against the old heap's limit. Close above a small heap, it starts a full collection
-  // several times a second, just when the servers want the cores too.
-  v8.setFlagsFromString("--heap-growing-percent=300");
 }
 
 function asText(report: Report): string {

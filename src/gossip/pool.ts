@@ -100,13 +100,13 @@ export class Pool {
       if (claim !== "outdated") log.warn({ claim }, "refuted a claim that we have failed");
     });
     swim.changed.on(({ peer }) => {
-      if (!isLive(peer)) this.vivaldi.forget(peer.node.name);
+      if (!isLive(peer)) peer.lastRttUs = peer.earlierRttUs = -1;
     });
     this.serf.forcedOut.on(() => this.broadcastAlive(this.serf.ownIntent("join")));
     this.detector.probed.on(({ peer, result }) => {
       this.udp.sawProbe(result, swim.self.port);
       const theirs = options.coordinates && result.direct && readCoordinate(result.direct.payload);
-      if (theirs) this.vivaldi.observe(peer.node.name, theirs, result.direct!.rttMs / 1000);
+      if (theirs) this.vivaldi.observe(peer, theirs, result.direct!.rttMs / 1000);
     });
 
     this.#lastAwakeAt = clock.now();

@@ -31,9 +31,7 @@ export function cachingCodec(): Codec {
 
     nodeFromWire(name, body) {
       if (!nodesByBody.has(body)) nodesByBody.set(body, PLAIN_CODEC.nodeFromWire(name, body));
-      // A copy that shares the strings, because a probe tells by identity that a record was replaced.
-      const { host, port, addr, meta, versions } = nodesByBody.get(body)!;
-      return { name, host, port, addr, meta, versions };
+      return nodesByBody.get(body)!;
     },
 
     tagsOf: (node) => tagsByMeta.get(node.meta) ?? keep(tagsByMeta, node.meta, PLAIN_CODEC.tagsOf(node)),

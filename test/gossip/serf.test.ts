@@ -159,6 +159,19 @@ describe("key queries", () => {
   });
 });
 
+const unheardOf = () => ({ lastRttUs: -1, earlierRttUs: -1 });
+
+test("one slow ack among three moves a coordinate no more than a usual one", () => {
+  const after = (rtts: number[]) => {
+    const [vivaldi, peer] = [new Vivaldi(seededRandom(1)), unheardOf()];
+    const theirs = vivaldi.coordinate;
+    for (const rtt of rtts) vivaldi.observe(peer, theirs, rtt);
+    return vivaldi.coordinate;
+  };
+  expect(after([0.01, 0.01, 5])).toEqual(after([0.01, 0.01, 0.01]));
+  expect(after([0.01, 0.01, 5, 5])).not.toEqual(after([0.01, 0.01, 0.01, 0.01]));
+});
+
 test("coordinates come to predict the round trips of a grid", () => {
   const random = seededRandom(1);
   const nodes = Array.from({ length: 16 }, (_, n) => ({ x: n % 4, y: n >> 2, vivaldi: new Vivaldi(random) }));
@@ -166,7 +179,7 @@ test("coordinates come to predict the round trips of a grid", () => {
   const pairs = nodes.flatMap((a) => nodes.filter((b) => b !== a).map((b) => [a, b]));
   for (let step = 0; step < 16_000; step++) {
     const [a, b] = pairs[Math.floor(random() * pairs.length)];
-    a.vivaldi.observe(`${b.x},${b.y}`, b.vivaldi.coordinate, rtt(a, b));
+    a.vivaldi.observe(unheardOf(), b.vivaldi.coordinate, rtt(a, b));
   }
   const errors = pairs.map(([a, b]) =>
     Math.abs(distance(a.vivaldi.coordinate, b.vivaldi.coordinate) / rtt(a, b) - 1),
@@ -176,6 +189,6 @@ test("coordinates come to predict the round trips of a grid", () => {
 
 test("a coordinate that overflows starts afresh", () => {
   const vivaldi = new Vivaldi(seededRandom(1));
-  vivaldi.observe("far", { Vec: Array(8).fill(1e308), Error: 1, Adjustment: 0, Height: 0 }, 0.001);
+  vivaldi.observe(unheardOf(), { Vec: Array(8).fill(1e308), Error: 1, Adjustment: 0, Height: 0 }, 0.001);
   expect(vivaldi).toMatchObject({ resets: 1, coordinate: { Vec: Array(8).fill(0) } });
 });

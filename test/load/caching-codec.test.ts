@@ -32,10 +32,10 @@ test("members in one process decode a rumour once, to what each would have had",
   expect(bodyOf(alive(2)).Incarnation).toBe(2);
 });
 
-test("each reading of a shared rumour is a record of its own", () => {
+test("those who hear the same rumour share one record", () => {
   const [first, second] = [1, 2].map(() => codec.nodeFromWire(node.name, bodyOf(alive())));
   expect([first, second]).toEqual([node, node]);
-  expect(first).not.toBe(second);
+  expect(first).toBe(second);
 });
 
 test.each([

@@ -1,5 +1,5 @@
 import { cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import { ROOT } from "../../scripts/lib/paths.js";
 import { runProcess } from "../support/process.js";
@@ -11,6 +11,12 @@ test("V8 accepts the code cache that the build made", async () => {
     cwd: ROOT,
   });
   expect(output).toBe("false\n");
+});
+
+test("Node takes the flags with which the launcher starts a load generator", async () => {
+  const env = { PATH: `${dirname(process.execPath)}:${process.env.PATH}` };
+  const exit = await runProcess(join(ROOT, "bin", "tsagent"), ["bench", "--help"], { env });
+  expect(exit).toMatchObject({ code: 0, stdout: expect.stringContaining("--find-limit"), stderr: "" });
 });
 
 /** A copy of the built command, after `spoil` has been at the bytes of one of its files. */

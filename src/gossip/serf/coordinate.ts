@@ -2,6 +2,7 @@
 import { decodeAs, float, list, struct } from "../../codec/msgpack-reader.js";
 import { encode } from "../../codec/msgpack.js";
 import type { Random } from "../../runtime/random.js";
+import type { Peer } from "../swim/peer-table.js";
 import { withType } from "../wire/message-set.js";
 
 /** With Go's field names, as acks and the catalog have it. */
@@ -18,7 +19,6 @@ const MIN_HEIGHT = 1e-5;
 /** How far one sample may move our error estimate and our position. */
 const GAIN = 0.25;
 const ADJUSTMENT_SAMPLES = 20;
-const RTT_SAMPLES = 3;
 const GRAVITY_RANGE = 150;
 const MAX_RTT = 10;
 const TINY = 1e-6;
@@ -49,11 +49,12 @@ export function distance(a: Coordinate, b: Coordinate): number {
   return adjusted > 0 ? adjusted : raw;
 }
 
+type RttHistory = Pick<Peer, "lastRttUs" | "earlierRttUs">;
+
 export class Vivaldi {
   coordinate = ORIGIN;
   resets = 0;
   readonly #random: Random;
-  readonly #rttsByPeer = new Map<string, number[]>();
   #residuals: number[] = [];
 
   constructor(random: Random) {
@@ -64,9 +65,9 @@ export class Vivaldi {
     return withType(PAYLOAD_VERSION, encode(this.coordinate));
   }
 
-  observe(peer: string, theirs: Coordinate, rttSeconds: number): void {
+  observe(peer: RttHistory, theirs: Coordinate, rttSeconds: number): void {
     if (rttSeconds < 0 || rttSeconds > MAX_RTT) return;
-    const rtt = Math.max(TINY, this.#medianRtt(peer, rttSeconds));
+    const rtt = Math.max(TINY, medianRtt(peer, rttSeconds));
     const ours = this.coordinate;
     const miss = rtt - distance(ours, theirs);
     const weight = (GAIN * ours.Error) / Math.max(TINY, ours.Error + theirs.Error);
@@ -84,16 +85,6 @@ export class Vivaldi {
     this.resets++;
   }
 
-  forget(peer: string): void {
-    this.#rttsByPeer.delete(peer);
-  }
-
-  #medianRtt(peer: string, rtt: number): number {
-    const samples = [...(this.#rttsByPeer.get(peer) ?? []), rtt].slice(-RTT_SAMPLES);
-    this.#rttsByPeer.set(peer, samples);
-    return samples.toSorted((a, b) => a - b)[samples.length >> 1]!;
-  }
-
   /** `point`, moved `force` seconds away from `from`. */
   #pushed(point: Coordinate, from: Coordinate, force: number): Coordinate {
     const offset = difference(point, from);
@@ -107,6 +98,15 @@ export class Vivaldi {
       Height: Math.max(MIN_HEIGHT, point.Height + rise),
     };
   }
+}
+
+/** Serf's `latencyFilter`: the median of a peer's last three, so that one slow ack moves nothing. */
+function medianRtt(peer: RttHistory, seconds: number): number {
+  const latestUs = Math.round(seconds * 1e6) | 0;
+  const samples = [peer.earlierRttUs, peer.lastRttUs, latestUs].filter((us) => us >= 0);
+  peer.earlierRttUs = peer.lastRttUs;
+  peer.lastRttUs = latestUs;
+  return samples.sort((a, b) => a - b)[samples.length >> 1]! / 1e6;
 }
 
 function difference(a: Coordinate, b: Coordinate): number[] {

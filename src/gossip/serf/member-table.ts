@@ -1,5 +1,6 @@
 import type { Clock } from "../../runtime/clock.js";
 import { Topic } from "../../runtime/topic.js";
+import { TurnoverMap } from "../../runtime/turnover-map.js";
 import type { PoolRules } from "../delegate.js";
 import { MAX_DEPARTED_MEMBERS, MAX_EARLY_INTENTS, MAX_NAME_LENGTH } from "../limits.js";
 import { type GossipNode, sameAddress } from "../wire/node.js";
@@ -25,13 +26,15 @@ export interface Intent {
 type ReapAfter = PoolRules["reapAfterMs"];
 
 const EARLY_INTENT_MS = 5 * 60_000;
+/** Longer than an intent goes round. */
+const ERASED_INTENT_MS = 60_000;
 
 /** The other members as `consul members` shows them. Unlike SWIM, it knows who is leaving, and lists the gone for hours. */
 export class MemberTable {
   readonly events = new Topic<{ type: MemberEventType; entry: MemberEntry }>();
   readonly #clock: Clock;
   readonly #reapAfterMs: ReapAfter;
-  readonly #entries = new Map<string, MemberEntry>();
+  readonly #entries = new TurnoverMap<string, MemberEntry>();
   /** When each failed or left member went, and when it is to be reaped. Oldest first. */
   readonly #departed = new Map<MemberEntry, { goneAt: number; reapAt: number }>();
   /** Serf's `recentIntents`: those about members that we have not met yet. */
@@ -129,15 +132,15 @@ export class MemberTable {
     this.#entries.delete(entry.node.name);
     this.#departed.delete(entry);
     // Its last intent may still be going round, and must not look like news.
-    this.#keepEarly(entry.node.name, { kind: "join", ltime: entry.ltime });
+    this.#keepEarly(entry.node.name, { kind: "join", ltime: entry.ltime }, ERASED_INTENT_MS);
     this.events.emit({ type: "reap", entry });
   }
 
-  #keepEarly(name: string, intent: Intent): boolean {
+  #keepEarly(name: string, intent: Intent, keepMs = EARLY_INTENT_MS): boolean {
     const early = this.#earlyIntents;
     if (name.length > MAX_NAME_LENGTH || intent.ltime <= (early.get(name)?.ltime ?? 0n)) return false;
     early.delete(name);
-    early.set(name, { ...intent, expiresAt: this.#clock.now() + EARLY_INTENT_MS });
+    early.set(name, { ...intent, expiresAt: this.#clock.now() + keepMs });
     const [oldest] = early.keys();
     if (early.size > MAX_EARLY_INTENTS) early.delete(oldest!);
     return true;

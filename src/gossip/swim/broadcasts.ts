@@ -6,7 +6,8 @@ import { Chain, type Chained } from "./chain.js";
 
 interface Broadcast extends Chained<Broadcast> {
   readonly subject: string | undefined;
-  readonly message: Buffer;
+  /** In latin1. A Buffer would keep its whole packet alive, and a copy of it one of Node's 8 KB slabs. */
+  readonly message: string;
   sends: number;
 }
 
@@ -50,7 +51,7 @@ class BroadcastQueue {
           continue;
         }
         roomBytes -= costBytes;
-        parts.push(broadcast.message);
+        parts.push(Buffer.from(broadcast.message, "latin1"));
         chosen.push(broadcast);
       }
     }
@@ -110,8 +111,13 @@ export class Broadcasts {
       return this.#counters.add("gossip_broadcasts_dropped");
     }
     const queue = this.#queues.get(name)!;
-    // Copied, because a view would keep its whole packet alive.
-    queue.add({ subject, message: Buffer.from(message), sends: 0, previous: undefined, next: undefined });
+    queue.add({
+      subject,
+      message: message.toString("latin1"),
+      sends: 0,
+      previous: undefined,
+      next: undefined,
+    });
     if (queue.size > MAX_QUEUED_BROADCASTS) {
       queue.dropMostSent();
       this.#counters.add("gossip_broadcasts_dropped");

@@ -1,4 +1,5 @@
 import { type Random, randomInt, shuffle } from "../../runtime/random.js";
+import { TurnoverMap } from "../../runtime/turnover-map.js";
 import type { GossipNode } from "../wire/node.js";
 import type { NodeState } from "../wire/stream.js";
 
@@ -15,6 +16,9 @@ export interface Peer {
   epoch: number;
   /** Its place in the probe list, or -1. */
   slot: number;
+  /** Its last two round-trip times, or -1, for the network coordinate. V8 keeps whole numbers in the object itself. */
+  lastRttUs: number;
+  earlierRttUs: number;
 }
 
 export function isLive({ state }: { state: PeerState }): boolean {
@@ -27,7 +31,7 @@ const DRAWS_PER_PICK = 10;
 /** The other members. No operation's cost grows with their number. */
 export class PeerTable {
   readonly #random: Random;
-  readonly #byName = new Map<string, Peer>();
+  readonly #byName = new TurnoverMap<string, Peer>();
   /** The live, and the dead, who may yet refute. Those before `#probeIndex` have been probed in this pass. */
   readonly #probeList: Peer[] = [];
   #probeIndex = 0;

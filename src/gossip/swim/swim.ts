@@ -77,10 +77,20 @@ export class Swim {
     if (!known && this.peers.size >= MAX_MEMBERS) return this.#context.counters.add("gossip_members_refused");
 
     const isNews = known?.state !== "lost" || incarnation > known.incarnation;
-    const peer: Peer = known ?? { node, incarnation, state: "alive", responsive: true, epoch: -1, slot: -1 };
+    const peer: Peer = known ?? {
+      node,
+      incarnation,
+      state: "alive",
+      responsive: true,
+      epoch: -1,
+      slot: -1,
+      lastRttUs: -1,
+      earlierRttUs: -1,
+    };
     if (isNews) peer.responsive = true;
     if (!this.stale) peer.epoch = this.epoch;
-    peer.node = node;
+    // A probe tells by identity that a record was replaced, and a caching codec may give the same one again.
+    peer.node = node === known?.node ? { ...node } : node;
     peer.incarnation = incarnation;
     this.#setState(peer, "alive", known?.state);
     const news = isNews && message();
