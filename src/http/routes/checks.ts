@@ -106,6 +106,12 @@ function demandOwner({ agent }: Api, serviceId: string | undefined): void {
     throw new HttpError(404, `ServiceID ${JSON.stringify(serviceId)} does not exist`);
 }
 
+async function deregister(api: Api, { argument: id }: ApiRequest): Promise<Reply> {
+  if (!api.agent.local.checks.has(id)) throw unknownId("check", id);
+  await api.agent.registry.deregisterCheck(id);
+  return changed(api, "check", id);
+}
+
 export const checkRoutes: Route[] = [
   { method: "GET", path: "/v1/agent/checks", access: "filtered", handle: list },
   mark("pass", "passing"),
@@ -138,10 +144,6 @@ export const checkRoutes: Route[] = [
     path: "/v1/agent/check/deregister/*",
     missing: "Missing check ID",
     access: checkWrite,
-    async handle(api, { argument: id }) {
-      if (!api.agent.local.checks.has(id)) throw unknownId("check", id);
-      await api.agent.registry.deregisterCheck(id);
-      return changed(api, "check", id);
-    },
+    handle: deregister,
   },
 ];

@@ -158,6 +158,12 @@ async function register(api: Api, request: ApiRequest, service: ServiceDefinitio
   return changed(api, "service", await api.agent.registry.registerService(service, "api", replaceChecks));
 }
 
+async function deregister(api: Api, { argument: id }: ApiRequest): Promise<Reply> {
+  if (!api.agent.local.services.has(id)) throw unknownId("service", id);
+  await api.agent.registry.deregisterService(id);
+  return changed(api, "service", id);
+}
+
 function maintenance(path: string, access: Route["access"], missing?: string): Route {
   return withInput({
     method: "PUT",
@@ -209,11 +215,7 @@ export const serviceRoutes: Route[] = [
     path: "/v1/agent/service/deregister/*",
     missing: "Missing service ID",
     access: serviceWrite,
-    async handle(api, { argument: id }) {
-      if (!api.agent.local.services.has(id)) throw unknownId("service", id);
-      await api.agent.registry.deregisterService(id);
-      return changed(api, "service", id);
-    },
+    handle: deregister,
   },
   maintenance("/v1/agent/service/maintenance/*", serviceWrite, "Missing service ID"),
   maintenance("/v1/agent/maintenance", nodeWrite),
