@@ -43,8 +43,8 @@ export function readAgentOptions(value: unknown): ReadOptions {
   for (const [option, why] of Object.entries(REFUSED)) if (value[option]) unsupported(option, why);
   const acl = isRecord(value.acl) ? value.acl : {};
   for (const option of ["login", "enabled"]) if (acl[option]) unsupported(`acl.${option}`, NOT_SECURED);
-  // With a token given, none is looked for in the environment of whoever runs the tests.
-  return readOptions({ ...value, acl: value.acl ?? { tokens: { default: "" } } });
+  // The token in the environment belongs to whoever runs the tests.
+  return readOptions(value, () => ({}));
 }
 
 export const checkStatus = oneOf("passing", "warning", "critical");
@@ -57,6 +57,7 @@ const instanceFields = fields({
 });
 
 export function readInstance(value: unknown): { service: ServiceEntry; node?: string; status: CheckStatus } {
-  const { node, status = "passing", ...definition } = instanceFields(value, argument("instance"));
-  return { service: serviceEntry(readService(definition).service), node, status };
+  const at = argument("instance");
+  const { node, status = "passing", ...definition } = instanceFields(value, at);
+  return { service: serviceEntry(readService(definition, at).service), node, status };
 }

@@ -156,6 +156,16 @@ test("an application's own options for joining are taken, and reach no network",
   }
 });
 
+test.each([{}, { tokens: { agent: "any" } }, { tokens: { default: undefined } }])(
+  "with the acl option %j, the environment's token is not read",
+  async (acl) => {
+    vi.stubEnv("CONSUL_HTTP_TOKEN_FILE", "/no/such/file");
+    onTestFinished(() => void vi.unstubAllEnvs());
+    const agent = await (await open()).startAgent({ acl });
+    expect(await agent.status()).toMatchObject({ ready: true });
+  },
+);
+
 test("two clusters share nothing", async () => {
   const [one, other] = await Promise.all([open(), open()]);
   const agents = await Promise.all([one.startAgent({ node: "a" }), other.startAgent({ node: "a" })]);
@@ -204,6 +214,7 @@ test("what it does not model, and bad input, get an error that names the cause",
   const add = (more: object) => cluster.addInstance({ name: "api", ...more });
   await refuses(add({ check: { ttl: "1s" } }), "INVALID_ARGUMENT", "instance.check");
   await refuses(add({ port: -1 }), "INVALID_ARGUMENT", "port");
+  await refuses(add({ tags: "v2" }), "INVALID_ARGUMENT", "instance.tags");
   await refuses(add({ node: "A" }), "INVALID_ARGUMENT", "member of the pool");
   const instance = await add({ node: "db" });
   await refuses(add({ node: "db" }), "INVALID_ARGUMENT", "already has");

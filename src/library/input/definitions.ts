@@ -74,8 +74,7 @@ const serviceFields = fields({
   checks: list(check),
 });
 
-export function readService(value: unknown): ReadService {
-  const at = argument("service");
+export function readService(value: unknown, at = argument("service")): ReadService {
   const { check, checks = [], ...rest } = serviceFields(value, at);
   const given = check ? [check, ...checks] : checks;
   const named = nameService({

@@ -100,7 +100,7 @@ const allOptions = dotted({
 });
 
 /** Throws INVALID_CONFIG. The agent's core judges the values that it knows more about. */
-export function readOptions(options: unknown): ReadOptions {
+export function readOptions(options: unknown, fallbackToken = tokenFromEnvironment): ReadOptions {
   const at = setting("options");
   const given: Given = allOptions(options, at);
   const { agent = {}, http, dns } = declaredValues(given, at);
@@ -109,8 +109,7 @@ export function readOptions(options: unknown): ReadOptions {
   // So that the core refuses an empty group, and the agent does not run without the credentials that were meant.
   if (given.autoConfig) agent.autoConfig ??= {};
   if (given["acl.login"]) agent.acl = { login: {}, ...agent.acl };
-  if (given["acl.tokens.default"] === undefined)
-    agent.acl = mergeSettings(agent.acl ?? {}, tokenFromEnvironment());
+  if (given["acl.tokens.default"] === undefined) agent.acl = mergeSettings(agent.acl ?? {}, fallbackToken());
   const listen = [{ host: given["dns.host"] ?? LOOPBACK, port: given["dns.port"] ?? DNS_PORT }];
   const setup = {
     agent: withFileSecrets(agent),
