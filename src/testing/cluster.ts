@@ -43,7 +43,9 @@ export class MemoryCluster implements Cluster {
   readonly startAgent: Cluster["startAgent"] = async (given = {}) => {
     this.#demandOpen();
     const options = readAgentOptions(given);
-    const { node: name = `agent-${++this.#unnamed}`, bind, advertise } = options.setup.agent;
+    const { node: name = this.#unusedName(), bind, advertise } = options.setup.agent;
+    if (this.#outside.areOn(name))
+      refuse(read.setting("options.node"), `"${name}" has outside instances, which an agent would remove`);
     const address = { host: hostFor(bind, advertise), port: this.#portFor(name) };
     const { server, datacenter } = this;
     const placement = { clock: this.#clock, network: this.#network, server, name, address, datacenter };
@@ -108,6 +110,13 @@ export class MemoryCluster implements Cluster {
 
   #forEachMember(act: (member: Member) => Promise<void>): Promise<unknown> {
     return Promise.all([...this.#members].map(act));
+  }
+
+  #unusedName(): string {
+    for (;;) {
+      const name = `agent-${++this.#unnamed}`;
+      if (!this.#ports.has(name) && !this.server.catalog.find(name)) return name;
+    }
   }
 
   /** A second agent of one name gets a port of its own, so that the pool refuses it. */

@@ -28,12 +28,13 @@ export class OutsideInstances {
 
   async add(definition: unknown): Promise<OutsideInstance> {
     const catalog = this.#catalog;
-    const { service: entry, node: Node = `outside-${++this.#count}`, status } = readInstance(definition);
+    const { service: entry, node: Node = this.#unusedNode(), status } = readInstance(definition);
     const { Service: service } = this.#release.adapt("Catalog.Register", { Service: entry });
     const { ID: id } = service;
     const setStatus = (Status: string): void => {
       const node = { Node, Address: SERVER_ADDRESS.host, Datacenter: this.#datacenter };
-      catalog.register({ node, service, check: { Node, CheckID: `service:${id}`, ServiceID: id, Status } });
+      const check = { Node, CheckID: `service:${id}`, Name: `Service '${id}' check`, ServiceID: id, Status };
+      catalog.register({ node, service, check });
     };
     const listed = (): unknown => findIn(catalog.find(Node)?.services, id)?.CreateIndex;
 
@@ -59,5 +60,17 @@ export class OutsideInstances {
         }),
       remove: () => this.#change(() => listed() === createdAt && catalog.deregister({ Node, ServiceID: id })),
     };
+  }
+
+  areOn(node: string): boolean {
+    const record = this.#catalog.find(node);
+    return !!record && record.services.size > 0 && !record.checks.has(SERF_HEALTH);
+  }
+
+  #unusedNode(): string {
+    for (;;) {
+      const node = `outside-${++this.#count}`;
+      if (!this.#catalog.find(node)) return node;
+    }
   }
 }

@@ -166,6 +166,15 @@ test.each([{}, { tokens: { agent: "any" } }, { tokens: { default: undefined } }]
   },
 );
 
+test("a default name is never one that the test has used", async () => {
+  const cluster = await open();
+  await cluster.startAgent({ node: "Agent-1" });
+  await cluster.addInstance({ name: "api", node: "agent-2" });
+  await cluster.addInstance({ name: "api", node: "outside-1" });
+  expect((await cluster.startAgent()).node.name).toBe("agent-3");
+  expect((await cluster.addInstance({ name: "api" })).node).toBe("outside-2");
+});
+
 test("two clusters share nothing", async () => {
   const [one, other] = await Promise.all([open(), open()]);
   const agents = await Promise.all([one.startAgent({ node: "a" }), other.startAgent({ node: "a" })]);
@@ -218,6 +227,7 @@ test("what it does not model, and bad input, get an error that names the cause",
   await refuses(add({ node: "A" }), "INVALID_ARGUMENT", "member of the pool");
   const instance = await add({ node: "db" });
   await refuses(add({ node: "db" }), "INVALID_ARGUMENT", "already has");
+  await refuses(cluster.startAgent({ node: "db" }), "INVALID_CONFIG", "outside instances");
   await refuses(instance.setStatus("down"), "INVALID_ARGUMENT", "critical");
   await instance.remove();
   await add({ node: "db" });
