@@ -70,7 +70,7 @@ export class Catalog extends Table {
     if (!before || !holds(before.node, node))
       record.node = { ...record.node, ...node, ...this.stamp(before?.node) };
     if (service) this.#put(record.services, service.ID, service as NodeService);
-    if (check) this.#put(record.checks, check.CheckID, check as HealthCheck);
+    if (check) this.#put(record.checks, check.CheckID, { Name: "", Output: "", ...check } as HealthCheck);
     this.#store(record);
   }
 

@@ -175,6 +175,22 @@ test("a default name is never one that the test has used", async () => {
   expect((await cluster.addInstance({ name: "api" })).node).toBe("outside-2");
 });
 
+test("an alias check follows an outside instance, and an agent that is killed", async () => {
+  const cluster = await open();
+  const [agent, other] = [await cluster.startAgent(), await cluster.startAgent({ node: "other" })];
+  const db = await cluster.addInstance({ name: "db" });
+  await agent.register({ name: "api", id: "on-db", check: { aliasNode: db.node, aliasService: db.id } });
+  await agent.register({ name: "api", id: "on-other", check: { aliasNode: "other" } });
+  await cluster.settled();
+  expect(await idsOf(agent)).toEqual(["on-db", "on-other"]);
+  await db.setStatus("critical");
+  expect(await idsOf(agent)).toEqual(["on-other"]);
+  await cluster.kill(other);
+  expect(await idsOf(agent)).toEqual([]);
+  await db.setStatus("passing");
+  expect(await idsOf(agent)).toEqual(["on-db"]);
+});
+
 test("two clusters share nothing", async () => {
   const [one, other] = await Promise.all([open(), open()]);
   const agents = await Promise.all([one.startAgent({ node: "a" }), other.startAgent({ node: "a" })]);
