@@ -2,7 +2,7 @@ import type { LookupAddress } from "node:dns";
 import { ipFamily } from "../runtime/address.js";
 import { messageOf } from "../runtime/errors.js";
 import { shuffle } from "../runtime/random.js";
-import { parseServiceName, type ServiceName } from "./service-name.js";
+import { namedPort, parseServiceName, type ServiceName } from "./service-name.js";
 import type { Agent, Lookup } from "./types/agent.js";
 
 const system = (): typeof import("node:dns") => process.getBuiltinModule("node:dns");
@@ -11,7 +11,7 @@ const system = (): typeof import("node:dns") => process.getBuiltinModule("node:d
 export function createLookup(discover: Agent["discover"], domain: string): Lookup {
   async function addressesOf(
     hostname: string,
-    { service, scope }: ServiceName,
+    { service, scope, portName }: ServiceName,
     family: number,
   ): Promise<LookupAddress[]> {
     const failure = (code: string, reason: string, cause?: unknown): Error =>
@@ -20,7 +20,8 @@ export function createLookup(discover: Agent["discover"], domain: string): Looku
       ...scope,
       worstStatus: "warning",
     }).catch((error: unknown) => Promise.reject(failure("EAI_AGAIN", messageOf(error), error)));
-    const hosts = new Set(instances.map(({ address }) => address));
+    const serving = portName ? instances.filter((instance) => namedPort(instance, portName)) : instances;
+    const hosts = new Set(serving.map(({ address }) => address));
     const ips = (await Promise.all([...hosts].map(ipsOf))).flat();
     const addresses = ips
       .map((address) => ({ address, family: ipFamily(address) }))

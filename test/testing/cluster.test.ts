@@ -1,4 +1,5 @@
 // What the test cluster promises beyond Consul's behaviour, which test/interop/test-cluster.test.ts compares.
+import { promisify } from "node:util";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { TsagentError } from "../../dist/index.js";
 import { startCluster } from "../../dist/testing.js";
@@ -189,6 +190,17 @@ test("an alias check follows an outside instance, and an agent that is killed", 
   expect(await idsOf(agent)).toEqual([]);
   await db.setStatus("passing");
   expect(await idsOf(agent)).toEqual(["on-db"]);
+});
+
+test("lookup of a named port gives only the instances that have it, as DNS does", async () => {
+  const cluster = await open({ version: "1.22.0" });
+  const lookup = promisify((await cluster.startAgent()).lookup);
+  const ports = [{ name: "admin", port: 81, default: true }];
+  await cluster.addInstance({ name: "api", address: "127.0.0.2", ports });
+  await cluster.addInstance({ name: "api", address: "127.0.0.3", port: 80 });
+  expect(await lookup("api.service.admin.port.consul", { all: true })).toEqual([
+    { address: "127.0.0.2", family: 4 },
+  ]);
 });
 
 test("two clusters share nothing", async () => {
