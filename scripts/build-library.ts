@@ -40,8 +40,8 @@ export async function buildLibrary(): Promise<string[]> {
 }
 
 function buildEngine([name, entry]: [string, string]): Promise<string[]> {
-  // src/library/launch.ts gives the larger engine to an application that needs this.
-  const external = name === "engine" ? ["*/enrolment.js"] : [];
+  // src/library/launch.ts gives the larger engine to an application that needs these.
+  const external = name === "engine" ? ["*/enrolment.js", "*/cloud/lookup.js"] : [];
   return buildAsText(name, entry, (source) => writeInPieces(name, source), { external });
 }
 

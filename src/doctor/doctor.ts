@@ -62,7 +62,7 @@ export async function diagnose(
 
   const { tester, sockets, listener } = opened;
   try {
-    const targets = configuredTargets({ ...settings, join: given?.join ?? settings.join });
+    const targets = await configuredTargets({ ...settings, join: given?.join ?? settings.join });
     const answer = await examineAddresses(context, findings, tester, targets);
     if (!answer) return findings.list();
     const identity = { node: settings.node, nodeId: remembered.nodeId(), datacenter: settings.datacenter };

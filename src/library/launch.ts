@@ -1,4 +1,5 @@
 // The engine ships as source text, and not as a file to load: once an application is bundled, there is no such file.
+import { isJoinString } from "../cloud/join-string.js";
 import { messageOf } from "../runtime/errors.js";
 import { keepLines } from "./line-keeper.js";
 import type { FromEngine, Setup, ToEngine } from "./protocol.js";
@@ -31,7 +32,7 @@ export interface ChannelEvents {
 export type Launch = (events: ChannelEvents) => Channel;
 
 export async function launcherFor({ agent, http, dns }: Setup, inline: boolean): Promise<Launch> {
-  const needsMore = http || dns || agent.acl?.login || agent.autoConfig;
+  const needsMore = http || dns || agent.acl?.login || agent.autoConfig || agent.join?.some(isJoinString);
   const { pieces } = await (needsMore ? import("built:engine-with-listeners") : import("built:engine"));
   return (events) => (inline ? launchInline(pieces.join(""), events) : launchWorker(pieces, events));
 }

@@ -141,6 +141,15 @@ describe.concurrent.each(MODES)("with no server, $mode", ({ inline }) => {
     await expect(agent.status()).rejects.toMatchObject({ code: "CLOSED" });
   });
 
+  test("it runs the command of an exec= entry", async () => {
+    const agent = await embed({ inline, join: "exec=false" });
+    await eventually(async () =>
+      expect(JSON.stringify(await agent.status())).toContain(
+        "cannot look up exec=false: it ended with status 1",
+      ),
+    );
+  });
+
   test("with retryMax it gives up, says why and stops", async () => {
     const agent = await embed({ inline, join: newIp(), retryMax: 2 });
     const problems = [];

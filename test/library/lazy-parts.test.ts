@@ -10,6 +10,19 @@ test.each([
     mark,
     absentFrom: ["index.js", "engine.js"],
   })),
+  ...["logged in again", "AutoConfig.InitialConfiguration", "tag_key", "it printed no address"].map(
+    (mark) => ({
+      part: "engine-with-listeners.js",
+      mark,
+      absentFrom: ["index.js", "engine.js"],
+    }),
+  ),
+  { part: "aws.js", mark: "AWS4-HMAC", absentFrom: ["index.js", "engine.js", "engine-with-listeners.js"] },
+  {
+    part: "template.lazy.cjs",
+    mark: "LiquidError",
+    absentFrom: ["index.js", "engine.js", "engine-with-listeners.js"],
+  },
   { part: "grpc.js", mark: "@grpc/grpc-js", absentFrom: ["index.js", "engine.js"] },
 ])("an application that does not use $part loads none of it", ({ part, mark, absentFrom }) => {
   expect(built(part).includes(mark), `${mark} marks such code`).toBe(true);

@@ -22,6 +22,7 @@ import type { JoinOptions } from "./joiner.js";
 import { Lifecycle } from "./lifecycle.js";
 import { isLeaving, type Phase, phaseOf } from "./machine.js";
 import {
+  configuredTargets,
   DEFAULT_GOSSIP_PORT,
   gossipOptions,
   joinOptions,
@@ -71,6 +72,7 @@ export class Membership {
     options: MembershipOptions,
     seams: MembershipSeams = {},
   ): Promise<Membership> {
+    const joining = joinOptions(options, await configuredTargets(options));
     const keyring = options.keys?.length
       ? new (await import("../../gossip/wire/keyring.js")).Keyring(options.keys)
       : undefined;
@@ -79,7 +81,7 @@ export class Membership {
       (await Sockets.bind(context, options.bind, options.port ?? DEFAULT_GOSSIP_PORT, seams.lineDialer));
     const clock = new TimerScope(context.clock);
     try {
-      return new Membership({ ...context, clock }, options, { ...seams, transport }, keyring);
+      return new Membership({ ...context, clock }, options, { ...seams, transport }, keyring, joining);
     } catch (error) {
       clock.stop();
       await transport.close();
@@ -92,6 +94,7 @@ export class Membership {
     options: MembershipOptions,
     { transport, resolve, codec }: MembershipSeams & { transport: Transport },
     keyring: Keyring | undefined,
+    joining: JoinOptions,
   ) {
     this.#context = context;
     this.#transport = transport;
@@ -103,7 +106,6 @@ export class Membership {
         keyring,
         delegate,
       });
-    const joining = joinOptions(options);
     this.#targets = joining.targets;
     this.#lifecycle = new Lifecycle(context, { ...joining, resolve, prepare }, gossipFor);
     this.#gossip = this.#lifecycle.gossip;

@@ -1,5 +1,4 @@
 import { isJoinString } from "../../cloud/join-string.js";
-import { AddressLookup } from "../../cloud/lookup.js";
 import type { PoolOptions } from "../../gossip/gossip.js";
 import type { LineDialer } from "../../gossip/line-sockets.js";
 import { LAN_TIMINGS } from "../../gossip/timings.js";
@@ -55,11 +54,11 @@ export const DEFAULT_GOSSIP_PORT = 8301;
 const DEFAULT_RETRY_INTERVAL_MS = 5_000;
 const DEFAULT_ADVERTISED_RECONNECT_TIMEOUT_MS = 15 * 60_000;
 
-export function joinOptions(options: MembershipOptions): JoinOptions {
+export function joinOptions(options: MembershipOptions, configured: Dialable[] = []): JoinOptions {
   const { rememberedServers = [], recentServers = [] } = options;
   return {
     targets: {
-      configured: configuredTargets(options),
+      configured,
       remembered: rememberedServers.map(parseJoinAddress),
       recent: recentServers.map(parseJoinAddress),
     },
@@ -90,10 +89,12 @@ export function gossipOptions(
   };
 }
 
-export function configuredTargets(
+export async function configuredTargets(
   options: Pick<AgentOptions, "join" | "lookupPort" | "awsSource">,
-): Dialable[] {
+): Promise<Dialable[]> {
   const { join = [], lookupPort: port = DEFAULT_GOSSIP_PORT, awsSource } = options;
+  if (!join.some(isJoinString)) return join.map(parseJoinAddress);
+  const { AddressLookup } = await import("../../cloud/lookup.js");
   return join.map((entry) =>
     isJoinString(entry) ? new AddressLookup(entry, { port, awsSource }) : parseJoinAddress(entry),
   );

@@ -1,4 +1,4 @@
-// The entry of the larger engine, which can serve HTTP and DNS, log in, and use auto_config.
+// The entry of the larger engine, which can serve HTTP and DNS, log in, use auto_config, and look up join addresses.
 import type { MessagePort } from "node:worker_threads";
 import type { Agent } from "../../agent/agent.js";
 import { formatEndpoint } from "../../runtime/address.js";

@@ -1,4 +1,4 @@
-// The entry of the engine that applications get unless they ask for HTTP, DNS, a login or auto_config.
+// The entry of the engine that applications get unless they ask for HTTP, DNS, a login, auto_config or a join by lookup.
 import type { MessagePort } from "node:worker_threads";
 import { Engine } from "./engine.js";
 
