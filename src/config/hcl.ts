@@ -27,7 +27,7 @@ export function parseHcl(name: string, text: string): Block {
 function skipSpace(scanner: Scanner): void {
   for (;;) {
     if (scanner.take(SPACE)) continue;
-    if (!scanner.take("/*")) return;
+    if (!scanner.take("/*")) return scanner.refuseInvisible();
     const end = scanner.text.indexOf("*/", scanner.offset);
     if (end < 0) scanner.fail('this comment is never closed. Add the missing "*/"', scanner.offset - 2);
     scanner.offset = end + 2;

@@ -31,6 +31,7 @@ export function parseJsonValue(name: string, text: string): unknown {
 
 function skipSpace(scanner: Scanner): void {
   scanner.take(SPACE);
+  scanner.refuseInvisible();
   if (scanner.next === "/" || scanner.next === "#")
     scanner.fail("JSON has no comments. Remove this one, or write the file in HCL");
 }

@@ -48,9 +48,17 @@ export class Scanner {
     if (this.next === "") fix = "The text ends here";
     else if (this.next === "'") fix = "Strings take double quotes, not single ones";
     else if (/[\u2018-\u201f]/.test(this.next)) fix = 'Replace the curly quote with a straight one (")';
-    else if (/[^\n\t -~]/.test(this.next) && !/[\p{L}\p{N}]/u.test(this.next))
-      fix = `Remove the character U+${this.next.charCodeAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
+    else if (/[^\n\t -~]/.test(this.next) && !/[\p{L}\p{N}]/u.test(this.next)) fix = this.#removal;
     this.fail(`expected ${what}${fix && `. ${fix}`}`);
+  }
+
+  /** For the end of white space, which to the eye goes on over a no-break space from a web page. */
+  refuseInvisible(): void {
+    if (/[\p{Z}\p{Cf}\p{Cc}]/u.test(this.next)) this.fail(`this is not an ordinary space. ${this.#removal}`);
+  }
+
+  get #removal(): string {
+    return `Remove the character U+${this.next.charCodeAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
   }
 
   nested<T>(parse: () => T): T {
