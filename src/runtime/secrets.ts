@@ -30,7 +30,11 @@ export function parseToken(text: string): string {
 }
 
 export function readTokenFile(path: string): string {
-  return parseToken(readSecret(path));
+  const content = readSecret(path).trim();
+  // The servers would only say that they do not know the token.
+  if (/^(["']).*\1$/.test(content)) refuse("the token is in quotes. Remove them, as jq -r does");
+  if (/^\{\s*"/.test(content)) refuse("the file holds a JSON object, and must hold the token alone");
+  return parseToken(content);
 }
 
 /** One key a line, or the JSON list that Consul keeps in serf/local.keyring. The first is the primary. */

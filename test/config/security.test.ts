@@ -76,6 +76,17 @@ test("tokens come from files, and a later source wins either way", async () => {
 });
 
 test.each([
+  ['"s3cr3t"\n', "the token is in quotes"],
+  ["'s3cr3t' \r\n", "the token is in quotes"],
+  ['{"SecretID":"s3cr3t"}', "holds a JSON object"],
+])("a token file that holds %j is refused with the cause", async (content, cause) => {
+  const text = `tsagent { token_files { default = "${fileOf("token", content)}" } }`;
+  const { message } = await loadHcl(text).catch((error) => error);
+  expect(message).toContain(cause);
+  expect(message).not.toContain("s3cr3t");
+});
+
+test.each([
   ['encrypt = "s3cr3t!"', "not base64"],
   ['encrypt = "s3cr3tAA"', "this has 6"],
   ["encrypt = s3cr3t", "expected a value"],
