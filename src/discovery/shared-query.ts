@@ -1,6 +1,7 @@
 import type { Caller } from "../rpc/caller.js";
 import { ReplyTooLarge } from "../rpc/messages.js";
 import type { ArgsOf, BlockingMethod } from "../rpc/methods.js";
+import { RETRY_WINDOW_MS } from "../rpc/retries.js";
 import { isRefusal } from "../rpc/server-errors.js";
 import type { QueryMeta } from "../rpc/types.js";
 import type { Context } from "../runtime/context.js";
@@ -43,6 +44,7 @@ export interface QueryParts<Servers extends Caller = Caller> {
 export abstract class SharedQuery<Reply extends QueryMeta = QueryMeta> {
   readonly answer: Answer<Reply>;
   protected readonly hold: Hold;
+  readonly #openedAt: number;
   readonly #stopping = new AbortController();
   #attempt = new AbortController();
   #pause: Pause | "none" = "none";
@@ -55,6 +57,7 @@ export abstract class SharedQuery<Reply extends QueryMeta = QueryMeta> {
     protected readonly parts: QueryParts,
     protected readonly query: Query,
   ) {
+    this.#openedAt = parts.context.clock.now();
     this.answer = new Answer(parts.context.clock, () => this.hold.staleSince);
     this.hold = parts.freshness.hold(query.args, {
       doubt: (reason) => this.#doubt(reason),
@@ -174,6 +177,9 @@ export abstract class SharedQuery<Reply extends QueryMeta = QueryMeta> {
   #isOutageNews(error: TsagentError): boolean {
     const { state, isInDoubt } = this.answer;
     if (error.code === "TLS_FAILED") return true;
+    // A busy server is given as long for a first answer as it is for a call.
+    if (!state && error.code === "RATE_LIMITED")
+      return this.parts.context.clock.now() - this.#openedAt >= RETRY_WINDOW_MS;
     if (!state) return this.#failures > 1 || hasCode(error, "NO_SERVERS", "SERVER_ERROR");
     return isInDoubt && state.staleSince !== undefined;
   }

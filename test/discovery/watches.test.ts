@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { AUDIT_MS } from "../../src/discovery/freshness/token-audit.js";
 import { MAX_LINGERING } from "../../src/discovery/watches.js";
+import { RETRY_WINDOW_MS } from "../../src/rpc/retries.js";
 import { TsagentError } from "../../src/runtime/errors.js";
 import { waitFor } from "../../src/runtime/wait.js";
 import { manualContext } from "../support/context.js";
@@ -70,6 +71,22 @@ test("an outage keeps the last answer and marks it stale, but one lost connectio
     [8, true, lost],
     [8, false, undefined],
   ]);
+});
+
+test("a first answer waits out a server's rate limit for as long as a call does", async () => {
+  const busy = new TsagentError("RATE_LIMITED", "try again later or against a different server");
+  const script = [busy, busy, busy, 7];
+  const brief = watching(() => script.shift());
+  brief.listen();
+  await brief.clock.advanceAsync(RETRY_WINDOW_MS);
+  expect(brief.states.map(({ reply, error }) => error ?? reply.Index)).toEqual([7]);
+
+  const lasting = watching(() => busy);
+  lasting.listen();
+  await lasting.clock.advanceAsync(RETRY_WINDOW_MS - 1);
+  expect(lasting.states).toEqual([]);
+  await lasting.clock.advanceAsync(RETRY_WINDOW_MS);
+  expect(lasting.states).toMatchObject([{ error: busy }]);
 });
 
 test("a refused token loses the answer", async () => {
