@@ -8,6 +8,8 @@ import type { Link, LinkEvents } from "./link.js";
 
 /** Doubles with each failure in a row, so that a server that is only slow is reached in the end. */
 const FIRST_PATIENCE_TICKS = 4;
+/** A server at its rate limit answers and refuses in turn, which would fill the log. */
+export const RATE_LIMIT_LOG_MS = 60_000;
 
 export interface PooledServer {
   readonly server: Server;
@@ -17,6 +19,7 @@ export interface PooledServer {
   lostConnections: number;
   /** When a call last asked for this server by name. */
   pinnedAt?: number;
+  rateLimitLoggedAt?: number;
 }
 
 export type Dial = (server: Server, events: LinkEvents) => Link;
@@ -83,7 +86,8 @@ export class ServerPool {
   }
 
   answered(pooled: PooledServer): void {
-    if (pooled.lastError) this.#context.log.info({ server: pooled.server.name }, "a server answers again");
+    if (pooled.lastError && pooled.lastError.code !== "RATE_LIMITED")
+      this.#context.log.info({ server: pooled.server.name }, "a server answers again");
     pooled.lastError = undefined;
     pooled.lostConnections = 0;
   }
@@ -92,7 +96,13 @@ export class ServerPool {
   failed(pooled: PooledServer, error: TsagentError): void {
     if (!this.#remove(pooled)) return;
     this.#order.push(pooled);
-    if (pooled.lastError?.code !== error.code) {
+    const now = this.#context.clock.now();
+    const isRateLimit = error.code === "RATE_LIMITED";
+    const isNews = isRateLimit
+      ? now - (pooled.rateLimitLoggedAt ?? -Infinity) >= RATE_LIMIT_LOG_MS
+      : pooled.lastError?.code !== error.code;
+    if (isNews) {
+      if (isRateLimit) pooled.rateLimitLoggedAt = now;
       this.#context.log.warn({ server: pooled.server.name, error: error.message }, "trouble with a server");
     }
     pooled.lastError = error;

@@ -4,6 +4,7 @@ import { MAX_ABANDONED_AT_FULL_WAIT } from "../../src/rpc/blocking.js";
 import { MAX_BLOCKING_QUERIES, MAX_OTHER_CALLS, REBALANCE_MS, RpcClient } from "../../src/rpc/client.js";
 import { MAX_REPLY_BYTES, MAX_REQUEST_BYTES } from "../../src/rpc/messages.js";
 import { RETRY_WINDOW_MS } from "../../src/rpc/retries.js";
+import { RATE_LIMIT_LOG_MS } from "../../src/rpc/server-pool.js";
 import { manualContext } from "../support/context.js";
 import { flushPromises } from "../support/manual-clock.js";
 import { type FakeCall, FakeServer } from "./fake-server.js";
@@ -108,6 +109,24 @@ describe("D4: retries", () => {
     const outcome = start(UNSAFE_WRITE);
     await clock.advanceAsync(1_000);
     expect(outcome.reply).toBe("done");
+  });
+
+  test("a server that refuses every other call for its rate limit is logged once a minute", async () => {
+    const { clock, log, start, servers } = setUp();
+    const refuseOnce = async () => {
+      servers[0].onCall = inTurn((call) =>
+        call.fail("rate limit exceeded, try again later or against a different server"),
+      );
+      const outcome = start(READ);
+      await clock.advanceAsync(1_000);
+      expect(outcome.reply).toBe("done");
+    };
+    const logged = () => log.lines.filter(({ level }) => level !== "debug").map(({ message }) => message);
+    for (let calls = 0; calls < 20; calls++) await refuseOnce();
+    expect(logged()).toEqual(["trouble with a server"]);
+    await clock.advanceAsync(RATE_LIMIT_LOG_MS);
+    await refuseOnce();
+    expect(logged()).toHaveLength(2);
   });
 
   test("the leader's rate limit is final", async () => {
