@@ -15,8 +15,11 @@ async function rendered(given: string, at: At): Promise<string> {
 }
 
 async function expand(given: string, at: At): Promise<string[]> {
-  const addresses = (await rendered(given, at)) || refuse(at, UNMATCHED);
-  return [...new Set(addresses.split(/\s+/))];
+  const addresses = await rendered(given, at);
+  if (addresses) return [...new Set(addresses.split(/\s+/))];
+  if (!at.asConsul) refuse(at, UNMATCHED);
+  at.ignored?.add(`${at.path} (${UNMATCHED})`);
+  return [];
 }
 
 /** Fleets share `advertise_addr_wan = "{{ GetPublicIP }}"`, and Consul uses its default where there is none. */
@@ -32,7 +35,7 @@ export function unlessUnmatched(
 async function expandToOne(given: string, at: At): Promise<string> {
   const all = await expand(given, at);
   if (all.length > 1) refuse(at, `expected one address, got ${all.join(", ")}`);
-  return all[0]!;
+  return all[0] ?? refuse(at, UNMATCHED);
 }
 
 function ipOf(address: string, at: At): string {
@@ -74,7 +77,23 @@ export async function peers(given: string, at: At): Promise<string[]> {
 }
 
 export async function joinEntries(given: string, at: At): Promise<string[]> {
-  if (!isJoinString(given)) return peers(given, at);
-  located(at, () => parseJoinString(given));
-  return [given];
+  if (isJoinString(given)) {
+    located(at, () => parseJoinString(given));
+    return [given];
+  }
+  if (!at.asConsul || at.flag) return peers(given, at);
+  // Consul finds such a fault only when it dials, and goes on with the other entries.
+  const entries = await expand(given, at);
+  if (entries.every(isAddress)) return entries;
+  at.ignored?.add(`${at.path} (it is not an IP or a DNS name, with an optional :port)`);
+  return [];
+}
+
+function isAddress(text: string): boolean {
+  try {
+    parseHostPort(text);
+    return true;
+  } catch {
+    return false;
+  }
 }

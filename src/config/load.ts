@@ -31,7 +31,7 @@ export async function loadConfig(sources: Source[], { asConsul = false } = {}): 
   let config: Config = {};
   const given: { keys: Config; file?: string }[] = [];
   const add = (document: object, { flag, file }: { flag?: string; file?: string } = {}): void => {
-    const keys = normalised(configKeys(document, { dialect: "file", path: "", flag, ignored }));
+    const keys = normalised(configKeys(document, { dialect: "file", path: "", flag, ignored, asConsul }));
     config = mergeSettings(config, keys);
     given.push({ keys, file });
   };

@@ -85,7 +85,7 @@ export async function toSettings(
 
   const listenersOn = (port: number, addresses: HostValues["httpAddresses"]): HttpListener[] => {
     if (!isOn(port)) return [];
-    const places = addresses ?? clientIps.map((ip) => ({ host: ip }));
+    const places = addresses?.length ? addresses : clientIps.map((ip) => ({ host: ip }));
     return places.map((place) =>
       "path" in place ? defined({ ...place, mode: host.socketMode }) : { ...place, port },
     );
@@ -104,12 +104,13 @@ export async function toSettings(
     secure = [];
   }
   const listeners = [...listenersOn(httpPort, host.httpAddresses), ...secure];
-  const listen = (host.dnsIps ?? clientIps).map((ip) => ({ host: ip, port: dnsPort }));
+  const dnsIps = host.dnsIps?.length ? host.dnsIps : clientIps;
+  const listen = isOn(dnsPort) ? dnsIps.map((ip) => ({ host: ip, port: dnsPort })) : [];
 
   return {
     agent,
     http: listeners.length > 0 ? { ...http, listeners, ...(secure.length > 0 && { tls }) } : undefined,
-    dns: isOn(dnsPort) ? { ...(await values.of<DnsSettings>(DNS_OPTIONS)), listen } : undefined,
+    dns: listen.length > 0 ? { ...(await values.of<DnsSettings>(DNS_OPTIONS)), listen } : undefined,
     watches: host.watches ?? [],
     log: logSettings(host),
     pidFile: host.pidFile,

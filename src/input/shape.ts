@@ -18,6 +18,8 @@ export interface At {
   readonly nullIsZero?: true;
   /** Collects the paths of the keys that were accepted and have no effect. */
   readonly ignored?: Set<string>;
+  /** For `tsagent agent`, which starts without an unusable address wherever Consul does. */
+  readonly asConsul?: boolean;
 }
 
 export type Reader<T> = (value: unknown, at: At) => T;

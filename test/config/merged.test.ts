@@ -50,6 +50,31 @@ test.each(["", "_wan", "_ipv4", "_ipv6", "_wan_ipv4", "_wan_ipv6"])(
   },
 );
 
+const NO_MATCH = '"{{ GetInterfaceIP `none` }}"';
+const loadAsConsul = (text: string) =>
+  loadConfig([{ name: "a.hcl", text, format: "hcl" }], { asConsul: true });
+
+test.each([
+  [`addresses { http = ${NO_MATCH} }`, "", "addresses.http"],
+  [`addresses { dns = ${NO_MATCH} }`, "", "addresses.dns"],
+  [`client_addr = ${NO_MATCH}`, "ports { http = -1, dns = -1 }", "client_addr"],
+  [`recursors = [${NO_MATCH}, "127.0.0.2"]`, 'recursors = ["127.0.0.2"]', "recursors[0]"],
+  [`retry_join = ["a", ${NO_MATCH}]`, 'retry_join = ["a"]', "retry_join[1]"],
+  ['retry_join = ["$SERVER", "a"]', 'retry_join = ["a"]', "retry_join[0]"],
+])(
+  "tsagent agent takes %s for %j with a notice, and the other commands refuse it",
+  async (text, same, key) => {
+    const [{ agent, http, dns, ignoredKeys }, expected] = await Promise.all([text, same].map(loadAsConsul));
+    expect([agent, http, dns]).toEqual([expected.agent, expected.http, expected.dns]);
+    expect(ignoredKeys).toEqual([expect.stringContaining(`${key} (`)]);
+    await expect(loadHcl(text, "ports { dns = 8600 }")).rejects.toThrow(`${key}: `);
+  },
+);
+
+test("tsagent agent does not bind to every interface for want of the one that was named", async () => {
+  await expect(loadAsConsul(`bind_addr = ${NO_MATCH}`)).rejects.toThrow("matches no address");
+});
+
 test("a rate may be a fraction, but not text", async () => {
   expect((await loadHcl("limits { rpc_rate = 0.5 }")).agent.rpcRate).toBe(0.5);
   await expect(loadHcl('limits { rpc_rate = "0.5" }')).rejects.toThrow(
