@@ -155,7 +155,9 @@ export class Agent {
       watches: this.watches,
       ttlJournal: dir?.ttl,
       outputMaxSize: settings.checkOutputMaxSize,
-      agentTls: settings.agentTlsForChecks && servers.tls ? () => servers.tls!.forChecks() : undefined,
+      agentTls: settings.agentTlsForChecks
+        ? () => servers.tls?.forChecks() ?? { servername: settings.checkServerName ?? settings.node }
+        : undefined,
     });
     this.registry = new Registry(context, {
       local,

@@ -88,24 +88,28 @@ describe.concurrent("settings of Consul's client", () => {
     expect((await server.checks(name))["service:web"]).toBe("critical");
   });
 
-  test("under enable_agent_tls_for_checks, a check accepts a certificate for server_name", async () => {
-    const authority = new Authority();
-    const { certFile, keyFile } = authority.issue("app.test");
-    const ip = newIp();
-    const app = createServer({ cert: readFileSync(certFile), key: readFileSync(keyFile) }, (_, reply) =>
-      reply.end(),
-    );
-    defer(() => void app.close().closeAllConnections());
-    await once(app.listen(8443, ip), "listening");
-    const args = configured({
-      ca_file: authority.caFile,
-      enable_agent_tls_for_checks: true,
-      server_name: "app.test",
-      check: { name: "app", http: `https://${ip}:8443/`, interval: "1s" },
-    });
-    const { http } = await startTsagent({ join: [newIp()], ip, args });
-    await eventually(async () => expect((await http.get("/v1/agent/checks")).app.Status).toBe("passing"));
-  });
+  test.each(["our", "the system's"])(
+    "under enable_agent_tls_for_checks, a check accepts server_name from %s CA",
+    async (whose) => {
+      const authority = new Authority();
+      const { certFile, keyFile } = authority.issue("app.test");
+      const ip = newIp();
+      const app = createServer({ cert: readFileSync(certFile), key: readFileSync(keyFile) }, (_, reply) =>
+        reply.end(),
+      );
+      defer(() => void app.close().closeAllConnections());
+      await once(app.listen(8443, ip), "listening");
+      const args = configured({
+        ca_file: whose === "our" ? authority.caFile : undefined,
+        enable_agent_tls_for_checks: true,
+        server_name: "app.test",
+        check: { name: "app", http: `https://${ip}:8443/`, interval: "1s" },
+      });
+      const env = whose === "our" ? {} : { SSL_CERT_FILE: authority.caFile };
+      const { http } = await startTsagent({ join: [newIp()], ip, args, env });
+      await eventually(async () => expect((await http.get("/v1/agent/checks")).app.Status).toBe("passing"));
+    },
+  );
 
   test("serf_lan_allowed_cidrs keeps other members off our list, and us healthy", async () => {
     const server = await startServer();
