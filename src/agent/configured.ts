@@ -3,6 +3,7 @@ import type { NamedCheck, Source } from "../catalog/definitions.js";
 import { catalogKeyOf } from "../catalog/local-state.js";
 import { nameCheck, nameService } from "../catalog/validate.js";
 import { TsagentError } from "../runtime/errors.js";
+import { type Phrase, phrase, setting, SettingError } from "../runtime/setting-error.js";
 import type { AgentSettings } from "./settings.js";
 import type { Step } from "./stored-registrations.js";
 
@@ -64,17 +65,17 @@ export function scriptBan(
   { probe }: NamedCheck,
   source: Source,
   { scriptChecks }: AgentSettings,
-): string | undefined {
+): Phrase | undefined {
   const allowed = scriptChecks === "all" || (scriptChecks === "local" && source !== "api");
   if (allowed || probe.kind !== "script") return undefined;
   return source === "api"
-    ? "Scripts are disabled on this agent from remote calls; to enable, configure 'enable_script_checks' to true"
-    : "Scripts are disabled on this agent; to enable, configure 'enable_script_checks' or 'enable_local_script_checks' to true";
+    ? phrase`Scripts are disabled on this agent from remote calls; to enable, configure 'enable_script_checks' to true`
+    : phrase`Scripts are disabled on this agent; to enable, set ${setting("enable_local_script_checks")}`;
 }
 
 export function demandScriptsAllowed(checks: NamedCheck[], source: Source, settings: AgentSettings): void {
   for (const check of checks) {
     const ban = scriptBan(check, source, settings);
-    if (ban) throw new TsagentError("UNSUPPORTED", ban);
+    if (ban) throw new SettingError("UNSUPPORTED", ban);
   }
 }

@@ -15,6 +15,7 @@ import { type LastResult, UNKNOWN_RESULT } from "../checks/stored-results.js";
 import { type Cancel, repeat } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
 import { TsagentError } from "../runtime/errors.js";
+import { asConfigKey, spell } from "../runtime/setting-error.js";
 import { Topic } from "../runtime/topic.js";
 import { demandRoom } from "./capacity.js";
 import {
@@ -272,7 +273,7 @@ export class Registry {
     const ban = scriptBan(check, source, this.#options.settings);
     if (!ban) return this.#options.runner.put(check, source, earlier);
     this.#local.putCheck(check, source);
-    this.#local.recordResult(check.id, { status: "critical", output: ban });
+    this.#local.recordResult(check.id, { status: "critical", output: spell(ban, asConfigKey) });
   }
 
   #demandOpen(): void {

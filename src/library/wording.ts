@@ -8,6 +8,7 @@ const OPTION_BY_KEY: Record<SettingKey, string> = {
   advertise_addr: "advertise",
   encrypt: "encrypt",
   serf_lan_allowed_cidrs: "allowedCidrs",
+  enable_local_script_checks: "enableLocalScriptChecks",
   "ports.serf_lan": "port",
   "ports.http": "http.port",
   "ports.https": "http.port",

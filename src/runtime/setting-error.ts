@@ -10,6 +10,7 @@ export type SettingKey =
   | "advertise_addr"
   | "encrypt"
   | "serf_lan_allowed_cidrs"
+  | "enable_local_script_checks"
   | "ports.serf_lan"
   | "ports.http"
   | "ports.https"

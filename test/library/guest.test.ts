@@ -185,6 +185,7 @@ describe.concurrent.each(MODES)("with no server, $mode", ({ inline }) => {
     ];
     const outcomes = await Promise.allSettled(mistakes.map(([, mistake]) => mistake));
     expect(outcomes.map(({ reason }) => reason?.code)).toEqual(mistakes.map(([code]) => code));
+    expect(outcomes.at(-1).reason.message).toContain("enableLocalScriptChecks");
     expect((await agent.status()).services).toMatchObject([{ id: "plain" }]);
     expect(await agent.service("script")).toBeUndefined();
   });
