@@ -11,7 +11,7 @@ import { checkDefinition, REQUEST_BODY, serviceDefinition } from "../../src/inpu
 import { parseHcl } from "../../src/config/hcl.js";
 import { parseJsonValue } from "../../src/config/json.js";
 import { configKeys } from "../../src/config/keys.js";
-import { expandTemplate } from "../../src/config/sockaddr.js";
+import { expandTemplate } from "../../src/config/sockaddr/template.js";
 import { TsagentError } from "../../src/runtime/errors.js";
 import { plain, sample } from "../config/samples.js";
 import { fuzz, mutationsOf } from "../support/fuzz.js";

@@ -39,9 +39,10 @@ describe.concurrent("calls to a real server", () => {
 
   test("a server's error keeps its text, and the connection goes on", async () => {
     const { client, counters } = connect();
-    await expect(client.call("Nothing.Here", {})).rejects.toMatchObject({
+    const removal = client.call("Operator.RaftRemovePeerByID", { Datacenter, ID: "nobody" });
+    await expect(removal).rejects.toMatchObject({
       code: "SERVER_ERROR",
-      message: expect.stringContaining("can't find service"),
+      message: expect.stringContaining('"nobody" was not found'),
     });
     await expect(client.call("KVS.Get", { Datacenter, Key: 7 })).rejects.toMatchObject({
       code: "SERVER_ERROR",
