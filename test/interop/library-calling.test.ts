@@ -10,6 +10,9 @@ import { aborted, collectWorkers, embed } from "../library/embed.js";
 import { Authority } from "../rpc/tls/authority.js";
 import { type Consul, defer, eventually, startServer, throughout } from "../support/index.js";
 
+// The first call imports its code through Vitest, which on a busy machine can outlast the default of 10 s.
+const PATIENT = "1m";
+
 let names = 0;
 const unique = (prefix: string) => `${prefix}-${++names}`;
 
@@ -53,7 +56,7 @@ describe.concurrent.each(BACKENDS)("$mode", (backend) => {
       const listed = await server.passing(own);
       seen = [listed, await (await agent.fetch(`http://${called}.service.consul`)).text()];
     };
-    await Promise.all([agent.leave({ finish }), agent.leave()]);
+    await Promise.all([agent.leave({ finish, finishTimeout: PATIENT }), agent.leave()]);
     expect(seen).toEqual([[], String(api.port)]);
   });
 
@@ -65,7 +68,7 @@ describe.concurrent.each(BACKENDS)("$mode", (backend) => {
       await eventually(async () => (await server.passing(own)).length === 0);
       await throughout(500, () => agent.discover(called));
     });
-    await Promise.all([agent.leave(), calling]);
+    await Promise.all([agent.leave({ finishTimeout: PATIENT }), calling]);
   });
 
   test("leave ends though `finish` hangs or throws", async () => {
@@ -161,7 +164,7 @@ test("a worker that takes over while the application finishes does not list its 
     await eventually(() => agent.joined());
     await throughout(1_000, async () => expect(await server.passing(name)).toEqual([]));
   };
-  await agent.leave({ finish, finishTimeout: "1m" });
+  await agent.leave({ finish, finishTimeout: PATIENT });
   expect(workers).toHaveLength(2);
 });
 
