@@ -11,6 +11,8 @@ import { eventually, startServer, throughout } from "../support/index.js";
 setFlagsFromString("--expose-gc");
 const collectGarbage = runInNewContext("gc");
 const countOf = (kind: string) => process.getActiveResourcesInfo().filter((each) => each === kind).length;
+/** The cache's own query, and the one that tells of a snapshot restore. */
+const STANDING_QUERIES = 2;
 
 test("G3: after 10,000 abandoned blocking queries, heap, timers, sockets and streams are as before", async () => {
   const server = await startServer();
@@ -41,8 +43,7 @@ test("G3: after 10,000 abandoned blocking queries, heap, timers, sockets and str
       expect(sockets.filter((socket) => socket.bytesRead > 0)).toEqual([]);
       // Both ways in which a caller goes: a FIN and a reset.
       sockets.forEach((socket, at) => (at % 5 === 0 ? socket.resetAndDestroy() : socket.destroy()));
-      // What remains is the cache's own query.
-      await eventually(() => agent.servers.rpc.stats().blockingQueries === 1);
+      await eventually(() => expect(agent.servers.rpc.stats().blockingQueries).toBe(STANDING_QUERIES));
     }
   }
   const usage = () => {
@@ -67,7 +68,7 @@ test("G3: after 10,000 abandoned blocking queries, heap, timers, sockets and str
     // Gossip's timers come and go, and the cache has a few.
     expect(after.timers).toBeLessThan(idle.timers + 10);
     expect(after.sockets).toBeLessThanOrEqual(idle.sockets);
-    expect(agent.servers.rpc.stats()).toMatchObject({ streams: 1, connections: 1 });
+    expect(agent.servers.rpc.stats()).toMatchObject({ streams: STANDING_QUERIES, connections: 1 });
   });
   expect(await http.put("/v1/kv/a", "still serving")).toBe(true);
 });
