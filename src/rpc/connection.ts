@@ -58,7 +58,8 @@ export class Connection {
   readonly #link: Link;
   readonly #session: Session;
   readonly #watchdog: Watchdog;
-  readonly #calls = new Set<Call>();
+  /** Not a Set, whose outgrown tables keep finished calls, and their replies, alive until V8's next full collection. */
+  readonly #calls: Call[] = [];
   readonly #spares: Stream[] = [];
   #cancelDropSpares: Cancel | undefined;
   #bufferedBytes = 0;
@@ -123,7 +124,7 @@ export class Connection {
         }),
         abort: () => this.#fail(call, new Failure("final", abortError(signal!))),
       };
-      this.#calls.add(call);
+      this.#calls.push(call);
       signal?.addEventListener("abort", call.abort);
     });
   }
@@ -132,14 +133,14 @@ export class Connection {
   retire(): void {
     if (this.#state === "closed") return;
     this.#state = "retiring";
-    if (this.#calls.size === 0) this.close();
+    if (this.#calls.length === 0) this.close();
   }
 
   close(): void {
     if (this.#state === "closed") return;
     this.#link.close();
     this.#shutDown();
-    for (const call of this.#calls) {
+    for (const call of [...this.#calls]) {
       this.#fail(call, new Failure("final", new TsagentError("CLOSED", "the agent has stopped")));
     }
   }
@@ -213,7 +214,9 @@ export class Connection {
   }
 
   #forget(call: Call): void {
-    this.#calls.delete(call);
+    const at = this.#calls.lastIndexOf(call);
+    if (at < 0) return;
+    this.#calls.splice(at, 1);
     this.#bufferedBytes -= call.reader.size;
     call.cancelTimer();
     call.request.signal?.removeEventListener("abort", call.abort);
@@ -225,7 +228,7 @@ export class Connection {
     const error = this.#error(code, reason);
     this.#link.reset();
     this.#shutDown(error);
-    for (const call of this.#calls) this.#fail(call, new Failure(this.#fateIfCut(call), error));
+    for (const call of [...this.#calls]) this.#fail(call, new Failure(this.#fateIfCut(call), error));
   }
 
   #shutDown(error?: TsagentError): void {
@@ -247,8 +250,7 @@ export class Connection {
   }
 
   #anyCall(matches: (request: Request) => boolean): boolean {
-    for (const { request } of this.#calls) if (matches(request)) return true;
-    return false;
+    return this.#calls.some(({ request }) => matches(request));
   }
 
   #error(code: ErrorCode, reason: string): TsagentError {
