@@ -4,6 +4,7 @@
 import {
   closeSync,
   copyFileSync,
+  fdatasync,
   fsync,
   openSync,
   readFileSync,
@@ -75,7 +76,8 @@ export function bestEffort(action: () => void): void {
   }
 }
 
-export const flush = promisify(fsync);
+/** Leaves out the file's times, so that a write inside its length need not wait for the file system's own journal. */
+export const flush = promisify(fdatasync);
 
 /** Whether `flushing` ended within the time for which a caller may be kept waiting. */
 export function endsPromptly(flushing: Promise<unknown>): Promise<boolean> {
@@ -87,7 +89,7 @@ export async function flushNameOf(path: string): Promise<void> {
   let fd: number | undefined;
   bestEffort(() => (fd = openSync(dirname(path), "r")));
   if (fd === undefined) return;
-  await flush(fd).catch(() => {});
+  await promisify(fsync)(fd).catch(() => {});
   closeSync(fd);
 }
 

@@ -22,6 +22,8 @@ const NEWLINE = 0x0a;
 /** The room that the file keeps at its end, as blank lines, so that a full disk still takes removals. */
 const RESERVE_BYTES = 16 * 1024;
 const RESERVE_BYTES_PER_ENTRY = 128;
+/** The file grows in steps, because a flush costs less when its length has not changed. */
+const GROWTH_BYTES = 16 * 1024;
 
 /**
  * A map in a file that is appended to. An edit is written at once, so it outlives our crash, and is flushed in the
@@ -132,8 +134,9 @@ export class Journal {
 
   #makeRoom(lineBytes: number): void {
     const fd = this.#open();
-    const size = this.#end + lineBytes + this.#reserveBytes();
-    if (size <= this.#size) return;
+    const needed = this.#end + lineBytes + this.#reserveBytes();
+    if (needed <= this.#size) return;
+    const size = Math.ceil(needed / GROWTH_BYTES) * GROWTH_BYTES;
     writeAt(fd, Buffer.alloc(size - this.#size, NEWLINE), this.#size);
     this.#size = size;
   }
