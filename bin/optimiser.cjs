@@ -3,7 +3,8 @@
 // Node warns against changing V8's flags once it runs, because V8 builds some of its state from them. These two are
 // only consulted when a function has become hot, and the interpreter is always there to run it. That is so for the
 // releases below, on which test/scripts/launcher.test.ts exercises both switches. Any other keeps V8's defaults.
-const TESTED_NODES = ["20", "22", "24", "26"];
+const DEFAULTS_OF_TESTED_NODES = { 20: "--opt", 22: "--opt", 24: "--opt --maglev", 26: "--opt --maglev" };
+const NODE_MAJOR = process.versions.node.split(".")[0];
 
 /** Setting a V8 flag voids Node's own bytecode for its modules, so those that every agent needs go first. */
 const BUILT_INS =
@@ -33,14 +34,14 @@ function whenBusy(act) {
 }
 
 function turnOff() {
-  if (!TESTED_NODES.includes(process.versions.node.split(".")[0])) return false;
+  if (!Object.hasOwn(DEFAULTS_OF_TESTED_NODES, NODE_MAJOR)) return false;
   require("node:v8").setFlagsFromString("--no-opt --no-maglev");
   return true;
 }
 
 function deferUntilBusy() {
   for (const name of BUILT_INS.split(" ")) require(`node:${name}`);
-  if (turnOff()) whenBusy(() => require("node:v8").setFlagsFromString("--opt"));
+  if (turnOff()) whenBusy(() => require("node:v8").setFlagsFromString(DEFAULTS_OF_TESTED_NODES[NODE_MAJOR]));
 }
 
 module.exports = { deferUntilBusy, turnOff };
