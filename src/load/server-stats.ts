@@ -10,7 +10,7 @@ export interface ServerFigures {
   gossipQueue: number | null;
 }
 
-/** One server's HTTP API. `get` gives the body, or undefined for a form that the server has turned off. */
+/** One server's HTTP API. `get` gives the body, or undefined for a form that the server cannot give. */
 export interface ServerApi {
   readonly address: string;
   get(path: string): Promise<string | undefined>;

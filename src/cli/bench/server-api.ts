@@ -8,6 +8,8 @@ import { usageError } from "../command-line.js";
 const TIMEOUT_MS = 5_000;
 /** Consul's answer when Prometheus's format is turned off. */
 const UNSUPPORTED_FORMAT = 415;
+/** For some seconds after it starts or stops leading, a server has a gauge that is NaN, and fails to write its JSON. */
+const UNWRITABLE_GAUGE = "json: unsupported value: NaN";
 
 /** The servers' HTTP APIs, reached with the run's own token, CA and certificate. */
 export function serverApis(
@@ -41,6 +43,7 @@ export function serverApis(
         const body = await readBody(response);
         if (response.statusCode === UNSUPPORTED_FORMAT) return undefined;
         if (response.statusCode === 200) return body;
+        if (body.startsWith(UNWRITABLE_GAUGE)) return undefined;
         const fix =
           response.statusCode === 403 ? '. The token needs agent_prefix "" { policy = "read" }' : "";
         throw new Error(`it answered ${response.statusCode}${fix}`);
