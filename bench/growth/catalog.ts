@@ -79,6 +79,10 @@ export const measureInstances = withServer(async (size, subject, server) => {
   const path = "/v1/health/service/web";
   if ((await listAt(subject.http, path)).length !== size) throw new Error("the reply lacks instances");
   const lookupMs = await subject.cpuMsEach(LOOKUPS, () => subject.http.request("GET", path));
+  // Before the DNS queries, which would open the stream that a cached reply shares.
+  const heapBefore = await subject.heapMb();
+  await subject.http.request("GET", `${path}?cached`);
+  const cachedMb = (await subject.heapMb()) - heapBefore;
   const dns = new Resolver({ timeout: 30_000, tries: 1 });
   dns.setServers([`${subject.ip}:8600`]);
   const query = (): Promise<unknown> => dns.resolve4("web.service.consul");
@@ -86,13 +90,11 @@ export const measureInstances = withServer(async (size, subject, server) => {
   const peer = await Peer.open(subject);
   const slowestAck = await peer.slowestAckFigure("such queries", 3, query);
   await peer.sockets.close();
-  const heapBefore = await subject.heapMb();
-  await subject.http.request("GET", `${path}?cached`);
   return [
     ["One uncached HTTP lookup, CPU ms", "linear", lookupMs],
     ["One DNS query, CPU ms", "linear", dnsMs],
     slowestAck,
-    ["Memory held by a cached reply, MB", "linear", (await subject.heapMb()) - heapBefore],
+    ["Memory held by a cached reply, MB", "linear", cachedMb],
     ...(await steadyCosts(subject)),
   ];
 });
