@@ -3,6 +3,7 @@ import { Counters } from "../runtime/counters.js";
 import { ErrorTally } from "./error-tally.js";
 import { Governor } from "./governor.js";
 import { Ledger } from "./ledger.js";
+import { Throttle } from "./throttle.js";
 import { Meter } from "./meter.js";
 import type { Observer } from "./observer.js";
 import { type OutcomePart, sumOf } from "./parts.js";
@@ -25,17 +26,19 @@ export class Books {
   readonly context: Context;
   readonly ledger: Ledger;
   readonly governor: Governor;
+  readonly throttle: Throttle;
   readonly steps: OutcomePart[] = [];
   meter: Meter;
   observer: Observer | undefined;
   #atLastStep: Counts;
 
-  constructor({ deadlineMs, maxLagMs }: Plan) {
+  constructor({ deadlineMs, maxLagMs, joinsPerSecond, generators }: Plan) {
     const counters = new Counters();
     this.errors = new ErrorTally(counters);
     this.context = createContext({ counters, log: this.errors });
     this.ledger = new Ledger(this.context.clock, deadlineMs);
     this.governor = new Governor(maxLagMs);
+    this.throttle = new Throttle(this.governor, joinsPerSecond / generators);
     this.meter = new Meter(this.context, this.ledger, this.governor);
     this.#atLastStep = this.counts();
   }

@@ -23,8 +23,9 @@ interface LoadNode {
   agent?: Agent;
   failure?: string;
   leaving?: Promise<void>;
-  /** Undoes its heartbeats and watchers. Empty until the catalog has it passing. */
-  readonly cancels: Cancel[];
+  /** Set once the catalog has it passing. */
+  stopHeartbeats?: Cancel;
+  readonly watchers: Cancel[];
 }
 
 export interface FleetOptions {
@@ -152,14 +153,17 @@ export class Fleet {
     return true;
   }
 
-  /** Has every node leave, `atOnce` at a time. */
-  async close(atOnce: number): Promise<void> {
+  /** Has every node leave, `atOnce` at a time and each after a `turn`. */
+  async close(atOnce: number, turn: () => Promise<void>): Promise<void> {
     this.#closed = true;
     // Watchers stop first, or each departure would wake them all with the whole list.
-    for (const node of this.#slots) stopWork(node);
+    for (const node of this.#slots) stopWatching(node);
     const queue = this.#slots.values();
     const work = async (): Promise<void> => {
-      for (const node of queue) await this.#leave(node);
+      for (const node of queue) {
+        await turn();
+        await this.#leave(node);
+      }
     };
     await Promise.all(Array.from({ length: atOnce }, work));
   }
@@ -180,7 +184,7 @@ export class Fleet {
     const offered = role.offers.map((service) => this.#serviceName(service));
     this.started++;
     const tracked = ledger.track(`${names.generator}-${this.started}`, offered.map(checkIdOf));
-    const node: LoadNode = { tracked, cancels: [] };
+    const node: LoadNode = { tracked, watchers: [] };
     this.#slots[slot] = node;
     const ttlMs = 2 * plan.heartbeatMs + plan.deadlineMs + TTL_SLACK_MS;
     const options = agentOptions(target, {
@@ -200,17 +204,18 @@ export class Fleet {
       },
     );
     observer.follow(tracked, () => {
-      if (tracked.phase === "serving" && node.cancels.length === 0 && !this.#closed)
-        this.#startWork(node, role);
+      if (tracked.phase === "serving" && !node.stopHeartbeats) this.#startWork(node, role);
       if (tracked.hasCrashed && tracked.phase === "leaving") observer.forceOut(tracked.name);
     });
   }
 
-  #startWork({ tracked, agent, cancels }: LoadNode, { watches }: Role): void {
+  #startWork(node: LoadNode, { watches }: Role): void {
+    const { tracked, agent, watchers } = node;
     const { plan } = this.#options;
     const beat = (): void => tracked.instances.forEach((instance) => this.#heartbeat(agent!, instance));
-    cancels.push(repeat(this.#context.clock, () => plan.heartbeatMs, beat));
-    for (const service of watches) cancels.push(this.#watch(agent!, this.#serviceName(service)));
+    node.stopHeartbeats = repeat(this.#context.clock, () => plan.heartbeatMs, beat);
+    if (this.#closed) return;
+    for (const service of watches) watchers.push(this.#watch(agent!, this.#serviceName(service)));
   }
 
   #watch(agent: Agent, service: string): Cancel {
@@ -237,7 +242,8 @@ export class Fleet {
 
   #leave(node: LoadNode, crashes = false): Promise<void> {
     node.leaving ??= (async () => {
-      stopWork(node);
+      stopWatching(node);
+      node.stopHeartbeats?.();
       this.#options.ledger[crashes ? "crash" : "beginLeave"](node.tracked);
       await node.starting;
       await node.agent?.[crashes ? "close" : "leave"]();
@@ -254,6 +260,6 @@ function isSettled({ leaving, tracked, failure }: LoadNode): boolean {
   return !leaving && (tracked.phase === "serving" || failure !== undefined);
 }
 
-function stopWork({ cancels }: LoadNode): void {
-  for (const stop of cancels.splice(0)) stop();
+function stopWatching({ watchers }: LoadNode): void {
+  for (const stop of watchers.splice(0)) stop();
 }

@@ -1,6 +1,7 @@
 import { Agent } from "../agent/agent.js";
 import type { Codec } from "../gossip/wire/codec.js";
 import { TsagentError } from "../runtime/errors.js";
+import { sleep } from "../runtime/wait.js";
 import { Books } from "./books.js";
 import { cachingCodec } from "./caching-codec.js";
 import { type Crew, KvCrew, loneCrew, REPORT } from "./crew.js";
@@ -28,6 +29,7 @@ import { judgeStep, reportOf } from "./verdict.js";
 const OBSERVER_JOIN_ATTEMPTS = 4;
 /** Few enough that each is acknowledged in time, even by a generator that was saturated. */
 const LEAVES_AT_ONCE = 4;
+const TURN_POLL_MS = 10;
 /** After an interruption, how long the servers get to drop our nodes before we remove what remains. */
 const HURRIED_WAIT_MS = 5_000;
 /** How long generators wait for each other: at the start, while a scheduler places them, and for the last report. */
@@ -214,9 +216,16 @@ export class LoadRun {
   }
 
   async #cleanUp(fleet: Fleet, observer: Observer): Promise<string[] | undefined> {
-    const { context, ledger } = this.#books;
+    const { context, ledger, throttle } = this.#books;
+    const { clock } = context;
+    throttle.begin(clock.now());
+    // Whoever interrupted us may soon send SIGKILL, which would leave failed nodes behind.
+    const turn = async (): Promise<void> => {
+      while (!this.#options.signal.aborted && throttle.due(clock.now(), fleet.serving) === 0)
+        await sleep(clock, TURN_POLL_MS);
+    };
     let leftAt: number | undefined;
-    const leaving = fleet.close(LEAVES_AT_ONCE).finally(() => (leftAt = context.clock.now()));
+    const leaving = fleet.close(LEAVES_AT_ONCE, turn).finally(() => (leftAt = clock.now()));
     await this.#pace.during("leaving", (now) => {
       if (leftAt === undefined) return false;
       const waitMs = this.#options.signal.aborted ? HURRIED_WAIT_MS : this.#plan.deadlineMs;

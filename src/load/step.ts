@@ -7,9 +7,6 @@ import type { Pace } from "./pace.js";
 import type { Load, Plan } from "./plan.js";
 import { highestOf, type ServerStats } from "./server-stats.js";
 
-/** The pace of the start-up while the generator is short of headroom. */
-const SLOW_JOINS_PER_SECOND = 2;
-
 export interface Stage {
   plan: Plan;
   books: Books;
@@ -38,15 +35,11 @@ export async function startFirstNode({ fleet, pace }: Stage): Promise<void> {
 export async function growTo(stage: Stage, nodes: number): Promise<void> {
   const { plan, books, pace, fleet } = stage;
   const perSecond = plan.joinsPerSecond / plan.generators;
-  const startedAt = books.context.clock.now();
-  const joins = new Pacer(perSecond, startedAt);
-  const slowJoins = new Pacer(Math.min(perSecond, SLOW_JOINS_PER_SECOND), startedAt);
+  books.throttle.begin(books.context.clock.now());
   pace.wantedNodes = nodes;
   await pace.during("starting", (now) => {
-    const [due, slowlyDue] = [joins.due(now), slowJoins.due(now)];
-    offer(stage, Math.min(books.governor.hasHeadroom ? due : slowlyDue, nodes - fleet.size), () =>
-      fleet.grow(),
-    );
+    const due = books.throttle.due(now, fleet.size, perSecond);
+    offer(stage, Math.min(due, nodes - fleet.size), () => fleet.grow());
     pace.stoppedBecause ??= fleet.stuck() ?? null;
     return fleet.serving === nodes;
   });

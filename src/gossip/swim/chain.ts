@@ -17,7 +17,10 @@ export class Chain<Item extends Chained<Item>> {
   }
 
   /** `item` must be in this list. */
-  remove({ previous, next }: Item): void {
+  remove(item: Item): void {
+    const { previous, next } = item;
+    // A dead item that V8 has moved to its old heap would keep its young neighbours alive.
+    item.previous = item.next = undefined;
     if (previous) previous.next = next;
     else this.first = next;
     if (next) next.previous = previous;
