@@ -8,7 +8,7 @@ import { agentArgs, CONSUL_BIN, newIp, type Server, startServers, until } from "
 import { cpuMs } from "./lib/usage.js";
 
 const USAGE =
-  "npm run bench:hold -- [--nodes N] [--servers 3] [--go-clients 5] [--duration 10m] [--watchers N] [--chart PATH] [--ramp nodes|flips|churn]...";
+  "npm run bench:hold -- [--nodes N] [--services N] [--servers 3] [--go-clients 5] [--duration 10m] [--watchers N] [--chart PATH] [--ramp nodes|flips|churn]...";
 const BASE = { nodes: 200, services: 5, churn: "10%", flips: 10, watchers: 10 };
 /** Few enough nodes to leave the generator room, so that a ramp can reach the servers' limit. */
 const SMALL = { ...BASE, nodes: 50, watchers: 5 };
@@ -103,6 +103,7 @@ const { values } = parseArgs({
     "go-clients": { type: "string", default: "5" },
     duration: { type: "string" },
     chart: { type: "string" },
+    services: { type: "string" },
     watchers: { type: "string" },
     ramp: { type: "string", multiple: true },
   },
