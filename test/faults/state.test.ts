@@ -101,7 +101,8 @@ describe.concurrent("E. Checks and state", () => {
     await register(agent, "kept", { Check: { TTL: "1h" } });
     expect(() => writeFileSync(join(dataDir, "filler"), Buffer.alloc(1 << 20))).toThrow(/ENOSPC/);
 
-    const refused = await register(agent, "refused", { Tags: ["x".repeat(10_000)] });
+    // Larger than the step by which the file has already grown.
+    const refused = await register(agent, "refused", { Tags: ["x".repeat(20_000)] });
     expect(refused).toMatchObject({ status: 500, text: expect.stringContaining("no space left") });
     expect(await servicesOf(agent)).toEqual(["kept"]);
     await agent.http.put("/v1/agent/check/pass/service:kept");
