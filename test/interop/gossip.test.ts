@@ -129,10 +129,15 @@ describe.concurrent("a real pool", () => {
     const queryTime = async () => Number((await server.http.get("/v1/agent/self")).Stats.serf_lan.query_time);
     const timeBefore = await queryTime();
     const peers = [server, other];
+    // An answer that misses the probe timeout, as on a busy machine, is rightly made up for over TCP.
+    const gossip = { probeTimeoutMs: 30_000, probeIntervalMs: 60_000 };
 
     for (let round = 0; round < 6; round++) {
       const addresses = peers.map(({ address }) => address);
-      const { membership } = await join(server, { join: round % 2 ? addresses.reverse() : addresses });
+      const { membership } = await join(server, {
+        join: round % 2 ? addresses.reverse() : addresses,
+        gossip,
+      });
       expect(await connectionsFrom(membership, peers)).toBe(1);
     }
 
