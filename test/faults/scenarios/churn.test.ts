@@ -78,6 +78,8 @@ test("B6 keeps its queues and memory bounded through 500 joins and leaves of Go 
   const churn = () =>
     repeat(250, 8, async () => {
       const client = await startGoClient({ join: [server.address] });
+      // Until then a signal only interrupts the start, and is lost if that is nearly done.
+      await client.process.waitForOutput(/Consul agent running/);
       client.process.signal("SIGTERM");
       // A Go client lingers for seconds after its leave, which in this churn the server now and then misses.
       await eventually(
