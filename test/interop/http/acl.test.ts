@@ -13,6 +13,7 @@ const [primaryKey, key] = [1, 2].map((byte) => Buffer.alloc(32, byte).toString("
 const WRONG_RULES = ["agent", "node", "service", "key", "session", "query", "event"]
   .map((resource) => `${resource}_prefix "other" { policy = "write" }`)
   .join("\n");
+const LEGACY_ACLS = "2";
 
 let server: Consul;
 let agent: Awaited<ReturnType<typeof startOurs>>;
@@ -28,6 +29,18 @@ async function tokenFor(Rules: string) {
   return tokens.get(Rules)!;
 }
 
+/**
+ * An older Consul client starts with legacy ACLs, which refuse anonymous callers where the current ones filter.
+ * Its tag changes just before its behaviour, and an answer cached before it joined can pass for the new one.
+ */
+async function untilLegacyAclsEnd({ http, name }: Consul) {
+  await eventually(async () => {
+    const members = await http.get("/v1/agent/members", { token: recovery });
+    expect(members.find(({ Name }) => Name === name).Tags.acls).not.toBe(LEGACY_ACLS);
+    await http.get("/v1/agent/members");
+  });
+}
+
 beforeAll(async () => {
   const secured = (own: object) => ({
     encrypt: primaryKey,
@@ -41,8 +54,7 @@ beforeAll(async () => {
     startGoClient({ join: [server.address], config }),
   ]);
   agent = started[0];
-  // Consul's client takes a moment to learn that the servers have the current ACL system.
-  await eventually(() => started[1].http.get("/v1/acl/token/self", { token: master }));
+  await untilLegacyAclsEnd(started[1]);
   await eventually(async () => (await server.checks(started[1].name)).serfHealth === "passing");
   [ours, go] = await Promise.all(started.map((client) => sideOf(client, master)));
   for (const side of [ours, go]) Object.assign(side.values, { server: server.ip, primaryKey, key });
