@@ -28,6 +28,7 @@ export type GossipEvent =
 /** Gossip keeps no membership state of its own. It reports events, and asks for the state that follows from them. */
 export interface GossipDelegate {
   isAnnounced(): boolean;
+  isAside(): boolean;
   isLeaving(): boolean;
   notify(event: GossipEvent): void;
 }

@@ -348,7 +348,10 @@ describe.concurrent("with a JWT that has expired, and no token from a login left
 
     await web.fail();
     await eventually(async () => !(await isPassing()), { timeoutMs: 60_000 });
+    // A server does this by itself every 30 s, to a member that has failed.
+    await cluster.server.http.request("PUT", `/v1/agent/join/${node.ip}`);
     await throughout(3_000, async () => (await cluster.server.memberStatus(node.name)) === member);
+    expect(await isPassing()).toBe(false);
 
     await web.pass();
     jwt.replace(cluster.jwt(node.name));

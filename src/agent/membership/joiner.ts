@@ -13,7 +13,15 @@ import {
   type JoinTarget,
   type Resolver,
 } from "./dialer.js";
-import { type Event, hasJoined, isLeaving, isMember, noServerAnswers, type State } from "./machine.js";
+import {
+  type Event,
+  hasJoined,
+  isAside,
+  isLeaving,
+  isMember,
+  noServerAnswers,
+  type State,
+} from "./machine.js";
 
 export interface JoinOptions {
   /** `configured` is `retry_join`. The others are `MembershipOptions`' remembered and recent servers. */
@@ -122,6 +130,8 @@ export class Joiner {
     if (gossip.isOwnState(answer.state))
       throw new TsagentError("JOIN_FAILED", `${formatEndpoint(answer.peer)} is this agent itself`);
     await this.#options.prepare?.(answer);
+    if (isAside(this.#machine.state))
+      throw new TsagentError("JOIN_FAILED", "this agent stays out of the pool until it can log in");
     try {
       const { wasListed } = await gossip.join(answer.peer, answer.state);
       this.#machine.dispatch({ type: "admitted", wasListed, hasServer: gossip.servers().length > 0 });

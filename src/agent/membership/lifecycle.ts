@@ -13,6 +13,7 @@ import {
   hasJoined,
   INITIAL_STATE,
   isAnnounced,
+  isAside,
   isLeaving,
   next,
   type State,
@@ -47,6 +48,7 @@ export class Lifecycle {
     this.#retryIntervalMs = options.retryIntervalMs;
     this.gossip = createGossip({
       isAnnounced: () => isAnnounced(this.#state),
+      isAside: () => isAside(this.#state),
       isLeaving: () => isLeaving(this.#state),
       notify: (type) => this.dispatch({ type }),
     });

@@ -1,6 +1,6 @@
 /**
  * Are we a member of the pool? This file alone decides. `next` is pure: lifecycle.ts feeds it events and carries
- * out its effects, and gossip asks `isAnnounced` and `isLeaving`. docs/architecture.md has the diagram.
+ * out its effects, and gossip asks `isAnnounced`, `isAside` and `isLeaving`. docs/architecture.md has the diagram.
  */
 import type { GossipEvent } from "../../gossip/delegate.js";
 import { hasCode, TsagentError } from "../../runtime/errors.js";
@@ -18,7 +18,9 @@ export type RunningName =
   /** We were a member, and the pool has another record under our name. We answer no ping. */
   | "rejoining"
   /** A member has withdrawn its record to announce a new one, as after a prune. It ends with that admission. */
-  | "reclaiming";
+  | "reclaiming"
+  /** We want the pool to hold us failed. We answer nothing, and only `start` brings us back. */
+  | "aside";
 
 export interface Running {
   readonly name: RunningName;
@@ -82,6 +84,7 @@ export const INITIAL_STATE: State = { name: "joining", attempt: "off", failures:
 
 /** Where each change leads. A state that is not listed keeps its name. */
 type Moves = Partial<Record<RunningName, RunningName>>;
+const ON_START: Moves = { aside: "rejoining" };
 const ON_ANNOUNCED: Moves = { joining: "announcing", rejoining: "verifying", reclaiming: "member" };
 const ON_WITHDRAWN: Moves = { announcing: "joining", verifying: "rejoining", member: "reclaiming" };
 const ON_ADMITTED: Moves = { announcing: "member", verifying: "member" };
@@ -101,7 +104,10 @@ type Handlers = {
 
 const WHILE_RUNNING: Handlers = {
   start: (state, event) =>
-    beginAttempt(state.attempt === "off" ? { ...state, attempt: "idle" } : state, event),
+    beginAttempt(
+      { ...move(state, ON_START), attempt: state.attempt === "off" ? "idle" : state.attempt },
+      event,
+    ),
   leave: (state) => step({ name: "leaving", from: state.name }, { type: "leavePool" }),
   standAside,
 
@@ -153,7 +159,7 @@ function admitted(state: Running, { wasListed, hasServer }: Event & { type: "adm
 function standAside(state: Running, { problem }: Event & { type: "standAside" }): Step {
   if (state.name !== "member" || state.attempt === "running" || state.attempt === "repeat")
     return step(state);
-  return step({ name: "rejoining", attempt: "off", failures: 0, problem }, { type: "withdraw" });
+  return step({ name: "aside", attempt: "off", failures: 0, problem }, { type: "withdraw" });
 }
 
 function beginAttempt(state: Running, { hasPeers }: { hasPeers: boolean }): Step {
@@ -216,6 +222,11 @@ export function isMember({ name }: State): boolean {
 export function hasJoined(state: State): boolean {
   const name = state.name === "leaving" ? state.from : state.name;
   return name !== "joining" && name !== "announcing";
+}
+
+/** Whether nobody may hear that we are alive, not even a peer that asks. */
+export function isAside(state: State): boolean {
+  return state.name === "aside";
 }
 
 export function isLeaving(state: State): state is Exclude<State, Running> {

@@ -73,7 +73,7 @@ describe("each state, between attempts", () => {
     start                  | . Now             | . Now                | . Now             | . Now                | . Now             | . Now
     leave                  | leaving leavePool | leaving leavePool    | leaving leavePool | leaving leavePool    | leaving leavePool | leaving leavePool
     close                  | left              | left                 | left              | left                 | left              | left
-    standAside             | .                 | .                    | rejoining withdraw | .                   | .                 | .
+    standAside             | .                 | .                    | aside withdraw    | .                   | .                 | .
     announced              | announcing        | .                    | .                 | .                    | verifying         | member
     withdrawn              | .                 | joining              | reclaiming        | rejoining            | .                 | .
     admitted               | .                 | member               | . reportDropped   | member reportDropped | .                 | .
@@ -143,6 +143,7 @@ describe.each(Object.keys(EVENTS))("%s", (type) => {
     ["verifying", { withdrawn: "rejoining", admitted: "member" }],
     ["rejoining", {}],
     ["reclaiming", {}],
+    ["aside", {}],
   ] as const)("has no effect while leaving from %s", (from, moves) => {
     const state = type === "close" ? { name: "left" } : { name: "leaving", from: moves[type] ?? from };
     expect(next({ name: "leaving", from }, eventOf(type))).toEqual({ state, effects: [] });
@@ -153,12 +154,30 @@ describe.each(Object.keys(EVENTS))("%s", (type) => {
   });
 });
 
-test("a member that stands aside makes no attempt until it is started again", () => {
-  const { state } = next(running("member"), eventOf("standAside"));
-  for (const row of ["attemptDue", "invited", "serverAppeared", "wentStale", "keysChanged"])
-    expect(next(state, eventOf(row))).toEqual({ state, effects: [] });
-  expect(next(state, eventOf("start")).effects).toEqual([{ type: "attemptNow" }]);
-  expect(next(running("member", { attempt: "running" }), eventOf("standAside")).effects).toEqual([]);
+describe("a member that stands aside", () => {
+  const { state: aside } = next(running("member"), eventOf("standAside"));
+  const ENDINGS = ["start", "leave", "close"];
+
+  test.each(Object.keys(EVENTS).filter((type) => !ENDINGS.includes(type)))("stays so on %s", (type) => {
+    const { state, effects } = next(aside, eventOf(type));
+    expect(state.name).toBe("aside");
+    expect(effects).not.toContainEqual({ type: "attemptNow" });
+  });
+
+  test.each([
+    ["start", "rejoining", ["attemptNow"]],
+    ["leave", "leaving", ["leavePool"]],
+    ["close", "left", []],
+  ])("ends that on %s", (type, name, effects) => {
+    expect(next(aside, eventOf(type))).toMatchObject({
+      state: { name },
+      effects: effects.map((each) => ({ type: each })),
+    });
+  });
+
+  test("does not begin to during an attempt", () => {
+    expect(next(running("member", { attempt: "running" }), eventOf("standAside")).effects).toEqual([]);
+  });
 });
 
 describe("failures", () => {

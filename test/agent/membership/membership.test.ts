@@ -3,6 +3,7 @@ import { initialAddress } from "../../../src/agent/membership/advertise.js";
 import { Pool } from "../../../src/gossip/pool.js";
 import { ModelServer } from "../../sim/server.js";
 import { createContext } from "../../../src/runtime/context.js";
+import { TsagentError } from "../../../src/runtime/errors.js";
 import { JOIN_NAME, type SimAgent, World } from "../../sim/world.js";
 
 const WEB = { services: [{ name: "web", port: 80 }] };
@@ -20,6 +21,30 @@ async function setUp({ servers = 3, agents = 2 } = {}) {
 
 const warningsOf = ({ log }: SimAgent) =>
   log.filter(({ level }) => level === "warn").map(({ fields }) => fields.error);
+
+test("a member that stands aside stays failed, whoever dials it, until it starts again", async () => {
+  const { network, members, us, joins } = await setUp();
+  const [ours, theirs] = members.map(({ agent }) => agent.membership);
+  const statusOfUs = () => theirs.member(us.name)?.status;
+  await network.run(5_000);
+  ours.standAside(new TsagentError("LOGIN_FAILED", "no token"));
+  await network.until(() => expect(statusOfUs()).toBe("failed"), 60_000);
+
+  const joining = Promise.allSettled([theirs.join(us.host.ip), ours.join(members[1].host.ip)]);
+  // Long enough for several rounds of reconnecting, and for the pool to forget our last incarnation.
+  for (let second = 0; second < 300; second++) {
+    await network.run(1_000);
+    expect(statusOfUs()).toBe("failed");
+  }
+  expect(await joining).toMatchObject([
+    { reason: { message: expect.stringContaining("staying out of the pool") } },
+    { reason: { message: expect.stringContaining("until it can log in") } },
+  ]);
+
+  ours.start();
+  await joins(us, 5_000);
+  await network.until(() => expect(statusOfUs()).toBe("alive"), 5_000);
+});
 
 describe("our name", () => {
   test.each([
