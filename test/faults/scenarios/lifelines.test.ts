@@ -46,7 +46,8 @@ const hasFailed = (server: Consul, name: string) =>
 const neverFailed = (server: Consul) => expect(linesOf(server.log, /EventMemberFailed/)).toEqual([]);
 
 async function startThree({ encrypt = "" } = {}) {
-  const config = { ...PATIENT, encrypt };
+  // Gossip's usual four sends can all miss a member, whose own suspicion would then take those minutes.
+  const config = { gossip_lan: { ...PATIENT.gossip_lan, retransmit_mult: 40 }, encrypt };
   const server = await startServer({ config });
   const options = { env, args: encrypt ? ["--encrypt", encrypt] : [] };
   const agents = await Promise.all([1, 2, 3].map(() => startServing(server, options)));
