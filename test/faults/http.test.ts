@@ -6,13 +6,16 @@ import { describe, expect, test } from "vitest";
 import { MAX_CONNECTIONS } from "../../src/http/serving/limits.js";
 import { head, sendRaw, serveLocally } from "../http/local.js";
 import { startOurs } from "../interop/http/pair.js";
-import { eventually, startServer, throughout } from "../support/index.js";
+import { consulIsAtLeast, eventually, startServer, throughout } from "../support/index.js";
 
 setFlagsFromString("--expose-gc");
 const collectGarbage = runInNewContext("gc");
 const countOf = (kind: string) => process.getActiveResourcesInfo().filter((each) => each === kind).length;
-/** The cache's own query, and the one that tells of a snapshot restore. */
-const STANDING_QUERIES = 2;
+/** Then both reads of the service's health share one stream, and neither is a query of its own. */
+const canStream = consulIsAtLeast("1.10");
+/** The one that tells of a snapshot restore, and the cache's own. */
+const STANDING_QUERIES = canStream ? 1 : 2;
+const FORWARDED_SHARE = canStream ? 1 / 3 : 1 / 2;
 
 test("G3: after 10,000 abandoned blocking queries, heap, timers, sockets and streams are as before", async () => {
   const server = await startServer();
@@ -38,7 +41,8 @@ test("G3: after 10,000 abandoned blocking queries, heap, timers, sockets and str
       sockets.forEach((socket, at) => socket.write(head(`GET /v1/${paths[at % paths.length]}&wait=10m`)));
       await eventually(
         () =>
-          counters.get("http_requests") === served && agent.servers.rpc.stats().blockingQueries > atOnce / 2,
+          counters.get("http_requests") === served &&
+          agent.servers.rpc.stats().blockingQueries > atOnce * FORWARDED_SHARE,
       );
       expect(sockets.filter((socket) => socket.bytesRead > 0)).toEqual([]);
       // Both ways in which a caller goes: a FIN and a reset.
