@@ -46,6 +46,10 @@ export class Setbacks {
     return this.#kind === "refusal";
   }
 
+  get wasOutage(): boolean {
+    return this.#kind === "outage";
+  }
+
   /** A random wait before acting on what every member may have just heard. */
   spreadMs(): number {
     return this.#context.random() * this.#poolSize() * SPREAD_MS_PER_MEMBER;
@@ -72,13 +76,13 @@ export class Setbacks {
   }
 
   serversChanged(): void {
-    if (this.#kind === "outage") this.#nudged.emit(this.spreadMs());
+    if (this.wasOutage) this.#nudged.emit(this.spreadMs());
   }
 
   /** Rejects only when aborted. */
   async backOff(signal: AbortSignal): Promise<void> {
     const { clock, random } = this.#context;
-    const maxMs = this.#kind === "outage" ? MAX_OUTAGE_BACKOFF_MS : MAX_REFUSED_BACKOFF_MS;
+    const maxMs = this.wasOutage ? MAX_OUTAGE_BACKOFF_MS : MAX_REFUSED_BACKOFF_MS;
     const overOrNudged = waitFor((resolve) => {
       const waitMs = backoffMs(random, this.#count, FIRST_BACKOFF_MS, maxMs);
       // Only the first nudge counts: the earliest of several random waits would not be spread.

@@ -38,6 +38,8 @@ export interface Progress {
   readonly obstacle?: TsagentError;
   /** From a join until all that was waiting has been put to the servers once. */
   readonly catchingUp: boolean;
+  /** Since that join, a comparison has found our node. */
+  readonly wasListed?: boolean;
 }
 
 export interface SyncState {
@@ -82,6 +84,11 @@ export class Backlog {
 
   get catchingUp(): boolean {
     return this.#progress.catchingUp;
+  }
+
+  /** If not, the catalog may differ in ways that we do not know of. */
+  get wasCompared(): boolean {
+    return this.#progress.wasListed === true;
   }
 
   /** The oldest refusal that still stands. The node's own does not count: a token may rightly lack that rule. */

@@ -42,7 +42,7 @@ export function inboundHandlers({ counters }: Context, pool: Pool, options: Pool
 
   async function answerPushPull(theirs: PoolState): Promise<Buffer> {
     // Peers dial failed members from time to time, and our record in a reply would revive us.
-    if (options.delegate.isAside()) throw new TsagentError("CLOSED", "this agent is staying out of the pool");
+    pool.throwIfAside();
     // What arrives just after a pause may have waited in the kernel for all of it.
     const mayBeStale = pool.announced && swim.stale && !theirs.join;
     if (theirs.records.length > 0 && !mayBeStale) {

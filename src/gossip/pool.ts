@@ -1,6 +1,7 @@
 import type { Endpoint } from "../runtime/address.js";
 import { repeat } from "../runtime/clock.js";
 import type { Context } from "../runtime/context.js";
+import { TsagentError } from "../runtime/errors.js";
 import { randomInt } from "../runtime/random.js";
 import type { GossipDelegate, PoolRules } from "./delegate.js";
 import { inboundHandlers } from "./inbound.js";
@@ -118,6 +119,11 @@ export class Pool {
   /** Whether we act under our name. */
   get announced(): boolean {
     return this.#delegate.isAnnounced();
+  }
+
+  /** Throws while nobody may hear that we are alive. */
+  throwIfAside(): void {
+    if (this.#delegate.isAside()) throw new TsagentError("CLOSED", "this agent is staying out of the pool");
   }
 
   announce(): void {

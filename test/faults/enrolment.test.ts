@@ -1,7 +1,7 @@
 import { generateKeyPairSync } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, beforeEach, describe, expect, test } from "vitest";
 import { lines, runDoctor } from "../interop/doctor-report.js";
 import { fileOf, newKey, newNode } from "../interop/secured-cluster.js";
 import { answerWhere, collect, collectWorkers, embed } from "../library/embed.js";
@@ -357,6 +357,85 @@ describe.concurrent("with a JWT that has expired, and no token from a login left
     jwt.replace(cluster.jwt(node.name));
     await eventually(isPassing);
     await eventually(async () => (await agent.status()).ready);
+  });
+});
+
+describe("a restart with a refused login does not leave an earlier run's service passing", () => {
+  // In a pool that other tests have left dead members in, a suspicion lasts several times as long.
+  let cluster: JwtCluster;
+  beforeEach(async () => {
+    cluster = await JwtCluster.start();
+  });
+  const ownTls = () => {
+    const { certFile, keyFile } = cluster.authority.issue("client.dc1.consul");
+    return { caFile: cluster.authority.caFile, certFile, keyFile };
+  };
+  async function staysOutUntilLogin({ name }: Node, jwt) {
+    const isPassing = async () => (await cluster.server.passing(`web-${name}`)).length === 1;
+    await eventually(async () => (await cluster.server.checks(name)).serfHealth === "critical");
+    await throughout(2_000, async () => !(await isPassing()));
+    jwt.replace(cluster.jwt(name));
+    await eventually(async () =>
+      expect(await cluster.server.checks(name)).toEqual({
+        serfHealth: "passing",
+        [`service:web-${name}`]: "critical",
+      }),
+    );
+  }
+
+  test("of the process, while a node with no earlier run stays a member", async () => {
+    const [node, fresh] = [newNode(), newNode()];
+    const jwt = cluster.mount(cluster.jwt(node.name));
+    const start = (who: Node, path: string) => {
+      const { caFile: ca_file, certFile: cert_file, keyFile: key_file } = ownTls();
+      const config = fileOf({ ca_file, cert_file, key_file, verify_outgoing: true, encrypt: cluster.key });
+      const service = ["--service", `web-${who.name}`, "--ttl", "1h"];
+      const args = ["--config-file", config, ...loginFlags(path), ...service];
+      return startTsagent({ ...who, join: [cluster.server.address], args });
+    };
+    const first = await start(node, jwt.path);
+    await eventually(() => first.http.put(`/v1/agent/check/pass/service:web-${node.name}`));
+    await eventually(async () => (await cluster.server.passing(`web-${node.name}`)).length === 1);
+    jwt.replace(cluster.expiredJwt(node.name));
+    await first.process.kill();
+
+    const agents = await Promise.all([
+      start(node, jwt.path),
+      start(fresh, cluster.mount(cluster.expiredJwt(fresh.name)).path),
+    ]);
+
+    for (const { process } of agents) await eventually(() => process.output.includes("the JWT expired"));
+    await staysOutUntilLogin(node, jwt);
+    expect(await cluster.server.memberStatus(fresh.name)).toBe("alive");
+    expect(agents.map(({ process }) => process.output.includes("an earlier run may"))).toEqual([true, false]);
+  });
+
+  test("of the worker", async () => {
+    const workers = collectWorkers();
+    const node = newNode();
+    const jwt = cluster.mount(cluster.jwt(node.name));
+    const options = {
+      autoConfig: undefined,
+      join: cluster.server.address,
+      encrypt: cluster.key,
+      tls: ownTls(),
+    };
+    const agent = await embedWithJwt(cluster, node, jwt.path, options);
+    const web = await agent.register({ name: `web-${node.name}`, check: { ttl: "1h" } });
+    await web.pass();
+    await web.synced();
+    jwt.replace(cluster.expiredJwt(node.name));
+    for (const id of await cluster.tokensOf(node.name, "login"))
+      await cluster.server.http.delete(`/v1/acl/token/${id}`);
+    await web.fail();
+    const saysWhy = (why: RegExp) =>
+      eventually(async () => expect((await agent.status()).membership.reason).toMatch(why));
+    await saysWhy(/a service has failed/);
+
+    await workers[0].terminate();
+
+    await saysWhy(/an earlier run/);
+    await staysOutUntilLogin(node, jwt);
   });
 });
 

@@ -1,4 +1,5 @@
 import type { Gossip } from "../../gossip/gossip.js";
+import { hasNotLeft } from "../../gossip/join/standing.js";
 import { formatEndpoint } from "../../runtime/address.js";
 import type { Context } from "../../runtime/context.js";
 import { hasCode, TsagentError } from "../../runtime/errors.js";
@@ -13,15 +14,7 @@ import {
   type JoinTarget,
   type Resolver,
 } from "./dialer.js";
-import {
-  type Event,
-  hasJoined,
-  isAside,
-  isLeaving,
-  isMember,
-  noServerAnswers,
-  type State,
-} from "./machine.js";
+import { type Event, hasJoined, isLeaving, isMember, noServerAnswers, type State } from "./machine.js";
 
 export interface JoinOptions {
   /** `configured` is `retry_join`. The others are `MembershipOptions`' remembered and recent servers. */
@@ -51,6 +44,8 @@ const FALLBACK_SERVERS = 6;
 /** Chooses whom to join through, and tells the state machine how that went. */
 export class Joiner {
   readonly dialer: Dialer;
+  /** When we first joined, the pool still had an earlier run under our name. */
+  succeedsEarlierRun = false;
   readonly #context: Context;
   readonly #gossip: Gossip;
   readonly #machine: Machine;
@@ -130,8 +125,7 @@ export class Joiner {
     if (gossip.isOwnState(answer.state))
       throw new TsagentError("JOIN_FAILED", `${formatEndpoint(answer.peer)} is this agent itself`);
     await this.#options.prepare?.(answer);
-    if (isAside(this.#machine.state))
-      throw new TsagentError("JOIN_FAILED", "this agent stays out of the pool until it can log in");
+    if (!hasJoined(this.#machine.state)) this.succeedsEarlierRun = hasNotLeft(answer.state, gossip.self.name);
     try {
       const { wasListed } = await gossip.join(answer.peer, answer.state);
       this.#machine.dispatch({ type: "admitted", wasListed, hasServer: gossip.servers().length > 0 });

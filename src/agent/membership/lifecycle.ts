@@ -34,6 +34,7 @@ export class Lifecycle {
   readonly joiner: Joiner;
   /** After every event, whether or not the state differs. */
   readonly stepped = new Topic();
+  readonly attemptEnded = new Topic();
   readonly dropped = new Topic();
   readonly gaveUp = new Topic<TsagentError>();
   readonly #context: Context;
@@ -80,7 +81,7 @@ export class Lifecycle {
     switch (effect.type) {
       case "attemptNow":
         this.#lastAttemptAt = clock.now();
-        return void this.joiner.attempt();
+        return void this.joiner.attempt().then(() => this.attemptEnded.emit());
       case "attemptSoon":
         return this.#attemptAfter(this.#lastAttemptAt + MIN_GAP_MS - clock.now());
       case "attemptAfterBackoff":

@@ -20,7 +20,7 @@ import { asServer, type Member, type PoolServer, toMember } from "./consul-tags.
 import type { Answer } from "./dialer.js";
 import type { JoinOptions } from "./joiner.js";
 import { Lifecycle } from "./lifecycle.js";
-import { isLeaving, type Phase, phaseOf } from "./machine.js";
+import { isAside, isLeaving, type Phase, phaseOf } from "./machine.js";
 import {
   configuredTargets,
   DEFAULT_GOSSIP_PORT,
@@ -52,6 +52,7 @@ export class Membership {
   readonly serversChanged = new Topic();
   /** Others held us to be dead or to have left, so the catalog may have dropped us. */
   readonly refuted: Topic;
+  readonly attemptEnded: Topic;
   readonly gaveUp: Topic<TsagentError>;
   readonly userEvents: Topic<UserEvent>;
   readonly #context: Context & { clock: TimerScope };
@@ -110,6 +111,7 @@ export class Membership {
     this.#lifecycle = new Lifecycle(context, { ...joining, resolve, prepare }, gossipFor);
     this.#gossip = this.#lifecycle.gossip;
     this.refuted = this.#lifecycle.dropped;
+    this.attemptEnded = this.#lifecycle.attemptEnded;
     this.gaveUp = this.#lifecycle.gaveUp;
     this.userEvents = this.#gossip.userEvents;
 
@@ -126,6 +128,15 @@ export class Membership {
 
   get state(): MembershipState {
     return this.#state;
+  }
+
+  get isAside(): boolean {
+    return isAside(this.#lifecycle.state);
+  }
+
+  /** Whether an earlier run under our name ended without a leave, so that the catalog may still have its entries. */
+  get succeedsEarlierRun(): boolean {
+    return this.#lifecycle.joiner.succeedsEarlierRun;
   }
 
   get self(): Member {
@@ -170,7 +181,7 @@ export class Membership {
     this.#lifecycle.start();
   }
 
-  /** Falls silent, so that the pool finds us failed. `start` ends that. */
+  /** Falls silent, so that the pool finds us failed. `start` ends that. It is ignored during a join attempt. */
   standAside(problem: TsagentError): void {
     this.#lifecycle.dispatch({ type: "standAside", problem });
   }

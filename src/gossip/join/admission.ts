@@ -108,7 +108,7 @@ export class Admission {
   async #announce(peer: Endpoint, seen: PoolState, isFree: boolean): Promise<void> {
     const pool = this.#pool;
     const { swim, serf, messenger } = pool;
-    this.#throwIfLeaving();
+    this.#throwIfCalledOff();
     const wasAnnounced = pool.announced;
     const knewOthers = wasAnnounced && swim.size > 1;
     const { epoch } = swim;
@@ -129,7 +129,7 @@ export class Admission {
     );
     for (const waitMs of CONFIRM_WAITS_MS) {
       if (waitMs > 0) await sleep(this.#context.clock, waitMs);
-      this.#throwIfLeaving();
+      this.#throwIfCalledOff();
       pool.broadcastAlive(intent, this.contacted);
       const reply = await messenger.pushPull(peer, pool.localState({ join: true, onlyUs: true }));
       const standing = standingIn(reply, swim.self);
@@ -235,7 +235,7 @@ export class Admission {
   async #evict(record: NodeRecord, seen: PoolState): Promise<void> {
     const pool = this.#pool;
     const { clock, log, counters } = this.#context;
-    this.#throwIfLeaving();
+    this.#throwIfCalledOff();
     pool.withdraw();
     log.info(
       { address: formatEndpoint(record.node) },
@@ -283,7 +283,8 @@ export class Admission {
     return [...new Set([...nodes.filter(this.#rules.isServer), ...nodes])];
   }
 
-  #throwIfLeaving(): void {
+  #throwIfCalledOff(): void {
+    this.#pool.throwIfAside();
     if (this.#pool.swim.leaving) throw new TsagentError("CLOSED", "the agent is leaving");
   }
 }

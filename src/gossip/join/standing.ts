@@ -34,6 +34,11 @@ export function standingIn({ records, serf }: PoolState, self: GossipNode, fromS
   return { kind: state === "alive" && node.meta === self.meta ? "listed" : "outdated", record };
 }
 
+/** Whether the pool has a member of this name that has not left. Serf remembers a failed one longer than SWIM does. */
+export function hasNotLeft({ serf }: PoolState, name: string): boolean {
+  return serf !== undefined && serf.StatusLTimes.has(name) && !serf.LeftMembers.includes(name);
+}
+
 /** Whether the pool has our name at another address. */
 export function isElsewhere(standing: Standing): standing is Standing & { kind: "held" | "reserved" } {
   return standing.kind === "held" || standing.kind === "reserved";

@@ -38,7 +38,7 @@ test("a member that stands aside stays failed, whoever dials it, until it starts
   }
   expect(await joining).toMatchObject([
     { reason: { message: expect.stringContaining("staying out of the pool") } },
-    { reason: { message: expect.stringContaining("until it can log in") } },
+    { reason: { message: expect.stringContaining("staying out of the pool") } },
   ]);
 
   ours.start();
