@@ -141,7 +141,9 @@ describe.concurrent("network", () => {
   });
 
   test("C2 answers and sends indirect probes through a mapped port", async () => {
-    const { host, server, others } = await startPool({ clients: 1, config: { log_level: "debug" } });
+    // memberlist's kRandomNodes draws 3n times for relays. It misses a lone one in 2.6% of probes, and three in 1e-6.
+    const { host, server, others } = await startPool({ clients: 3, config: { log_level: "debug" } });
+    await allSeeAllAlive(others);
     const [, client] = others;
     const mapping = [
       "th dport 8301 drop",
@@ -149,7 +151,7 @@ describe.concurrent("network", () => {
       "tcp dport 18301 tcp dport set 8301",
     ];
     const outgoing = ["tcp sport 8301 tcp sport set 18301"];
-    // With the direct way cut, the client and the agent can probe each other only through the server.
+    // With the direct way cut, the client and the agent can probe each other only through the others.
     await host.filter({ incoming: [`${from([client])} drop`, ...mapping], outgoing });
     const agent = await startServing(server, { host, args: ["--advertise", `${host.ip}:18301`] });
 
