@@ -38,11 +38,7 @@ test("the example goes through a rolling deploy, a kill and a spell with no inst
     });
   const startHello = (name: string) => start("hello", name, "--read-only");
 
-  const [proxy, old1, old2] = await Promise.all([
-    start("proxy", "proxy"),
-    startHello("old-1"),
-    startHello("old-2"),
-  ]);
+  const [proxy, old1] = await Promise.all([start("proxy", "proxy"), startHello("old-1")]);
   const front = () => page(network, proxy.ip, 80);
   /** nginx has exactly these upstreams, and they all answer through it. */
   const balancesOver = (...instances: Container[]) =>
@@ -54,7 +50,11 @@ test("the example goes through a rolling deploy, a kill and a spell with no inst
       const greetings = instances.map(({ name }) => `Hello from ${name}\n`);
       expect(answers).toEqual(new Set(instances.length > 0 ? greetings : ["status 502"]));
     }, 120_000);
+  // nginx may start before any instance is listed, and log errors. One more reload has retired those workers.
+  await balancesOver(old1);
+  const old2 = await startHello("old-2");
   await balancesOver(old1, old2);
+  const beforeDeploy = proxy.process.output.length;
 
   const stopTraffic = startTraffic(front);
   const new1 = await startHello("new-1");
@@ -65,7 +65,7 @@ test("the example goes through a rolling deploy, a kill and a spell with no inst
   await old2.podman("stop");
   await balancesOver(new1, new2);
   for (const old of [old1, old2]) expect((await old.process.exited).code).toBe(0);
-  expect(proxy.process.output).not.toContain("[error]");
+  expect(proxy.process.output.slice(beforeDeploy)).not.toContain("[error]");
 
   await new1.podman("kill");
   await balancesOver(new2);
