@@ -93,19 +93,27 @@ test("B6 keeps its queues and memory bounded through 500 joins and leaves of Go 
   const halfwayMb = await heldMb();
   await churn();
 
+  // A member whose death nobody heard has to be found by a probe, and with so many silent each takes 8 s. How many
+  // there are depends on the machine's load, so the deadline is for the next one to go, not for the last.
+  const present = async () =>
+    (await agent.http.get("/v1/agent/members")).filter(({ Status }) => Status < 3).map(({ Name }) => Name);
+  const stepMs = 240_000;
+  for (let count = (await present()).length; count > 2;) {
+    const before = count;
+    await eventually(async () => (count = (await present()).length) < before, { timeoutMs: stepMs });
+  }
   await eventually(
     async () => {
-      const present = (await agent.http.get("/v1/agent/members")).filter(({ Status }) => Status < 3);
-      expect(present.map(({ Name }) => Name).sort()).toEqual([server.name, agent.name]);
+      expect((await present()).sort()).toEqual([server.name, agent.name]);
       expect(await stats()).toMatchObject({ member_queue: "0", intent_queue: "0", event_queue: "0" });
     },
-    { timeoutMs: 480_000 },
+    { timeoutMs: stepMs },
   );
   // Some come and go before gossip has told us of them.
   expect(Number((await stats()).left)).toBeGreaterThan(250);
   expect((await heldMb()) - halfwayMb).toBeLessThan(4);
   await isServing(server, agent);
-}, 1_200_000);
+}, 1_800_000);
 
 test("B7 is never seen passing when killed while registering a service with a critical check", async () => {
   const server = await startServer();
